@@ -1,0 +1,1 @@
+"""Parses and prints. Modules here import the rest only once a command runs."""

@@ -1,0 +1,97 @@
+"""One function to a command, whose flags are its arguments. Input is checked before torch loads."""
+
+from dataclasses import asdict
+from json import dumps
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import phrasematch
+from phrasematch import atomic
+from phrasematch.data.candidates import read_candidates
+from phrasematch.data.pairs import read_pairs
+from phrasematch.data.sources import locate
+from phrasematch.data.text import tidy
+from phrasematch.errors import PhraseMatchError
+from phrasematch.listing import list_runs
+from phrasematch.metrics import shown
+from phrasematch.runs import Run
+
+
+def train(**arguments: Any) -> None:
+    phrasematch.train(**arguments)
+
+
+def predict(
+    name: str,
+    input: str | None,
+    output: str | None,
+    independent: bool,
+    orders: int | None,
+    **machine: Any,
+) -> None:
+    run, source = Run.find(name), locate(input, "test")
+    pairs = read_pairs(source)
+    path = Path(output).expanduser() if output else Path("submissions", f"{run.name}.csv")
+    if path.is_dir() or path.suffix.lower() in (".tsv", ".xlsx", ".parquet", ".zip"):
+        raise PhraseMatchError(f"predictions are written as CSV, and {path} is not a .csv file.")
+    if path.exists() and path.samefile(source):
+        raise PhraseMatchError(f"{path} is the input, which would be lost. Change --output.")
+    matcher = phrasematch.Matcher.load(run.folder, **machine)
+    scores = matcher.predict(pairs, independent=independent, orders=orders)
+    rows = zip(pairs["id"], (f"{score:.7f}" for score in scores), strict=True)
+    atomic.write_csv(path, ("id", "score"), rows)
+    if path.is_file():  # not into a pipe that carries the table itself
+        print(f"Wrote {len(pairs):,} scores to {path}")
+
+
+def evaluate(
+    name: str, input: str, json: bool, independent: bool, orders: int | None, **machine: Any
+) -> None:
+    run, pairs = Run.find(name), read_pairs(Path(input).expanduser(), labelled=True)
+    matcher = phrasematch.Matcher.load(run.folder, **machine)
+    result = matcher.evaluate(pairs, independent=independent, orders=orders)
+    if json:
+        print(dumps(asdict(result)))
+        return
+    print(f"{run.name} on {result.rows:,} rows of {result.anchors:,} anchors")
+    print(f"Pearson  {shown(result.pearson, result.pearson_interval)}")
+    print(f"Spearman {shown(result.spearman, result.spearman_interval)}")
+
+
+def rank(
+    name: str,
+    anchor: str,
+    context: str | None,
+    candidates: list[str] | None,
+    input: str | None,
+    top: int,
+    json: bool,
+    independent: bool,
+    orders: int | None,
+    **machine: Any,
+) -> None:
+    run = Run.find(name)
+    candidates = candidates or read_candidates(Path(str(input)).expanduser())
+    matcher = phrasematch.Matcher.load(run.folder, **machine)
+    best = matcher.rank(
+        anchor, candidates, context, top=top, independent=independent, orders=orders
+    )
+    if json:
+        print(best.to_json(orient="records"))
+        return
+    for target, score in best.itertuples(index=False):
+        print(f"{score:.3f}  {tidy(target)}")
+
+
+def runs(json: bool) -> None:
+    table = list_runs()
+    if json:
+        print(table.to_json(orient="records"))
+    elif table.empty:
+        print("No runs here yet. `phrasematch train --fold 0` makes one.")
+    else:
+        table["folds"] = [",".join(map(str, folds)) or "none" for folds in table["folds"]]
+        table["pearson"] = ["-" if pd.isna(value) else shown(value) for value in table["pearson"]]
+        print(table.drop(columns=["complete", "sample"]).to_string(index=False))

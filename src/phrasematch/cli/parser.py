@@ -1,0 +1,118 @@
+"""The commands and their flags. The flags of settings derive from `Config`."""
+
+import argparse
+from collections.abc import Iterable
+from typing import Any, NoReturn, get_args
+
+from phrasematch import __version__
+from phrasematch.config import Config, preset_names
+from phrasematch.errors import suggestion
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a like-named flag is added.
+        super().__init__(**{**options, "allow_abbrev": False})
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Each command rejects its own unknown flags, so that it can suggest the right one."""
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            flags = [flag for action in self._actions for flag in action.option_strings]
+            typed = unknown[0].split("=")[0]
+            self.error(f"unrecognized argument {typed}.{suggestion(typed, flags)}")
+        return parsed, unknown
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="phrasematch", description="Score the similarity of patent phrases.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, **options: Any) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, **options)
+
+    usage = "%(prog)s --fold K|all|full [options]"
+    _train(command("train", "Fine-tune a backbone on one fold, or on all.", usage=usage))
+
+    predict = _scoring(command("predict", "Score a table of pairs, and write id,score."))
+    predict.add_argument("--input", metavar="FILE", help="Default: input/test.csv.")
+    predict.add_argument("--output", metavar="FILE", help="Default: submissions/NAME.csv.")
+
+    evaluate = _scoring(command("evaluate", "Pearson and Spearman on a table of labelled pairs."))
+    evaluate.add_argument("--input", metavar="FILE", required=True, help="The labelled pairs.")
+
+    rank = _scoring(command("rank", "The candidates that best match one anchor."))
+    rank.add_argument("--anchor", metavar="PHRASE", required=True, help="The phrase to match.")
+    rank.add_argument("--context", metavar="CODE", help="Its CPC class, such as F16.")
+    given = rank.add_mutually_exclusive_group(required=True)
+    given.add_argument("--candidates", metavar="PHRASE", nargs="+", help="The candidates.")
+    given.add_argument(
+        "--input", metavar="FILE", help="A file of candidates: one a line, or a column `target`."
+    )
+    rank.add_argument("--top", metavar="N", type=int, default=10, help="Default: 10.")
+
+    runs = command("runs", "List the runs in this folder.")
+    for reporting in (evaluate, rank, runs):
+        reporting.add_argument("--json", action="store_true", help="Print JSON.")
+    return parser
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--fold",
+        metavar="K|all|full",
+        required=True,
+        help="The fold to hold out, all of them in turn, or one more model on all the rows.",
+    )
+    add(
+        "--config",
+        metavar="PRESET|FILE",
+        help=f"A TOML file or one of: {', '.join(preset_names())}. Default: chosen by hardware.",
+    )
+    add("--name", metavar="RUN", help="Default: the preset's or the backbone's.")
+    add("--input", metavar="DIR|FILE", help="Default: input/, or else the bundled sample.")
+    add("--folds-file", metavar="FILE", help="Your own folds: anchor,fold or id,fold.")
+    add("--cpc-titles", metavar="FILE|DIR", help="Your own CPC titles, in place of the package's.")
+    add("--overwrite", action="store_true", help="Replace finished work under this name.")
+    settings = parser.add_argument_group("settings (a preset may have other defaults)")
+    _add_settings(settings, Config.model_fields)
+
+
+def _scoring(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    add = parser.add_argument
+    add("name", metavar="NAME", help="A run's name, or the path of its folder.")
+    add("--independent", action="store_true", help="Score each pair as if it came alone.")
+    add("--orders", metavar="N", type=int, help="Target orders to average. Default: the run's.")
+    _add_settings(parser, ["device", "threads"])
+    add(
+        "--precision",
+        choices=get_args(Config.model_fields["precision"].annotation),
+        default=argparse.SUPPRESS,
+        help="Default: fp32, whose scores are the same on every machine. `auto` is the fastest.",
+    )
+    return parser
+
+
+def _add_settings(parser: Any, names: Iterable[str]) -> None:
+    """A flag that is not given stays absent, so that it does not override a config file."""
+    for name in names:
+        field = Config.model_fields[name]
+        options: dict[str, Any]
+        if field.annotation is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        elif choices := get_args(field.annotation):
+            options = {"choices": choices, "type": str.lower}
+        else:
+            metavar = "HUB_NAME|DIR" if field.annotation is str else "N"
+            options = {"type": field.annotation, "metavar": metavar}
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            default=argparse.SUPPRESS,
+            help=f"{field.description} Default: {field.default}.",
+            **options,
+        )

@@ -1,0 +1,152 @@
+"""Every training setting, with its default and its help. Flags and files derive from it."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from phrasematch.data.text import decode
+from phrasematch.errors import PhraseMatchError, suggestion
+
+CONFIG_FORMAT = 1
+PRESET_FOLDER = Path(__file__).parent / "presets"
+
+Device = Literal["auto", "cpu", "cuda", "mps"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+class Config(BaseModel):
+    """The defaults are those of the `minilm-l6` preset."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    backbone: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
+    """Hub name or folder of the pretrained model."""
+    layout: Literal["packed", "pair", "neighbours"] = "packed"
+    """Score a whole group in one sequence, each pair alone, or each pair followed by its group."""
+    max_length: int = Field(default=512, ge=16)
+    """Most tokens in a sequence. The backbone's own limit applies too."""
+    max_targets: int = Field(default=48, ge=1)
+    """Most targets in a sequence. A larger group is split evenly."""
+    overlap_marks: bool = True
+    """Tell the model which words of a target are also in the anchor."""
+    small_groups: float = Field(default=0.1, ge=0, le=1)
+    """Share of the targets shown alone or in small groups each epoch, so lone pairs score well."""
+    orders: int = Field(default=4, ge=1)
+    """Target orders averaged in a prediction."""
+
+    epochs: int = Field(default=8, ge=1)
+    """Passes over the training rows."""
+    batch_tokens: int = Field(default=512, ge=1)
+    """Tokens in a batch, padding included. A longer sequence is a batch of its own."""
+    accumulation: int = Field(default=1, ge=1)
+    """Batches in an optimiser step."""
+    learning_rate: float = Field(default=3e-4, gt=0)
+    """Peak rate of the backbone's top layer."""
+    head_learning_rate: float = Field(default=1e-3, gt=0)
+    """Peak rate of the head and the overlap marks."""
+    layer_decay: float = Field(default=0.9, gt=0, le=1)
+    """Each layer's rate as a share of the rate of the layer above."""
+    weight_decay: float = Field(default=0.01, ge=0)
+    """AdamW's decay, on matrices only."""
+    warmup: float = Field(default=0.1, ge=0, lt=1)
+    """Share of the steps over which the rate rises."""
+    schedule: Literal["linear", "cosine", "constant", "slanted-triangular"] = "linear"
+    """How the rate falls after the warm-up."""
+    loss: Literal["mse", "bce", "pearson"] = "mse"
+    """The training loss."""
+    clip: float = Field(default=1.0, ge=0)
+    """Largest gradient norm. 0 turns clipping off."""
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    """Dropout on the backbone's hidden states."""
+    attention_dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Dropout on attention weights. Above 0, a CPU cannot use its fused attention."""
+    freeze_embeddings: bool = True
+    """Leave the word embeddings as they were pretrained."""
+    awp: float = Field(default=0.0, ge=0)
+    """Adversarial weight perturbation, as a share of each matrix's norm, such as 0.002. 0: off."""
+    awp_start: float = Field(default=0.25, ge=0, lt=1)
+    """Share of the steps that pass before AWP begins."""
+    fgm: float = Field(default=0.0, ge=0)
+    """Norm of the adversarial change to each sequence's embeddings, such as 0.2. 0: off."""
+    ema: float = Field(default=0.0, ge=0, lt=1)
+    """Decay of a moving average of the weights that becomes the model, such as 0.995. 0: off."""
+    keep: Literal["last", "best"] = "last"
+    """Which epoch to keep. `best` is picked on the held-out fold, which flatters its score."""
+    seed: int = Field(default=0, ge=0)
+    """Seed of the head, the shuffling and the dropout. The folds do not depend on it."""
+    folds: int = Field(default=5, ge=2)
+    """Number of folds, when there is no folds file."""
+
+    device: Device = "auto"
+    """Where to compute. `auto` takes CUDA, then MPS, then the CPU."""
+    precision: Precision = "auto"
+    """Arithmetic of the backbone. `auto` takes the fastest that the hardware has natively."""
+    threads: int = Field(default=0, ge=0)
+    """CPU threads. 0 takes the cores that are really available."""
+    gradient_checkpointing: bool = False
+    """Recompute activations in the backward pass: less memory, more time."""
+    checkpoint_seconds: float = Field(default=300, ge=0)
+    """Time between saves of the training state. It is also saved after each epoch."""
+
+    def recipe(self) -> dict[str, Any]:
+        """The settings that all folds of a run must share."""
+        return self.model_dump(exclude=MACHINE_SETTINGS)
+
+
+# These suit a run to a machine, so they may change between folds and on resuming.
+MACHINE_SETTINGS = {
+    "device",
+    "precision",
+    "threads",
+    "gradient_checkpointing",
+    "checkpoint_seconds",
+}
+
+
+def validated(settings: Mapping[str, Any], origin: str = "settings") -> Config:
+    """Build a config, or report every problem at once."""
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = str(problem["loc"][0])
+            if problem["type"] == "extra_forbidden":
+                problems.append(f"{name} is not a setting.{suggestion(name, Config.model_fields)}")
+            else:
+                problems.append(f"{name} is {problem['input']!r}. {problem['msg']}.")
+        raise PhraseMatchError(f"{origin}: " + "\n  ".join(problems)) from None
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESET_FOLDER.glob("*.toml"))
+
+
+def read_settings(source: str | Path) -> dict[str, Any]:
+    """The settings that a preset or a TOML file states, and no others."""
+    path = PRESET_FOLDER / f"{source}.toml" if source in preset_names() else Path(source)
+    if not path.is_file():
+        raise PhraseMatchError(
+            f"{source} is neither a file nor a preset.{suggestion(str(source), preset_names())} "
+            f"The presets: {', '.join(preset_names())}."
+        )
+    try:
+        content = tomllib.loads("\n".join(decode(path.read_bytes(), str(path)).splitlines()))
+    except tomllib.TOMLDecodeError as error:
+        raise PhraseMatchError(
+            f'{path}: {error}. Write TOML, one setting to a line: epochs = 4, loss = "bce".'
+        ) from None
+    settings = {key.lower().replace("-", "_"): value for key, value in content.items()}
+    if len(settings) < len(content):
+        raise PhraseMatchError(f"{path} gives one setting in two spellings. Remove one.")
+    if (version := settings.pop("format", 1)) not in range(1, CONFIG_FORMAT + 1):
+        raise PhraseMatchError(
+            f"{path} has format {version!r}, and this release reads format {CONFIG_FORMAT}. "
+            "Upgrade phrasematch."
+        )
+    return validated(settings, str(path)).model_dump(exclude_unset=True)

@@ -1,0 +1,1 @@
+"""Tables, contexts, folds and groups. Nothing here imports torch."""

@@ -1,0 +1,94 @@
+"""Turns CPC codes into words, which a pretrained model can read."""
+
+import logging
+import re
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from phrasematch.data.formats import zip_members
+from phrasematch.data.tables import read_table
+from phrasematch.data.text import canonical, decode, tidy
+from phrasematch.errors import PhraseMatchError, quoted, some
+
+log = logging.getLogger(__name__)
+
+DESCRIPTIONS = Path(__file__).parent / "cpc_descriptions.tsv"
+
+_CODE = re.compile(r"[A-Z](\d\d?([A-Z]\d*(/\d+)?)?)?")
+_OFFICIAL_FILE = re.compile(r"(.*/)?cpc-section-\w+\.txt", re.IGNORECASE)
+_OFFICIAL_LINE = re.compile(r"^([A-Z](?:\d\d[A-Z]?)?)\t\t(.+)$", re.MULTILINE)
+_ASIDE = re.compile(r"\([^()]*\)|[{}]")
+
+
+def read_titles(path: Path = DESCRIPTIONS) -> dict[str, str]:
+    """Code to title, from a `code,title` table or the official list (file, folder or zip)."""
+    entries = _official_entries(path)
+    if entries:
+        return {code: _plain(title) for code, title in entries}
+    table = read_table(path, ("code", "title"), member="titles")
+    titles: dict[str, str] = {}
+    for row, (cell, title) in enumerate(zip(*table.columns.values(), strict=True)):
+        code = _code(cell)
+        if len(code) > 4 and _CODE.fullmatch(code):
+            continue  # a quarter of a million groups, which all fall back to their class
+        if not code or not tidy(title):
+            raise table.error(row, "the code or the title is empty. Fill it in or remove the row.")
+        if titles.setdefault(code, _plain(title)) != _plain(title):
+            raise table.error(row, f"{quoted(code)} has another title above. Keep one.")
+    if not titles:
+        raise PhraseMatchError(f"{path} has no section or class, such as A or A61. Add them.")
+    return titles
+
+
+def describe(contexts: Iterable[str], titles: Mapping[str, str]) -> dict[str, str]:
+    """The words for each distinct context. An unknown one is warned about, and still usable."""
+    words, unknown_codes, free_text = {}, [], []
+    for context in sorted(set(contexts)):
+        code = _code(context)
+        if not code or code in titles:
+            words[context] = titles.get(code, "")
+        elif not _CODE.fullmatch(code):
+            words[context] = canonical(context)
+            free_text.append(context)
+        elif code[:3] in titles:
+            words[context] = titles[code[:3]]
+        else:
+            words[context] = titles.get(code[0], "")
+            unknown_codes.append(context)
+    if unknown_codes:
+        log.warning(
+            "unknown CPC code %s: its section stands in, or else no context.", some(unknown_codes)
+        )
+    if free_text:
+        log.warning("unknown context %s: not a CPC code, so read as words.", some(free_text))
+    return words
+
+
+def _code(context: str) -> str:
+    return tidy(context).upper().replace(" ", "")
+
+
+def _plain(title: str) -> str:
+    """Drop the cross-references, which can be many times longer than the title."""
+    bare, removed = title, 1
+    while removed:
+        bare, removed = _ASIDE.subn("", bare)
+    return canonical(bare) or canonical(title)
+
+
+def _official_entries(path: Path) -> list[tuple[str, str]]:
+    def pick(names: list[str]) -> list[str]:
+        return [name for name in sorted(names) if _OFFICIAL_FILE.fullmatch(name)]
+
+    if path.is_dir():
+        contents = [(path / n).read_bytes() for n in pick([file.name for file in path.iterdir()])]
+    elif zipfile.is_zipfile(path):
+        contents = list(zip_members(path.read_bytes(), str(path), pick).values())
+    elif path.is_file() and (path.suffix.lower() in (".txt", ".tsv")):
+        contents = [path.read_bytes()]
+    else:
+        return []
+    texts = [decode(content, str(path)).replace("\r", "\n").strip() for content in contents]
+    # The official files have no header: they begin with their section.
+    return [e for text in texts if _OFFICIAL_LINE.match(text) for e in _OFFICIAL_LINE.findall(text)]

@@ -1,0 +1,175 @@
+"""From a file of any supported kind to rows of text cells. The content decides the kind."""
+
+import csv
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from phrasematch.data.text import decode
+from phrasematch.errors import PhraseMatchError, first_line, some
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".zip")
+HEADER_SEARCH_ROWS = 50
+
+Row = tuple[int, list[str]]
+HeaderRating = Callable[[list[str]], int]
+"""How many of the wanted columns a row names. It picks the separator."""
+
+
+@dataclass
+class Sheet:
+    origin: str
+    rows: list[Row]
+    unit: str = "line"
+
+
+def read_sheets(path: Path, rate: HeaderRating, member: str) -> list[Sheet]:
+    """`member` is the table to take from a zip that holds several, such as "train"."""
+    if path.is_dir():
+        raise PhraseMatchError(f"{path} is a folder. Name the table in it.")
+    if not path.exists():
+        raise PhraseMatchError(f"{path} does not exist. Check the path.")
+    return _sheets(path.read_bytes(), str(path), rate, member)
+
+
+def zip_members(content: bytes, origin: str, pick: Callable[[list[str]], list[str]]) -> dict[str, bytes]:
+    """Unpack, in memory, the files that `pick` chooses by name."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            # macOS adds a hidden twin of every file.
+            names = [n for n in archive.namelist() if not PurePosixPath(n).name.startswith(".")]
+            return {name: archive.read(name) for name in pick(names)}
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise PhraseMatchError(
+            f"{origin} cannot be unpacked ({first_line(error)}). Download or save it again."
+        ) from None
+
+
+def is_named(file_name: str, stem: str) -> bool:
+    """Whether this is `train.csv`, `Train.XLSX`, `train.csv.zip` or the like."""
+    name = PurePosixPath(file_name.lower()).name
+    return name.split(".")[0] == stem and name.endswith(TABLE_SUFFIXES)
+
+
+def _sheets(
+    content: bytes, origin: str, rate: HeaderRating, member: str, depth: int = 0
+) -> list[Sheet]:
+    if content.startswith(b"PAR1"):
+        return [_parquet(content, origin)]
+    if content.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise PhraseMatchError(
+            f"{origin} is an .xls, password-protected or gzip file. Save it as .csv or .xlsx."
+        )
+    if not content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return [_delimited(decode(content, origin), origin, rate)]
+    if b"xl/workbook" in content:
+        workbook = zip_members(content, origin, lambda ns: [n for n in ns if n == "xl/workbook.xml"])
+        if workbook:
+            return _workbook(content, origin)
+
+    def pick(names: list[str]) -> list[str]:
+        tables = [name for name in names if name.lower().endswith(TABLE_SUFFIXES)]
+        chosen = [name for name in tables if is_named(name, member)] or tables
+        if len(chosen) != 1 or depth > 1:
+            raise PhraseMatchError(
+                f"{origin} holds {some(tables) or 'no table'}, and not one {member}.csv. "
+                "Unpack it and name the table to read."
+            )
+        return chosen
+
+    [(name, inner)] = zip_members(content, origin, pick).items()
+    return _sheets(inner, f"{origin}:{name}", rate, member, depth + 1)
+
+
+def _delimited(text: str, origin: str, rate: HeaderRating) -> Sheet:
+    lines = io.StringIO(text, newline="").readlines()
+
+    def header(separator: str) -> tuple[int, str]:
+        rated = [(0, "")]
+        for line in islice(filter(str.strip, lines), HEADER_SEARCH_ROWS):
+            rated.append((rate([cell.strip('" \r\n') for cell in line.split(separator)]), line))
+        return max(rated, key=lambda entry: entry[0])
+
+    separator = max(",\t;|", key=lambda candidate: header(candidate)[0])
+    # Spaces are part of an id, unless the header shows that they follow every separator.
+    spaced = f"{separator} " in header(separator)[1]
+    if spaced:
+        padding = re.compile(rf'(?<=[^"]") +(?={re.escape(separator)}|\r?$)')
+        lines = [padding.sub("", line) if '" ' in line else line for line in lines]
+    try:
+        return Sheet(origin, list(_split(lines, origin, separator, spaced, quotes=True)))
+    except PhraseMatchError:
+        if separator != "\t" or '"' in header(separator)[1]:
+            raise
+        # Many programs write TSV with no quoting, so a quote mark is just a character.
+        return Sheet(origin, list(_split(lines, origin, separator, spaced, quotes=False)))
+
+
+def _split(
+    lines: Sequence[str], origin: str, separator: str, spaced: bool, quotes: bool
+) -> Iterator[Row]:
+    reader = csv.reader(
+        lines,
+        delimiter=separator,
+        skipinitialspace=spaced,
+        strict=True,
+        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+    )
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise PhraseMatchError(
+            f"{origin}, line {line}: a quote is left open or a cell is too long ({error}). "
+            'Put the cell in double quotes, and write a quote inside it as "".'
+        ) from None
+
+
+def _workbook(content: bytes, origin: str) -> list[Sheet]:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        sheets = []
+        for page in book.worksheets:
+            page.reset_dimensions()  # some writers state a wrong size, which would cut rows off
+            rows = [[cell_text(value) for value in row] for row in page.iter_rows(values_only=True)]
+            width = max(map(len, rows), default=0)
+            numbered = [(n, row + [""] * (width - len(row))) for n, row in enumerate(rows, 1)]
+            sheets.append(Sheet(f"{origin}, sheet {page.title!r}", numbered, "row"))
+    except Exception as error:  # openpyxl has no error class of its own for a damaged file
+        raise PhraseMatchError(
+            f"{origin} is not a readable workbook ({first_line(error)}). Save it again."
+        ) from None
+    return sheets
+
+
+def _parquet(content: bytes, origin: str) -> Sheet:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise PhraseMatchError(
+            f"{origin} is not readable Parquet ({first_line(error)}). Save it again."
+        ) from None
+    columns = [map(cell_text, column.to_pylist()) for column in table.columns]
+    rows = [table.column_names, *map(list, zip(*columns, strict=True))]
+    return Sheet(origin, list(enumerate(rows)), "row")
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as it would stand in a CSV file."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return decode(value, "a cell") if isinstance(value, bytes) else str(value)

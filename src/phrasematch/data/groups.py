@@ -1,0 +1,55 @@
+"""Gathers the targets of each anchor and context, in an order that the file's does not affect."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from phrasematch.data.contexts import describe
+from phrasematch.data.text import canonical
+
+
+@dataclass(frozen=True)
+class Group:
+    anchor: str
+    context: str
+    """In words, not as a code."""
+    targets: list[str]
+    first: int
+    """Distinct pairs are numbered through all groups. This is the number of `targets[0]`."""
+
+
+@dataclass(frozen=True)
+class Grouping:
+    groups: list[Group]
+    pair_of_row: NDArray[np.int64]
+    """Rows that repeat a pair share its number, and so its score."""
+
+    @property
+    def pair_count(self) -> int:
+        return sum(len(group.targets) for group in self.groups)
+
+    def labels(self, scores: "pd.Series[float]") -> NDArray[np.float32]:
+        """Each distinct pair's label: the mean over its rows."""
+        means = pd.Series(scores.to_numpy()).groupby(self.pair_of_row).mean()
+        return means.to_numpy(dtype=np.float32)
+
+
+def group_pairs(pairs: pd.DataFrame, titles: Mapping[str, str]) -> Grouping:
+    anchors, contexts, targets = (pairs[name].tolist() for name in ("anchor", "context", "target"))
+    words = describe(contexts, titles)
+    rows: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for row, (anchor, context, target) in enumerate(zip(anchors, contexts, targets, strict=True)):
+        rows[canonical(anchor), words[context]][canonical(target)].append(row)
+
+    groups, pair_of_row, pair = [], [0] * len(pairs), 0
+    for key in sorted(rows):
+        groups.append(Group(*key, sorted(rows[key]), pair))
+        for target in groups[-1].targets:
+            for row in rows[key][target]:
+                pair_of_row[row] = pair
+            pair += 1
+    return Grouping(groups, np.array(pair_of_row, dtype=np.int64))

@@ -1,0 +1,75 @@
+"""Finds the training or test table in a folder, however the competition's files were put there."""
+
+import logging
+import zipfile
+from pathlib import Path
+
+from phrasematch.data.formats import TABLE_SUFFIXES, is_named
+from phrasematch.errors import PhraseMatchError, some
+
+log = logging.getLogger(__name__)
+
+INPUT = Path("input")
+SAMPLE = Path(__file__).parent / "sample.csv"
+COMPETITION = "us-patent-phrase-to-phrase-matching"
+
+
+def locate(given: str | Path | None, stem: str) -> Path:
+    """The file that was given, or the table called `stem` in the given or the input folder."""
+    path = INPUT if given is None else Path(given).expanduser()
+    if given is not None and not path.is_dir():
+        return path
+    found = _search(path, stem)
+    if found is None:
+        raise PhraseMatchError(
+            f"there is no {path / stem}.csv. Put it there, or name a table with --input."
+        )
+    return found
+
+
+def locate_training(given: str | Path | None) -> Path:
+    """As `locate`, but with no data anywhere it is the bundled sample."""
+    if given is not None or _search(INPUT, "train"):
+        return locate(given, "train")
+    unused = [file.name for file in _files(INPUT) if file.suffix.lower() in TABLE_SUFFIXES]
+    log.warning(
+        "there is no %s, so this trains on the bundled SAMPLE. It is small and model-labelled: "
+        "its scores say nothing about the competition.\n"
+        "  For the real data: kaggle competitions download -c %s -p input%s",
+        INPUT / "train.csv",
+        COMPETITION,
+        f"\n  To train on {some(unused)} instead, name it with --input." if unused else "",
+    )
+    return SAMPLE
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("*") if file.is_file())
+
+
+def _search(folder: Path, stem: str) -> Path | None:
+    files = _files(folder)
+    zips = [file for file in files if file.suffix.lower() == ".zip"]
+    choices = (
+        [file for file in files if file.name.lower() == f"{stem}.csv"],
+        [file for file in files if is_named(file.name, stem)],
+        [file for file in _files(folder / COMPETITION) if is_named(file.name, stem)],
+        [file for file in zips if file.name.lower().startswith(COMPETITION)],
+        [file for file in zips if _holds(file, stem)],
+    )
+    for found in choices:
+        if len(found) > 1:
+            raise PhraseMatchError(
+                f"{folder} holds {some(file.name for file in found)}. Choose one with --input."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def _holds(archive: Path, stem: str) -> bool:
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return any(is_named(name, stem) for name in opened.namelist())
+    except zipfile.BadZipFile:
+        return True  # a broken download: reading it will say so, where the sample would hide it

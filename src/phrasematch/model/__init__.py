@@ -1,0 +1,1 @@
+"""From text to scores: the one path that training and prediction share."""

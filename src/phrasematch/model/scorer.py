@@ -1,0 +1,74 @@
+"""A network together with all that it needs to turn groups of text into scores."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from phrasematch.config import Config
+from phrasematch.errors import PhraseMatchError
+from phrasematch.hardware import Hardware, memory_advice
+from phrasematch.model.backbones import load_backbone, load_tokeniser
+from phrasematch.model.batches import by_token_budget, collate
+from phrasematch.model.hub import backbone_folder
+from phrasematch.model.layouts import Layout
+from phrasematch.model.network import Network
+from phrasematch.model.tokens import TokenisedGroup, Tokeniser
+from phrasematch.runs import FOLD_RECORD
+
+# A CPU is fastest while the activations fit its cache; a GPU needs more work to fill it.
+SCORING_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 8192}
+
+
+@dataclass(frozen=True)
+class Scorer:
+    network: Network
+    tokeniser: Tokeniser
+    layout: Layout
+
+    @classmethod
+    def pretrained(cls, config: Config) -> "Scorer":
+        """The backbone under a new head. Seed torch first."""
+        folder = backbone_folder(config.backbone)
+        if (folder / FOLD_RECORD).exists():
+            raise PhraseMatchError(
+                f"{folder} is a trained fold, which may have seen the rows that this run holds "
+                "out. Start from a pretrained backbone."
+            )
+        backbone = load_backbone(
+            folder,
+            hidden_dropout_prob=config.dropout,
+            attention_probs_dropout_prob=config.attention_dropout,
+        )
+        tokeniser = load_tokeniser(folder, backbone, config.max_length)
+        layout = Layout(config.layout, tokeniser.max_length, config.max_targets)
+        return cls(Network(backbone, config.overlap_marks), tokeniser, layout)
+
+    def score(
+        self,
+        groups: list[TokenisedGroup],
+        hardware: Hardware,
+        orders: int,
+        independent: bool = False,
+    ) -> NDArray[np.float64]:
+        """One score in [0, 1] for each distinct pair of a whole grouping."""
+        layout = replace(self.layout, name="pair") if independent else self.layout
+        sequences = layout.for_scoring(groups, 1 if layout.name == "pair" else orders)
+        sums, counts = np.zeros((2, sum(len(group.targets) for group in groups)))
+        self.network.eval()
+        with (
+            memory_advice("Free some memory, or use --device cpu."),
+            torch.no_grad(),
+            hardware.autocast(),
+        ):
+            for batched in by_token_budget(sequences, SCORING_TOKENS[hardware.device.type]):
+                batch = collate(batched, self.tokeniser.specials.padding, hardware.device)
+                np.add.at(sums, batch.pairs, self.network(batch).sigmoid().cpu().numpy())
+                np.add.at(counts, batch.pairs, 1)
+        if not np.isfinite(sums).all():
+            raise PhraseMatchError(
+                f"the model gives scores that are not numbers in {hardware.precision}. Use "
+                "--precision fp32; if that fails too, train again with a lower --learning-rate."
+            )
+        return np.asarray(sums / counts, dtype=np.float64)

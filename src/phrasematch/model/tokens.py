@@ -1,0 +1,118 @@
+"""Tokenises groups once. Layouts then only arrange the pieces."""
+
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tokenizers import Tokenizer
+
+from phrasematch.data.groups import Group
+
+log = logging.getLogger(__name__)
+
+# Overlap marks. A target's closing separator gets COVERAGE plus 0 (no word of the anchor is in
+# the target), 1 (under half), 2 (half or more) or 3 (all).
+UNMARKED, NEW_WORD, SHARED_WORD, COVERAGE = range(4)
+MARK_COUNT = COVERAGE + 4
+
+# Words are compared by their first letters, so that "abating" meets "abatement".
+STEM_LETTERS = 5
+_WORD = re.compile(r"\w+")
+
+Tokens = tuple[list[int], list[str]]
+"""Token ids, and for each the stem of its word."""
+
+
+class Specials(NamedTuple):
+    start: int
+    separator: int
+    padding: int
+    unknown: int
+
+
+@dataclass(frozen=True, eq=False)
+class TokenisedGroup:
+    text: Group
+    prefix: list[int]
+    """[CLS] anchor [SEP] context [SEP]"""
+    anchor_length: int
+    targets: list[list[int]]
+    """Each with its closing separator."""
+    marks: list[list[int]]
+
+
+class Tokeniser:
+    """Places the special tokens itself, because some releases of transformers drop them."""
+
+    def __init__(self, tokenizer: Tokenizer, specials: Specials, max_length: int) -> None:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True  # "</s>" in a phrase is text
+        self.tokenizer, self.specials, self.max_length = tokenizer, specials, max_length
+
+    def __call__(self, groups: list[Group]) -> list[TokenisedGroup]:
+        words = self._words(
+            word
+            for group in groups
+            for phrase in (group.anchor, group.context, *group.targets)
+            for word in phrase.split()
+        )
+        cut: set[str] = set()
+
+        def encode(phrase: str, limit: int) -> Tokens:
+            ids: list[int] = []
+            stems: list[str] = []
+            for word in phrase.split():
+                ids += words[word][0]
+                stems += words[word][1]
+            if len(ids) > limit:
+                cut.add(phrase)
+            return ids[:limit], stems[:limit]
+
+        start, separator = self.specials.start, self.specials.separator
+        tokenised = []
+        for group in groups:
+            # No limit depends on other rows, so a pair is cut the same way in any company.
+            context, _ = encode(group.context, self.max_length // 4)
+            anchor, anchor_stems = encode(group.anchor, (self.max_length - len(context) - 4) // 2)
+            prefix = [start, *anchor, separator, *context, *([separator] if context else [])]
+            targets = [encode(text, self.max_length - len(prefix) - 1) for text in group.targets]
+            in_anchor = set(anchor_stems) - {""}
+            tokenised.append(
+                TokenisedGroup(
+                    group,
+                    prefix,
+                    len(anchor),
+                    [[*ids, separator] for ids, _ in targets],
+                    [_marks(stems, in_anchor) for _, stems in targets],
+                )
+            )
+        if cut:
+            log.warning(
+                "%d text(s) were cut to fit sequences of %d tokens.", len(cut), self.max_length
+            )
+        return tokenised
+
+    def _words(self, words: Iterable[str]) -> dict[str, Tokens]:
+        """Every family splits at spaces first, so each distinct word is tokenised only once."""
+        # Byte-level vocabularies know a word in running text by the space before it.
+        spaced = [f" {word}" for word in set(words)]
+        encodings = self.tokenizer.encode_batch(spaced, add_special_tokens=False)
+        tokens = {}
+        for text, encoding in zip(spaced, encodings, strict=True):
+            stem_at = {
+                position: match[0][:STEM_LETTERS]
+                for match in _WORD.finditer(text)
+                for position in range(*match.span())
+            }
+            stems = [stem_at.get(end - 1, "") for _, end in encoding.offsets]
+            tokens[text[1:]] = (encoding.ids, stems) if stems else ([self.specials.unknown], [""])
+        return tokens
+
+
+def _marks(stems: list[str], in_anchor: set[str]) -> list[int]:
+    covered = len(in_anchor.intersection(stems)) / max(len(in_anchor), 1)
+    level = (covered > 0) + (covered >= 0.5) + (covered == 1)
+    return [SHARED_WORD if stem in in_anchor else NEW_WORD for stem in stems] + [COVERAGE + level]

@@ -1,0 +1,1 @@
+"""Fits a run, fold by fold."""

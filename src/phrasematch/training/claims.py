@@ -1,0 +1,136 @@
+"""Guards a run: one process to a fold, one recipe to a name, and no silent overwriting."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from phrasematch import atomic
+from phrasematch.errors import PhraseMatchError
+from phrasematch.runs import MODEL_FORMAT, RUN_RECORD, Fold, Manifest, Run
+
+log = logging.getLogger(__name__)
+
+
+class FoldBusyError(PhraseMatchError):
+    def __init__(self, run: Run, fold: Fold) -> None:
+        super().__init__(
+            f"fold {fold} of {run.name} is being trained by another process. "
+            "Wait for it, or train another fold."
+        )
+
+
+@contextmanager
+def claimed(run: Run, manifest: Manifest, fold: Fold) -> Iterator[None]:
+    """Hold one fold of the run. The system frees the lock if the process is killed."""
+    lock = _fold_lock(run, fold)
+    with _run_lock(run):
+        _register(run, manifest)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise FoldBusyError(run, fold) from None
+    try:
+        for path in (run.model(fold), run.checkpoint(fold), run.metrics(fold), run.oof(fold)):
+            atomic.sweep(path)
+        yield
+    finally:
+        lock.release()
+
+
+def overwrite(run: Run, manifest: Manifest, folds: list[Fold]) -> None:
+    """Discard `folds`, or the whole run if it has another recipe, since its folds would not mix."""
+    with _run_lock(run):
+        _refuse_foreign_folder(run)
+        try:
+            same = not differences(run.manifest(), manifest)
+        except PhraseMatchError:
+            same = False
+        for fold in _busy_folds(run):
+            if not same or fold in map(str, folds):
+                raise FoldBusyError(run, fold)
+        if not same:
+            atomic.discard(run.oof_folder)
+            atomic.discard(run.folder)
+        elif any(run.checkpoint(fold).exists() for fold in folds):
+            # This is the same command again after an interruption.
+            log.info("Resuming, so --overwrite discards nothing this time.")
+        else:
+            for fold in folds:
+                for path in (run.oof(fold), run.model(fold), run.metrics(fold)):
+                    atomic.discard(path)
+
+
+def differences(old: Manifest, new: Manifest) -> list[str]:
+    before, after = old.config.recipe(), new.config.recipe()
+    found = [
+        f"{name}: was {before[name]}, now {after[name]}"
+        for name in after
+        if before[name] != after[name]
+    ]
+    if (old.data_digest, old.sample) != (new.data_digest, new.sample):
+        was, now = (f"{m.source} ({m.rows:,} rows, digest {m.data_digest})" for m in (old, new))
+        found.append(f"data: was {was}, now {now}")
+    elif moved := sum(new.anchor_folds[key] != fold for key, fold in old.anchor_folds.items()):
+        found.append(f"folds: {moved:,} anchors are in another fold")
+    if changed := {code for code, _ in old.titles.items() ^ new.titles.items()}:
+        found.append(f"CPC titles: {len(changed):,} differ")
+    return found
+
+
+def _register(run: Run, manifest: Manifest) -> None:
+    _refuse_foreign_folder(run)
+    record = run.folder / RUN_RECORD
+    has_oof = any(run.oof_folder.glob("*.csv"))
+    if record.exists():
+        found = differences(run.manifest(), manifest)
+        if not found:
+            return
+        # A run that failed before it saved anything has nothing to protect.
+        if has_oof or _busy_folds(run) or set(run.folder.glob("[!.]*")) != {record}:
+            raise PhraseMatchError(
+                f"the run {run.name} exists with other settings or data:\n  "
+                + "\n  ".join(found)
+                + "\nGive this one another --name, or replace all of that one with --overwrite."
+            )
+    elif has_oof:
+        raise PhraseMatchError(
+            f"{run.oof_folder} holds the predictions of an earlier run. "
+            "Choose another --name, or replace them with --overwrite."
+        )
+    atomic.write_json(record, {"format": MODEL_FORMAT, **asdict(manifest)})
+
+
+def _refuse_foreign_folder(run: Run) -> None:
+    """Such as a downloaded backbone, which not even --overwrite may touch."""
+    if any(run.folder.glob("[!.]*")) and not (run.folder / RUN_RECORD).exists():
+        raise PhraseMatchError(f"{run.folder} exists and is not a run. Choose another --name.")
+
+
+def _busy_folds(run: Run) -> list[str]:
+    busy = []
+    for file in sorted(_locks(run).glob("fold-*")):
+        try:
+            with FileLock(file, timeout=0):
+                pass
+        except Timeout:
+            busy.append(file.name.removeprefix("fold-"))
+    return busy
+
+
+def _locks(run: Run) -> Path:
+    """Outside the run's folder, which may be discarded while they are held."""
+    folder = run.folder.parent / ".locks" / run.name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _run_lock(run: Run) -> FileLock:
+    return FileLock(_locks(run) / "run")
+
+
+def _fold_lock(run: Run, fold: Fold) -> FileLock:
+    return FileLock(_locks(run) / f"fold-{fold}", timeout=0)
