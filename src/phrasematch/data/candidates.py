@@ -9,12 +9,14 @@ from phrasematch.errors import PhraseMatchError
 
 
 def read_candidates(path: Path) -> list[str]:
-    """A .txt file, or one with no suffix, has a phrase on each line. A table has a column target."""
+    """From a table's column `target`, or from a text file with a phrase on each line."""
+    cells = None
     if path.is_file() and path.suffix.lower() in (".txt", ""):
-        lines = decode(path.read_bytes(), str(path)).splitlines()
-        if not lines or "target" not in re.split(r"\s*[,;|]\s*", canonical(lines[0].replace("\t", ","))):
-            if not any(map(tidy, lines)):
-                raise PhraseMatchError(f"{path} is empty. Write one candidate on each line.")
-            return list(filter(None, map(tidy, lines)))
-    cells = read_table(path, ("target",), ("id", "anchor", "context")).columns["target"]
-    return list(filter(None, map(tidy, cells)))
+        lines = decode(path.read_bytes(), str(path)).strip().splitlines()
+        if not lines or "target" not in map(canonical, re.split(r"[,;|\t]", lines[0])):
+            cells = lines
+    if cells is None:
+        cells = read_table(path, ("target",), ("id", "anchor", "context")).columns["target"]
+    if candidates := list(filter(None, map(tidy, cells))):
+        return candidates
+    raise PhraseMatchError(f"{path} has no candidates. Write one on each line.")

@@ -37,7 +37,9 @@ def read_sheets(path: Path, rate: HeaderRating, member: str) -> list[Sheet]:
     return _sheets(path.read_bytes(), str(path), rate, member)
 
 
-def zip_members(content: bytes, origin: str, pick: Callable[[list[str]], list[str]]) -> dict[str, bytes]:
+def zip_members(
+    content: bytes, origin: str, pick: Callable[[list[str]], list[str]]
+) -> dict[str, bytes]:
     """Unpack, in memory, the files that `pick` chooses by name."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -68,7 +70,9 @@ def _sheets(
     if not content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return [_delimited(decode(content, origin), origin, rate)]
     if b"xl/workbook" in content:
-        workbook = zip_members(content, origin, lambda ns: [n for n in ns if n == "xl/workbook.xml"])
+        workbook = zip_members(
+            content, origin, lambda ns: [n for n in ns if n == "xl/workbook.xml"]
+        )
         if workbook:
             return _workbook(content, origin)
 

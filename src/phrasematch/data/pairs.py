@@ -1,4 +1,4 @@
-"""Pairs from a file or a DataFrame, checked, with the columns id, anchor, target, context, score."""
+"""Checked pairs from a file or a DataFrame: id, anchor, target, context and score."""
 
 import math
 from pathlib import Path

@@ -1,0 +1,56 @@
+"""Train and time the preset minilm-l6. `versus_peer.py` runs this as a process."""
+
+import argparse
+import json
+import logging
+import resource
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from phrasematch import Matcher, train
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("train", "folds", "result"):
+        parser.add_argument(f"--{name}", type=Path, required=True)
+    parser.add_argument("--epochs", type=int, required=True)
+    parser.add_argument("--threads", type=int, required=True)
+    args = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("phrasematch").setLevel(logging.INFO)
+    name = args.result.stem
+    for folder in ("models", "oof"):  # a resumed run's time would not be whole
+        shutil.rmtree(Path(folder, name), ignore_errors=True)
+
+    # float32, as the peer computes, even where this CPU would be given bf16.
+    machine = {"device": "cpu", "precision": "fp32", "threads": args.threads}
+    files = {"input": args.train, "folds_file": args.folds}
+    start = time.perf_counter()
+    train(0, config="minilm-l6", name=name, epochs=args.epochs, **files, **machine)
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    held_out = pd.read_csv(f"oof/{name}/fold0.csv", keep_default_na=False)
+    matcher = Matcher.load(name, **machine)
+    start = time.perf_counter()
+    matcher.predict(held_out, orders=1)
+    scoring = time.perf_counter() - start
+    steps = json.loads(Path("models", name, "fold0/fold.json").read_text())["result"]["seconds"]
+    result = {
+        "pearson": held_out.score.corr(held_out.prediction),
+        "epochs": args.epochs,
+        "train_seconds": seconds,
+        "epoch_seconds": steps / args.epochs,
+        "pairs_per_second": len(held_out) / scoring,
+        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+    }
+    args.result.write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()

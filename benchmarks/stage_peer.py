@@ -1,0 +1,114 @@
+"""Train and time sentence-transformers' CrossEncoder. `versus_peer.py` runs this as a process.
+
+It imports nothing from phrasematch, so the peer's memory is its own.
+"""
+
+import argparse
+import json
+import random
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+import torch
+from datasets import Dataset
+from sentence_transformers import CrossEncoder
+from sentence_transformers.cross_encoder import CrossEncoderTrainer, CrossEncoderTrainingArguments
+from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
+
+BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
+BATCH = 32
+
+
+class SortedBatches:
+    """Batches of rows with equal token counts, in a new order each epoch."""
+
+    def __init__(self, lengths):
+        self.lengths, self.random = lengths, random.Random(0)
+        self.batch_size, self.drop_last = BATCH, False
+
+    def __len__(self):
+        return -(-len(self.lengths) // BATCH)
+
+    def __iter__(self):
+        rows = sorted(
+            range(len(self.lengths)), key=lambda i: (self.lengths[i], self.random.random())
+        )
+        batches = [rows[i : i + BATCH] for i in range(0, len(rows), BATCH)]
+        self.random.shuffle(batches)
+        return iter(batches)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("train", "folds", "titles", "result"):
+        parser.add_argument(f"--{name}", type=Path, required=True)
+    parser.add_argument("--epochs", type=int, required=True)
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--sorted", action="store_true")
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+    torch.manual_seed(0)
+
+    titles = pd.read_csv(args.titles, sep="\t" if args.titles.suffix == ".tsv" else ",")
+    rows = pd.read_csv(args.train, keep_default_na=False, dtype={"id": str})
+    rows = rows.merge(pd.read_csv(args.folds), on="anchor")
+    rows["first"] = rows.anchor + " [SEP] " + rows.context.map(titles.set_index("code").title)
+    train, held_out = rows[rows.fold != 0], rows[rows.fold == 0]
+    first, second = list(train["first"]), list(train.target)
+
+    model = CrossEncoder(BACKBONE, num_labels=1, device="cpu")
+    lengths = (
+        [len(ids) for ids in model.tokenizer(first, second)["input_ids"]] if args.sorted else []
+    )
+
+    class Trainer(CrossEncoderTrainer):
+        def get_batch_sampler(self, *given, **named):
+            if args.sorted:
+                return SortedBatches(lengths)
+            return super().get_batch_sampler(*given, **named)
+
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = Trainer(
+            model=model,
+            args=CrossEncoderTrainingArguments(
+                output_dir=folder,
+                num_train_epochs=args.epochs,
+                per_device_train_batch_size=BATCH,
+                learning_rate=1e-4,
+                warmup_steps=0.1,
+                save_strategy="no",
+                report_to="none",
+                use_cpu=True,
+                seed=0,
+            ),
+            train_dataset=Dataset.from_dict(
+                {"first": first, "second": second, "label": list(train.score)}
+            ),
+            loss=BinaryCrossEntropyLoss(model),
+        )
+        start = time.perf_counter()
+        trainer.train()
+        seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    pairs = list(zip(held_out["first"], held_out.target, strict=True))
+    start = time.perf_counter()
+    scores = model.predict(pairs, batch_size=BATCH, show_progress_bar=False)
+    scoring = time.perf_counter() - start
+    result = {
+        "pearson": float(held_out.score.corr(pd.Series(scores, index=held_out.index))),
+        "epochs": args.epochs,
+        "train_seconds": seconds,
+        "epoch_seconds": seconds / args.epochs,
+        "pairs_per_second": len(pairs) / scoring,
+        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+    }
+    args.result.write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()

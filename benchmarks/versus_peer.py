@@ -1,0 +1,87 @@
+"""Compare the preset minilm-l6 with sentence-transformers' CrossEncoder, on fold 0.
+
+Each stage is a process of its own, and they run one after another: keep the machine idle.
+A finished stage is kept in --work and not repeated, so use a new folder on another machine.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from phrasematch.config import Config
+from phrasematch.data.contexts import DESCRIPTIONS
+from phrasematch.hardware import available_cores
+
+HERE = Path(__file__).resolve().parent
+QUICK_SHARE = 16
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--data", type=Path, required=True, help="holds train.csv, folds.csv and cpc_titles.csv"
+    )
+    parser.add_argument("--work", type=Path, required=True, help="where runs and results are kept")
+    parser.add_argument("--threads", type=int, default=available_cores())
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help=f"one epoch on a {QUICK_SHARE}th of the anchors: speed and memory only",
+    )
+    args = parser.parse_args()
+    data, work = args.data.resolve(), args.work.resolve() / ("quick" if args.quick else "")
+    work.mkdir(parents=True, exist_ok=True)
+
+    rows = data / "train.csv"
+    if args.quick:
+        table = pd.read_csv(rows, dtype=str, keep_default_na=False)
+        rows = work / "train.csv"
+        table[pd.factorize(table.anchor)[0] % QUICK_SHARE == 0].to_csv(rows, index=False)
+
+    def stage(name, script, epochs, *flags):
+        result = work / f"{name}.json"
+        if not result.exists():
+            print(f"Running {name}", flush=True)
+            files = ["--train", rows, "--folds", data / "folds.csv", "--result", result]
+            options = [*files, f"--epochs={epochs}", f"--threads={args.threads}", *flags]
+            with (work / f"{name}.log").open("w") as log:
+                command = [sys.executable, HERE / script, *options]
+                subprocess.run(command, cwd=work, stdout=log, stderr=log, check=True)
+        return json.loads(result.read_text())
+
+    def own(epochs):
+        return stage(f"minilm-l6-{epochs}", "stage_own.py", epochs)
+
+    peer_epochs, own_epochs = (1, 1) if args.quick else (3, Config().epochs)
+    results = {
+        "stock": stage("stock", "stage_peer.py", peer_epochs, "--titles", data / "cpc_titles.csv"),
+        "fair": stage("fair", "stage_peer.py", peer_epochs, "--titles", DESCRIPTIONS, "--sorted"),
+        "phrasematch": own(own_epochs),
+    }
+    ratios, ours = {}, results["phrasematch"]
+    for name in ("stock", "fair"):
+        peer = results[name]
+        ratios[name] = {
+            "epoch, times faster": peer["epoch_seconds"] / ours["epoch_seconds"],
+            "scoring, times faster": ours["pairs_per_second"] / peer["pairs_per_second"],
+            "memory, share of the peer's": ours["peak_mb"] / peer["peak_mb"],
+        }
+        # Whole runs of rising length: a long run's early epochs would be judged before its decay.
+        for epochs in () if args.quick else range(1, own_epochs + 1):
+            short = results[f"phrasematch, {epochs} epoch(s)"] = own(epochs)
+            if short["pearson"] >= peer["pearson"]:
+                sooner = peer["train_seconds"] / short["train_seconds"]
+                ratios[name]["the peer's Pearson, times sooner"] = sooner
+                break
+
+    table = pd.DataFrame(results).T.drop(columns=["pearson"] if args.quick else [])
+    print(f"\n{args.threads} thread(s)\n{table.round(4).to_string()}")
+    print(f"\nAgainst each peer\n{pd.DataFrame(ratios).round(2).to_string()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from phrasematch import Matcher, PhraseMatchError
+from phrasematch.config import Config
+from phrasematch.data.sources import COMPETITION
+from phrasematch.model.hub import backbone_folder
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "text"),
+    [
+        ("--help", 0, "--layer-decay"),
+        ("--fold 0 --epoch 3", 2, "Did you mean --epochs?"),
+        ("--fold 0 --loss l1", 2, "bce"),
+        ("--fold 0 --warmup 10", 1, "less than 1"),
+    ],
+)
+def test_help_and_mistakes_are_answered_without_torch(arguments, code, text):
+    command = [sys.executable, "-X", "importtime", ROOT / "train.py", *arguments.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == code and text in done.stdout + done.stderr
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "phrasematch.config" in imported and not imported & {"torch", "transformers", "pandas"}
+
+
+def test_the_first_command_of_the_readme_trains_on_the_sample(cli):
+    try:
+        backbone_folder(Config().backbone)
+    except PhraseMatchError:
+        pytest.skip("the hub is out of reach")
+    command = [sys.executable, ROOT / "train.py", "--fold", "0", "--device", "cpu", "--epochs", "3"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Preset: minilm-l6, chosen for a CPU" in done.stdout
+    assert "of the SAMPLE" in done.stdout and "kaggle competitions download" in done.stderr
+    oof = pd.read_csv("oof/sample-minilm-l6/fold0.csv")
+    assert oof.score.corr(oof.prediction) > 0.3
+
+
+def test_a_sample_run_says_so_under_any_name(cli, training):
+    Path("input/train.csv").rename("mine.csv")
+    cli(*training, "--epochs", 1)
+    assert "SAMPLE" in cli("runs").out
+    assert "SAMPLE" in cli("predict", "run", "--input", "mine.csv").err
+    assert json.loads(cli("evaluate", "run", "--input", "mine.csv", "--json").out)["sample"]
+    assert (
+        "was the bundled sample"
+        in cli(*training, "--epochs", 1, "--input", "mine.csv", ok=False).err
+    )
+
+
+def test_the_competition_s_zip_trains_and_predicts(cli, training):
+    ids = ["1957604978889672", "0841466023e67463", "007", "NA", "007"]
+    test = "id,anchor,target,context\n" + "".join(f"{i},null,valve {i},Z99\n" for i in ids)
+    with zipfile.ZipFile(f"input/{COMPETITION}.zip", "w") as archive:
+        archive.write("input/train.csv", "train.csv")
+        archive.writestr("test.csv", test)
+    Path("input/train.csv").unlink()
+    assert "SAMPLE" not in cli(*training).err
+    err = cli("predict", "run").err
+    assert "missing fold 1, 2, 3, 4" in err and "Z99" in err
+    header, *rows = (line.split(",") for line in Path("submissions/run.csv").read_text().split())
+    assert header == ["id", "score"] and [name for name, _ in rows] == ids
+
+
+def test_predict_passes_its_options_on(cli, trained):
+    pairs, matcher = pd.read_csv("input/train.csv"), Matcher.load("run")
+    for flag, options in (("--independent", {"independent": True}), ("--orders=1", {"orders": 1})):
+        cli("predict", "run", "--input", "input/train.csv", "--output", "new/out.csv", flag)
+        expected = matcher.predict(pairs, **options).tolist()
+        assert pd.read_csv("new/out.csv").score.tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_evaluate_and_runs_agree_with_the_out_of_fold_file(cli, trained):
+    oof = pd.read_csv("oof/run/fold0.csv")
+    pearson = oof.score.corr(oof.prediction)
+    command = ["evaluate", "run", "--input", "oof/run/fold0.csv"]
+    assert f"Pearson  {pearson:.4f} (95% interval" in cli(*command).out
+    assert json.loads(cli(*command, "--json").out)["pearson"] == pytest.approx(pearson)
+    assert json.loads(cli("runs", "--json").out)[0]["pearson"] == pytest.approx(pearson)
+
+
+def test_rank_prints_the_best_first_and_as_text(cli, trained):
+    command = ["rank", "run", "--anchor", "tap", "--context", "F16", "--top", 2]
+    candidates = ["heat drill", "fuel \x1b[31mvalve", "roof pad"]
+    out = cli(*command, "--candidates", *candidates).out
+    assert [line.split("  ")[1] for line in out.splitlines()] == ["fuel valve", "roof pad"]
+    Path("list.txt").write_text("\n".join(candidates))
+    assert (
+        json.loads(cli(*command, "--input", "list.txt", "--json").out)[0]["target"] == "fuel valve"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("predict nope", "there is no run 'nope'"),
+        ("predict run", "there is no input/test.csv"),
+        ("predict run --input input/train.csv --output input/train.csv", "would be lost"),
+        ("predict run --input input/train.csv --output input/train.csv/out.csv", "Check the path"),
+        ("evaluate run --input missing.csv", "missing.csv does not exist"),
+        ("train --fold 5 --device cpu", "Choose from: 0, 1, 2, 3, 4, all, full"),
+        ("train --fold 0 --config minilm", "Did you mean minilm-l6?"),
+        ("train --fold 0 --name ../outside", "cannot name a run"),
+    ],
+)
+def test_mistakes_get_a_short_message(arguments, message, cli, trained):
+    assert message in cli(*arguments.split(), ok=False).err.replace("\\", "/")
+
+
+def test_the_settings_page_lists_every_setting():
+    page = (ROOT / "docs/settings.md").read_text()
+    for name, field in Config.model_fields.items():
+        assert f"| `{name}` | `{field.default}` | {field.description} |" in page

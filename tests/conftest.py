@@ -1,0 +1,123 @@
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+# Tiny models gain nothing from threads, and test processes share the cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest
+import tiny
+import torch
+from hypothesis import settings
+
+from phrasematch.cli.main import main
+from phrasematch.config import Config
+from phrasematch.data.contexts import read_titles
+from phrasematch.data.groups import group_pairs
+from phrasematch.model.scorer import Scorer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """The folder of a family's tiny model, built on first use."""
+    root = tmp_path_factory.mktemp("backbones")
+    return functools.cache(lambda family="bert": str(tiny.build(family, root / family)))
+
+
+@pytest.fixture
+def scorer(backbone):
+    def make(family="bert", **given):
+        config = Config(backbone=backbone(family), **given)
+        torch.manual_seed(0)
+        return Scorer.pretrained(config), config
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def grouping():
+    return group_pairs(tiny.pairs(), read_titles())
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, which spares each test the import of torch."""
+
+    def run(*arguments, ok=True):
+        capsys.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            code = exit.code
+        outcome = Outcome(code, *capsys.readouterr())
+        assert (code == 0) == ok, outcome
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """Start a command in a process of its own."""
+    started = []
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "phrasematch", *map(str, arguments)]
+        pipe = subprocess.PIPE
+        started.append(subprocess.Popen(command, stdout=pipe, stderr=subprocess.STDOUT, text=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+        process.stdout.close()
+
+
+@pytest.fixture
+def training(backbone):
+    """A short training command, with its data in input/. Later flags override its own."""
+    Path("input").mkdir()
+    tiny.pairs().to_csv("input/train.csv", index=False)
+    return _training(backbone())
+
+
+@pytest.fixture(scope="session")
+def trained_folder(backbone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    (folder / "input").mkdir()
+    tiny.pairs().to_csv(folder / "input/train.csv", index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert main([*_training(backbone()), "--epochs", "4"]) == 0
+    return folder
+
+
+@pytest.fixture
+def trained(trained_folder):
+    """A working folder in which fold 0 of the run `run` is finished."""
+    shutil.copytree(trained_folder, ".", dirs_exist_ok=True)
+
+
+def _training(backbone):
+    flags = "--name run --fold 0 --epochs 2 --batch-tokens 96 --learning-rate 3e-3"
+    machine = "--head-learning-rate 1e-2 --device cpu --precision fp32"
+    return ["train", "--backbone", backbone, *flags.split(), *machine.split()]

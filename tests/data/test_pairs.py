@@ -1,0 +1,142 @@
+import csv
+import io
+import unicodedata
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from phrasematch import PhraseMatchError, atomic, read_pairs
+from phrasematch.data.candidates import read_candidates
+from phrasematch.data.pairs import read_training_pairs
+from phrasematch.data.text import tidy
+
+HEADER = ["id", "anchor", "target", "context", "score"]
+ROWS = [
+    ["1957604978889672", "café filter", "null", "A47", 0.25],
+    ["0841466023e67463", "nan", "NA", "B01", 1.0],
+    ["007", "pipe, bent", 'a 5" pipe; none', "F16", 0.0],
+]
+
+
+def text(rows=(HEADER, *ROWS), **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return buffer.getvalue()
+
+
+def read(content, reader=read_training_pairs):
+    Path("pairs.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return reader(Path("pairs.csv"))
+
+
+def zipped(**members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(f"{name}.csv", content)
+    return buffer.getvalue()
+
+
+def workbook(*sheets):
+    buffer = io.BytesIO()
+    with pd.ExcelWriter(buffer, engine="openpyxl") as writer:
+        for number, rows in enumerate(sheets):
+            pd.DataFrame(rows).to_excel(writer, sheet_name=f"s{number}", index=False, header=False)
+    return buffer.getvalue()
+
+
+SAME = {
+    "clean": text(),
+    **{code: text().encode(code) for code in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
+    "utf-16-be": text().encode("utf-16-be"),
+    "tabs": text(delimiter="\t"),
+    "unquoted tabs": "".join("\t".join(map(str, row)) + "\n" for row in (HEADER, *ROWS)),
+    "decimal comma": text(delimiter=";").replace("0.25", "0,25"),
+    "sep line": "sep=;\n" + text(delimiter=";"),
+    "crlf": text(lineterminator="\r\n"),
+    "cr": text(lineterminator="\r"),
+    "all quoted": text(quoting=csv.QUOTE_ALL),
+    "spaced": text(quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "title": "Anchor and target pairs\nExported: today, by hand\n\n" + text(),
+    "header case": text([[f"{name.upper()} " for name in HEADER], *ROWS]),
+    "empty rows": text().replace("\n", "\n\n ,,,,\n"),
+    "fenced": f"```csv\n{text()}```\n",
+    "reversed and extra": text([[*row[::-1], "x", ""] for row in (HEADER, *ROWS)]),
+    "joined": text([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
+    "decomposed": unicodedata.normalize("NFD", text()),
+    "spacing": text().replace("café filter", " café \u00a0 filter\u200b"),
+    "zip": zipped(train=text(), test="id,anchor,target\n1,a,b", sample_submission="id,score"),
+    "zip of one": zipped(**{"data/mine": text(), "__MACOSX/._mine": "junk"}),
+    "xlsx": workbook([["notes"]], [["A title"], [], HEADER, *ROWS]),
+    "parquet": pd.DataFrame(ROWS, columns=HEADER).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_every_form_gives_the_same_pairs(form):
+    assert read(SAME[form]).to_numpy().tolist() == ROWS
+
+
+BAD = {
+    "": "is empty",
+    "anchor,target,score\n": "no rows",
+    "anchor,phrase,score\na,b,1\n": "line 1: no column is named target",
+    "anchor,target,score,Score\na,b,1,0\n": "two columns are named score",
+    "anchor,target,score\na,b,1\n\na,,1\n": "line 4: the target is empty",
+    'anchor,target,score\na,"b\nc",1\na,b,4\n': "line 4: the score '4' is not a number from 0 to 1",
+    "anchor,target,score\na,b,nan\n": "line 2: the score 'nan'",
+    "anchor,target,score\na,b,0,5\n": "line 2: 4 cells",
+    "anchor,target,score\na,b\n": "line 2: 2 cells",
+    'anchor,target,score\na,"b,1\na,c,1\n': "line 2: a quote is left open",
+    "id,anchor,target,score\n1,a,b,1\n1,a,c,0\n": "line 3: the id '1' is also on line 2",
+    "anchor,target,score\né,b,1\n".encode() + b"\xe9,c,0": "line 3: this is not valid utf-8",
+    zipped(one=text(), two=text()): "not one train.csv",
+    zipped(train=text())[:-30]: "cannot be unpacked",
+    workbook([HEADER, *ROWS], [HEADER, *ROWS]): "2 sheets",
+    b"PAR1 cut short": "not readable Parquet",
+}
+
+
+@pytest.mark.parametrize(("content", "message"), BAD.items(), ids=BAD.values())
+def test_bad_files_name_the_file_the_place_and_the_cause(content, message):
+    with pytest.raises(PhraseMatchError, match=rf"pairs\.csv.*{message}"):
+        read(content)
+
+
+def test_id_and_context_are_optional():
+    pairs = read("anchor,target,rating,score\na,b,2b,0.37\na,b,0,1e-1\n")
+    assert pairs.to_numpy().tolist() == [["0", "a", "b", "", 0.37], ["1", "a", "b", "", 0.1]]
+
+
+def test_scores_are_ignored_where_they_are_not_needed():
+    assert list(read("anchor,target,score\na,b,\n", read_pairs)) == HEADER[:4]
+
+
+def test_a_tsv_without_quoting_may_begin_a_cell_with_a_quote():
+    assert read('anchor\ttarget\n"smart" card\tchip\n', read_pairs).anchor[0] == '"smart" card'
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("list.txt", "tap\n\nvalve, one-way\n"),
+        ("table.csv", 'id,target\n1,tap\n2,"valve, one-way"'),
+    ],
+)
+def test_candidates_come_from_a_list_or_a_table(name, content):
+    Path(name).write_text(content)
+    assert read_candidates(Path(name)) == ["tap", "valve, one-way"]
+
+
+CELLS = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12).filter(tidy)
+
+
+@given(st.lists(st.tuples(CELLS, CELLS, CELLS), min_size=1, max_size=5))
+def test_what_the_project_writes_it_reads_back(rows):
+    atomic.write_csv(Path("own.csv"), HEADER[:3], rows)
+    found = read_pairs("own.csv")[HEADER[:3]].to_numpy().tolist()
+    assert found == [[name, tidy(anchor), tidy(target)] for name, anchor, target in rows]

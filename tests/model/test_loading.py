@@ -1,0 +1,140 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer
+
+from phrasematch import Matcher, PhraseMatchError
+from phrasematch.config import Config
+from phrasematch.model.scorer import Scorer
+
+
+def edit(path, change):
+    content = json.loads(Path(path).read_text())
+    change(content)
+    Path(path).write_text(json.dumps(content))
+
+
+def load(folder="copy"):
+    return Scorer.pretrained(Config(backbone=folder))
+
+
+@pytest.fixture
+def copy(backbone):
+    shutil.copytree(backbone(), "copy")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda: Path("copy/vocab.txt").unlink(), "vocab.txt"),
+        (lambda: Path("copy/config.json").unlink(), "config.json cannot be read"),
+        (lambda: Path("copy/model.safetensors").write_bytes(b"cut"), "cannot be loaded"),
+        (lambda: edit("copy/config.json", lambda c: c.update(num_hidden_layers=3)), "lack"),
+        (lambda: edit("copy/config.json", lambda c: c.update(model_type="vit")), "'vit' model"),
+        (
+            lambda: edit(
+                "copy/config.json", lambda c: c.update(architectures=["ElectraForMaskedLM"])
+            ),
+            "generator",
+        ),
+    ],
+)
+def test_an_unusable_backbone_is_refused(damage, message, copy):
+    damage()
+    with pytest.raises(PhraseMatchError, match=message):
+        load()
+
+
+def test_a_mistyped_folder_is_not_taken_for_a_hub_name():
+    with pytest.raises(PhraseMatchError, match=r"the folder \./debrta does not exist\. Check"):
+        load("./debrta")
+
+
+def test_an_unreachable_hub_gets_a_remedy(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # ours, and not listening
+        hub = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "HF_HOME": str(tmp_path),
+            "NO_PROXY": "127.0.0.1",
+        }
+        command = [
+            sys.executable,
+            "-m",
+            "phrasematch",
+            "train",
+            "--fold=0",
+            "--backbone=some/model",
+        ]
+        done = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "pass its folder to --backbone" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_code_in_a_backbone_s_folder_is_not_run(copy):
+    Path("copy/custom.py").write_text("open('ran', 'w')\nclass Model: ...\nclass Config: ...")
+    classes = {"AutoModel": "custom.Model", "AutoConfig": "custom.Config"}
+    edit("copy/config.json", lambda config: config.update(auto_map=classes))
+    assert type(load().network.backbone).__name__ == "BertModel"
+
+    class Payload:
+        def __reduce__(self):
+            return open, ("ran", "w")
+
+    Path("copy/model.safetensors").unlink()
+    torch.save({"weight": Payload()}, "copy/pytorch_model.bin")
+    with pytest.raises(PhraseMatchError, match="cannot be loaded"):
+        load()
+    assert not Path("ran").exists()
+
+
+def test_embeddings_grow_for_added_tokens_and_never_shrink(copy, backbone):
+    tokenizer = AutoTokenizer.from_pretrained("copy")
+    tokenizer.add_tokens(["newword"])
+    tokenizer.save_pretrained("copy")
+    assert load().network.word_embeddings.num_embeddings == len(tokenizer)
+    assert load(backbone("deberta-v3")).network.word_embeddings.num_embeddings == 600
+
+
+def test_a_trained_fold_is_not_a_backbone(trained):
+    with pytest.raises(PhraseMatchError, match="may have seen the rows"):
+        load("models/run/fold0")
+
+
+FOLD = Path("models/run/fold0")
+
+
+def swap_a_token(tokenizer):
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["valve"], vocabulary["pad"] = vocabulary["pad"], vocabulary["valve"]
+
+
+def shift_the_head():
+    weights = load_file(FOLD / "head.safetensors")
+    save_file({name: value + 0.1 for name, value in weights.items()}, FOLD / "head.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda: edit(FOLD / "tokenizer.json", swap_a_token), "no longer gives"),
+        (shift_the_head, "no longer gives"),
+        (lambda: (FOLD / "head.safetensors").write_bytes(b"cut"), "cannot be loaded"),
+        (lambda: (FOLD / "fold.json").write_text("{"), "damaged"),
+        (lambda: edit(FOLD / "fold.json", lambda r: r.update(format=2)), "Upgrade"),
+        (lambda: edit("models/run/run.json", lambda r: r.update(format=2)), "Upgrade"),
+        (lambda: shutil.rmtree(FOLD), "no finished fold"),
+    ],
+)
+def test_a_changed_model_is_refused(damage, message, trained):
+    damage()
+    with pytest.raises(PhraseMatchError, match=message):
+        Matcher.load("run")

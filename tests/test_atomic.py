@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import pytest
+
+from phrasematch import atomic
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else():
+    def rows():
+        yield ["new"]
+        raise OSError("disk full")
+
+    Path("table.csv").write_text("old")
+    with pytest.raises(OSError, match="disk full"):
+        atomic.write_csv(Path("table.csv"), ["header"], rows())
+    assert {file.name: file.read_text() for file in Path().iterdir()} == {"table.csv": "old"}
+
+
+def test_a_folder_appears_only_when_it_is_whole():
+    with atomic.staged(Path("model")) as draft:
+        draft.mkdir()
+        (draft / "weights").write_text("w")
+        assert not Path("model").exists()
+    assert Path("model/weights").read_text() == "w"

@@ -1,0 +1,60 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from phrasematch import PhraseMatchError
+from phrasematch.config import Config, preset_names, read_settings
+from phrasematch.training.defaults import preset_for_backbone, preset_for_memory, resolve
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_a_preset_names_its_run_and_is_found_by_its_backbone(preset):
+    config, name = resolve(preset, {})
+    assert name == preset
+    assert resolve(None, {"backbone": config.backbone}) == (config, name)
+
+
+def test_the_defaults_are_the_cpu_s_preset():
+    assert resolve(None, {"device": "cpu"}) == (Config(device="cpu"), "minilm-l6")
+
+
+def test_a_flag_beats_the_file_which_beats_the_default():
+    text = 'backbone = "microsoft/deberta-v3-large"\r\nEpochs = 2\r\nhead-learning-rate = 0.5\r\n'
+    Path("my try.toml").write_text(text, encoding="utf-16", newline="")
+    config, name = resolve("my try.toml", {"epochs": 3})
+    assert (config.epochs, config.head_learning_rate, name) == (3, 0.5, "my-try")
+    assert config.learning_rate == read_settings("deberta-v3-large")["learning_rate"]
+
+
+def test_a_gpu_gets_the_deberta_that_fits():
+    sizes = [preset_for_memory(gigabytes) for gigabytes in (4, 8, 14.6, 80)]
+    assert sizes == [f"deberta-v3-{size}" for size in ("small", "base", "large", "large")]
+
+
+@pytest.mark.parametrize(
+    ("family", "width", "preset"),
+    [
+        ("deberta-v2", 1536, "deberta-v3-large"),
+        ("electra", 768, "electra-base"),
+        ("bert", 384, "minilm-l12"),
+    ],
+)
+def test_a_backbone_gets_the_settings_of_its_family_and_size(family, width, preset):
+    Path("config.json").write_text(json.dumps({"model_type": family, "hidden_size": width}))
+    assert preset_for_backbone(".") == preset
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('epoch = 3\nloss = "l1"', r"(?s)loss is 'l1'.*Did you mean epochs"),
+        ("epochs = 2\nloss: bce", "line 2"),
+        ("learning_rate = nan", "learning_rate"),
+        ("format = 2", "Upgrade"),
+    ],
+)
+def test_a_bad_file_reports_every_problem(content, message):
+    Path("bad.toml").write_text(content)
+    with pytest.raises(PhraseMatchError, match=message):
+        read_settings("bad.toml")

@@ -1,0 +1,73 @@
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+from scipy import stats
+
+from phrasematch import Matcher, PhraseMatchError
+
+TARGETS = ["fuel valve", "heat drill", "roof pad", "flow agent"]
+
+
+@pytest.fixture
+def matcher(trained):
+    return Matcher.load("run", device="cpu")
+
+
+def test_scores_ignore_row_order_and_repeats(matcher):
+    pairs = tiny.pairs()
+    scores = matcher.predict(pairs)
+    assert scores.between(0, 1).all() and scores.nunique() == len(pairs)
+    shouted = pairs[:9].assign(target=pairs.target.str.upper().str.replace(" ", "  "))
+    jumbled = pd.concat([pairs, shouted]).sample(frac=1, random_state=0)
+    assert matcher.predict(jumbled).equals(scores[jumbled.index])
+
+
+def test_independent_scores_are_those_of_lone_pairs(matcher):
+    alone = [matcher.score("tap", target, "F16")[0] for target in TARGETS]
+    assert matcher.score("tap", TARGETS, "F16", independent=True) == pytest.approx(alone, abs=1e-6)
+    assert matcher.score("tap", TARGETS, "F16") != pytest.approx(alone, abs=1e-4)
+
+
+def test_lists_and_frames_agree(matcher):
+    anchors, contexts = ["tap", "tap", "pump", "pump"], ["F16", "F16", None, "A61B 5/00"]
+    frame = pd.DataFrame({"Anchor": anchors, "Target": TARGETS, "Context": [*contexts[:3], "A61"]})
+    assert matcher.score(anchors, TARGETS, contexts).tolist() == matcher.predict(frame).tolist()
+    assert matcher.score("tap", []).shape == (0,)
+
+
+def test_a_huge_group_loses_no_row(matcher):
+    scores = matcher.score("tap", [f"valve {n}" for n in range(500)], orders=1)
+    assert len(scores) == 500 and np.isfinite(scores).all()
+
+
+def test_rank_gives_the_best_distinct_candidates(matcher):
+    best = matcher.rank("tap", [*TARGETS, "Fuel Valve"], "F16", top=2)
+    scores = sorted(matcher.score("tap", TARGETS, "F16"), reverse=True)
+    assert best.score.tolist() == scores[:2]
+
+
+def test_evaluate_says_when_it_has_seen_the_anchors(matcher, caplog):
+    held_out = pd.read_csv("oof/run/fold0.csv")
+    found = matcher.evaluate(held_out)
+    assert found.pearson == pytest.approx(stats.pearsonr(held_out.score, held_out.prediction)[0])
+    assert found.rows_with_trained_anchor == 0 and "flattered" not in caplog.text
+    seen = matcher.evaluate(tiny.pairs()).rows_with_trained_anchor
+    assert seen == len(tiny.pairs()) - len(held_out) and "flattered" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.score(["a", "b"], ["c"]), "2 anchors came with 1 targets"),
+        (lambda m: m.score("a", ["b", None]), "row 1: the target is empty"),
+        (lambda m: m.score("a", ["b"], orders=0), "orders"),
+        (lambda m: m.rank("a", ["b"], top=0), "top"),
+        (lambda m: m.predict(pd.DataFrame({"anchor": ["a"]})), "column named target"),
+        (lambda m: m.predict("pairs.csv"), "read_pairs"),
+        (lambda m: Matcher.load("runn"), "Did you mean run"),
+    ],
+)
+def test_bad_arguments_are_explained(call, message, matcher):
+    with pytest.raises(PhraseMatchError, match=message):
+        call(matcher)
