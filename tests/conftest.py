@@ -39,7 +39,8 @@ def working_folder(tmp_path, monkeypatch):
 def backbone(tmp_path_factory):
     """The folder of a family's tiny model, built on first use."""
     root = tmp_path_factory.mktemp("backbones")
-    return functools.cache(lambda family="bert": str(tiny.build(family, root / family)))
+    build = functools.cache(lambda family: str(tiny.build(family, root / family)))
+    return lambda family="bert": build(family)
 
 
 @pytest.fixture
@@ -107,7 +108,7 @@ def trained_folder(backbone, tmp_path_factory):
     tiny.pairs().to_csv(folder / "input/train.csv", index=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        assert main([*_training(backbone()), "--epochs", "4"]) == 0
+        assert main([*_training(backbone()), "--epochs", "10"]) == 0
     return folder
 
 

@@ -45,7 +45,9 @@ def workbook(*sheets):
     buffer = io.BytesIO()
     with pd.ExcelWriter(buffer, engine="openpyxl") as writer:
         for number, rows in enumerate(sheets):
-            pd.DataFrame(rows).to_excel(writer, sheet_name=f"s{number}", index=False, header=False)
+            sheet = writer.book.create_sheet(f"s{number}")
+            for row in rows:
+                sheet.append(row)
     return buffer.getvalue()
 
 

@@ -26,7 +26,7 @@ def test_the_command_learns_saves_reloads_and_predicts_the_same(
     family, layout, cli, training, backbone
 ):
     shutil.copytree(backbone(family), "backbone")
-    epochs = 10 if layout == "packed" else 3
+    epochs = 4 if layout == "neighbours" else 10
     cli(*training, "--backbone", "backbone", "--layout", layout, "--epochs", epochs)
     oof = pd.read_csv("oof/run/fold0.csv")
     assert oof.score.corr(oof.prediction) > 0.8

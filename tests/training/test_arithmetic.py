@@ -98,7 +98,7 @@ def test_ema_warms_its_decay_up():
 @pytest.fixture
 def learner(scorer, grouping):
     def make(cuts=((0, 5),), precision="fp32", **settings):
-        model, config = scorer(dropout=0, **settings)
+        model, config = scorer(**{"dropout": 0, **settings})
         sequences = model.layout.for_scoring(model.tokeniser(grouping.groups[:5]), orders=1)
         batches = [collate(sequences[start:end], 0, CPU) for start, end in cuts]
         labelled = [(batch, torch.tensor(batch.pairs % 5 / 4).float()) for batch in batches]
@@ -116,6 +116,10 @@ def gradients(learner, batches, progress=0.5):
 def test_accumulated_batches_give_the_gradient_of_the_whole(settings, learner):
     whole = gradients(*learner(**settings))
     torch.testing.assert_close(gradients(*learner([(0, 1), (1, 5)], **settings)), whole)
+
+
+def test_dropout_is_on_from_the_first_step(learner):
+    assert not gradients(*learner(dropout=0.5)).allclose(gradients(*learner()))
 
 
 def test_awp_waits_for_its_start(learner):

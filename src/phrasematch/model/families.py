@@ -17,6 +17,8 @@ class Family:
     below_layers: tuple[str, ...] = ("embeddings.",)
     """Prefixes of the parameters that get the lowest rate. Those that all layers share do too."""
     beside_first_layer: tuple[str, ...] = ()
+    float32_part: str | None = None
+    """A module of each layer that must be kept out of autocast."""
 
 
 _DEBERTA = ("deberta-v3-base", "deberta-v3-large")
@@ -37,7 +39,12 @@ FAMILIES = {
         "sdpa",
         below_layers=("embeddings.", "embeddings_project."),
     ),
-    "deberta": Family(_DEBERTA, "eager", below_layers=("embeddings.", "encoder.rel_embeddings.")),
+    "deberta": Family(
+        _DEBERTA,
+        "eager",
+        below_layers=("embeddings.", "encoder.rel_embeddings."),
+        float32_part="attention.self",  # it fills its mask with a value that only float32 holds
+    ),
     # Version 3 is stored as deberta-v2. Its encoder.LayerNorm normalises the relative embeddings.
     "deberta-v2": Family(
         _DEBERTA,

@@ -1,6 +1,8 @@
 """A backbone with overlap marks below it and a head above it."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -42,6 +44,10 @@ class Network(nn.Module):
             self.marks = nn.Embedding.from_pretrained(zeros, freeze=False, padding_idx=UNMARKED)
         self.inputs = nn.Identity()  # a place for FGM to hook
         self.head = Head(backbone.config.hidden_size)
+        if self.family.float32_part:
+            for layer in self.layers:
+                part = layer.get_submodule(self.family.float32_part)
+                part.forward = partial(_in_float32, part.forward)
 
     @property
     def word_embeddings(self) -> nn.Embedding:
@@ -72,6 +78,10 @@ class Network(nn.Module):
             attention_mask=batch.mask,
             **({"token_type_ids": batch.segments} if two_segments else {}),
         )[0]
-        with torch.autocast(states.device.type, enabled=False):
-            logits: torch.Tensor = self.head(states.float(), batch)
+        logits: torch.Tensor = _in_float32(self.head, states, batch)
         return logits
+
+
+def _in_float32(forward: Callable[..., Any], states: torch.Tensor, *rest: Any, **named: Any) -> Any:
+    with torch.autocast(states.device.type, enabled=False):
+        return forward(states.float(), *rest, **named)

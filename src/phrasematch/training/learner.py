@@ -65,8 +65,7 @@ class Learner:
 
     def gather_gradients(self, batches: list[Labelled], progress: float) -> float:
         """The mean over the clean pass and each adversary's. Returns the clean loss of a row."""
-        if not self.network.training:
-            self.network.train()
+        self.network.train()
         active = [adversary for adversary in self.adversaries if progress >= adversary.start]
         share = 1 / (1 + len(active))
         with ExitStack() as stack:
