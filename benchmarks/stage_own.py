@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from phrasematch import Matcher, train
+from phrasematch import train
 
 
 def main():
@@ -36,17 +36,12 @@ def main():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
     held_out = pd.read_csv(f"oof/{name}/fold0.csv", keep_default_na=False)
-    matcher = Matcher.load(name, **machine)
-    start = time.perf_counter()
-    matcher.predict(held_out, orders=1)
-    scoring = time.perf_counter() - start
     steps = json.loads(Path("models", name, "fold0/fold.json").read_text())["result"]["seconds"]
     result = {
         "pearson": held_out.score.corr(held_out.prediction),
         "epochs": args.epochs,
         "train_seconds": seconds,
         "epoch_seconds": steps / args.epochs,
-        "pairs_per_second": len(held_out) / scoring,
         "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
     }
     args.result.write_text(json.dumps(result))

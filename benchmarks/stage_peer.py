@@ -42,6 +42,11 @@ class SortedBatches:
         return iter(batches)
 
 
+def first_texts(rows, titles_file):
+    titles = pd.read_csv(titles_file, sep="\t" if titles_file.suffix == ".tsv" else ",")
+    return rows.anchor + " [SEP] " + rows.context.map(titles.set_index("code").title)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("train", "folds", "titles", "result"):
@@ -53,10 +58,9 @@ def main():
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
 
-    titles = pd.read_csv(args.titles, sep="\t" if args.titles.suffix == ".tsv" else ",")
     rows = pd.read_csv(args.train, keep_default_na=False, dtype={"id": str})
     rows = rows.merge(pd.read_csv(args.folds), on="anchor")
-    rows["first"] = rows.anchor + " [SEP] " + rows.context.map(titles.set_index("code").title)
+    rows["first"] = first_texts(rows, args.titles)
     train, held_out = rows[rows.fold != 0], rows[rows.fold == 0]
     first, second = list(train["first"]), list(train.target)
 
@@ -96,15 +100,12 @@ def main():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
     pairs = list(zip(held_out["first"], held_out.target, strict=True))
-    start = time.perf_counter()
     scores = model.predict(pairs, batch_size=BATCH, show_progress_bar=False)
-    scoring = time.perf_counter() - start
     result = {
         "pearson": float(held_out.score.corr(pd.Series(scores, index=held_out.index))),
         "epochs": args.epochs,
         "train_seconds": seconds,
         "epoch_seconds": seconds / args.epochs,
-        "pairs_per_second": len(pairs) / scoring,
         "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
     }
     args.result.write_text(json.dumps(result))

@@ -42,26 +42,36 @@ def main():
         rows = work / "train.csv"
         table[pd.factorize(table.anchor)[0] % QUICK_SHARE == 0].to_csv(rows, index=False)
 
-    def stage(name, script, epochs, *flags):
+    def stage(name, script, *flags):
         result = work / f"{name}.json"
         if not result.exists():
             print(f"Running {name}", flush=True)
-            files = ["--train", rows, "--folds", data / "folds.csv", "--result", result]
-            options = [*files, f"--epochs={epochs}", f"--threads={args.threads}", *flags]
+            options = ["--result", result, f"--threads={args.threads}", *flags]
             with (work / f"{name}.log").open("w") as log:
                 command = [sys.executable, HERE / script, *options]
                 subprocess.run(command, cwd=work, stdout=log, stderr=log, check=True)
         return json.loads(result.read_text())
 
+    def training(name, script, epochs, *flags):
+        files = ["--train", rows, "--folds", data / "folds.csv"]
+        return stage(name, script, *files, f"--epochs={epochs}", *flags)
+
     def own(epochs):
-        return stage(f"minilm-l6-{epochs}", "stage_own.py", epochs)
+        return training(f"minilm-l6-{epochs}", "stage_own.py", epochs)
 
     peer_epochs, own_epochs = (1, 1) if args.quick else (3, Config().epochs)
+    official = data / "cpc_titles.csv"
     results = {
-        "stock": stage("stock", "stage_peer.py", peer_epochs, "--titles", data / "cpc_titles.csv"),
-        "fair": stage("fair", "stage_peer.py", peer_epochs, "--titles", DESCRIPTIONS, "--sorted"),
+        "stock": training("stock", "stage_peer.py", peer_epochs, "--titles", official),
+        "fair": training(
+            "fair", "stage_peer.py", peer_epochs, "--titles", DESCRIPTIONS, "--sorted"
+        ),
         "phrasematch": own(own_epochs),
     }
+    sources = ["--stock", official, "--fair", DESCRIPTIONS, f"--run=minilm-l6-{own_epochs}"]
+    for name, speed in stage("scoring", "stage_scoring.py", *sources).items():
+        results[name]["pairs_per_second"] = speed
+
     ratios, ours = {}, results["phrasematch"]
     for name in ("stock", "fair"):
         peer = results[name]

@@ -27,6 +27,11 @@ def test_a_flag_beats_the_file_which_beats_the_default():
     assert config.learning_rate == read_settings("deberta-v3-large")["learning_rate"]
 
 
+def test_neighbours_accumulates_unless_the_batch_is_stated():
+    assert resolve("minilm-l6", {"layout": "neighbours"})[0].accumulation == 8
+    assert resolve("minilm-l6", {"layout": "neighbours", "batch_tokens": 9000})[0].accumulation == 1
+
+
 def test_a_gpu_gets_the_deberta_that_fits():
     sizes = [preset_for_memory(gigabytes) for gigabytes in (4, 8, 14.6, 80)]
     assert sizes == [f"deberta-v3-{size}" for size in ("small", "base", "large", "large")]

@@ -35,7 +35,7 @@ def _summary(run: Run) -> dict[str, Any]:
     if any(result.picked_on_held_out for result in results):
         notes.append("flattered: best epoch picked on the held-out fold")
     notes += [f"fold {result.fold} collapsed" for result in results if result.collapsed]
-    for fold in (*manifest.folds, FULL):
+    for fold in manifest.models:
         if fold not in finished and run.checkpoint(fold).exists():
             notes.append(f"fold {fold} unfinished")
         elif fold in finished and fold != FULL and fold not in scored:

@@ -61,10 +61,10 @@ def evaluate(labels: ArrayLike, scores: ArrayLike, anchors: Iterable[str]) -> Ev
     if not len(x):
         return Evaluation(0, 0, None, None, None, None)
     count, random = len(distinct), np.random.default_rng(0)
-    draws = [
-        both(np.bincount(random.integers(count, size=count), minlength=count)[anchor_of_row] * 1.0)
-        for _ in range(RESAMPLES if count > 1 else 0)
-    ]
+    draws = []
+    for _ in range(RESAMPLES if count > 1 else 0):
+        times_drawn = np.bincount(random.integers(count, size=count), minlength=count)
+        draws.append(both(times_drawn[anchor_of_row].astype(float)))
     linear, ranked = both(np.ones(len(x)))
     return Evaluation(
         len(x),

@@ -61,6 +61,10 @@ class Manifest:
     def folds(self) -> list[int]:
         return sorted(set(self.anchor_folds.values()))
 
+    @property
+    def models(self) -> list[Fold]:
+        return [*self.folds, FULL]
+
 
 def anchor_key(anchor: str) -> str:
     return digest(canonical(anchor))
@@ -117,6 +121,9 @@ class Run:
     def oof(self, fold: Fold) -> Path:
         return self.oof_folder / f"{_stem(fold)}.csv"
 
+    def files(self, fold: Fold) -> list[Path]:
+        return [self.oof(fold), self.model(fold), self.checkpoint(fold), self.metrics(fold)]
+
     def manifest(self) -> Manifest:
         file = self.folder / RUN_RECORD
         return _typed(Manifest, read_record(file), file)
@@ -129,8 +136,7 @@ class Run:
         return _typed(FoldResult, read_record(file).get("result"), file)
 
     def results(self) -> list[FoldResult]:
-        folds: list[Fold] = [*self.manifest().folds, FULL]
-        return [result for fold in folds if (result := self.result(fold))]
+        return [result for fold in self.manifest().models if (result := self.result(fold))]
 
     def write_oof(self, fold: Fold, rows: pd.DataFrame) -> None:
         cells = rows[list(OOF_COLUMNS)].itertuples(index=False, name=None)

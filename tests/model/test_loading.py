@@ -58,11 +58,12 @@ def test_a_mistyped_folder_is_not_taken_for_a_hub_name():
         load("./debrta")
 
 
-def test_an_unreachable_hub_gets_a_remedy(tmp_path):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))  # ours, and not listening
+def test_a_hub_that_never_answers_gets_a_remedy(tmp_path):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        silent.listen()
         hub = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
             "HF_HOME": str(tmp_path),
             "NO_PROXY": "127.0.0.1",
         }

@@ -72,6 +72,16 @@ def test_two_folds_train_at_once_and_the_same_fold_does_not(cli, spawn, training
     assert cli(*command, "--fold", "all").out.count("skipped") == 2
 
 
+def test_an_interrupted_overwrite_keeps_the_folds_that_it_finished(cli, spawn, training):
+    command = [*training, "--epochs", 10, "--folds", 2, "--fold", "all", "--overwrite"]
+    process = spawn(*command)
+    wait_for(Path("oof/run/fold0.csv"), process)
+    process.kill()
+    process.wait()
+    assert cli(*command).out.count("skipped") == 1
+    assert "skipped" not in cli(*command).out
+
+
 def test_a_damaged_checkpoint_names_the_remedy(cli, training):
     cli(*training, "--fold", 1)
     CHECKPOINT.write_bytes(b"cut short")

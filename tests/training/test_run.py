@@ -140,12 +140,13 @@ def test_a_collapsed_fold_is_named_wherever_it_is_used(cli, training):
     assert "collapsed" in cli("predict", "run", "--input", "input/train.csv").err
 
 
-def test_other_people_s_pairs_train_from_python(backbone):
+def test_other_people_s_pairs_train_from_python(backbone, capsys):
     rows = [(f"The {n} pumps leak.", f"Fuel, {n} litres of it, drains.", n / 19) for n in range(20)]
     pairs = pd.DataFrame([*rows, (*rows[0][:2], 0.5)], columns=["Anchor", "Target", "Score"])
     pairs.to_excel("mine.xlsx", index=False)
     name = phrasematch.train("all", input="mine.xlsx", backbone=backbone(), epochs=1, folds=2)
     found = pd.concat([oof(name, fold) for fold in range(2)]).set_index("id")
+    assert "all folds: Pearson" in capsys.readouterr().out
     assert name == "bert" and len(found) == 21
     assert found.prediction["0"] == found.prediction["20"]
 

@@ -5,8 +5,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from phrasematch.config import preset_names
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.model.families import family_of
+
+HUB_SECONDS = 10
 
 # Exact names: repositories also hold ONNX, TensorFlow and other copies of the weights.
 _SMALL_FILES = [
@@ -32,7 +35,12 @@ def backbone_folder(backbone: str) -> Path:
     is_path = backbone.startswith((".", "~", "/")) or "\\" in backbone or backbone.count("/") > 1
     if is_path or backbone.endswith("/"):
         raise PhraseMatchError(f"the folder {backbone} does not exist. Check --backbone.")
-    return _download(backbone)
+    try:
+        return _download(backbone)
+    except PhraseMatchError:
+        if backbone in preset_names():
+            raise PhraseMatchError(f"{backbone} is a preset. Use --config {backbone}.") from None
+        raise
 
 
 def read_architecture(folder: Path) -> dict[str, Any]:
@@ -51,22 +59,33 @@ def read_architecture(folder: Path) -> dict[str, Any]:
             f"{folder} is ELECTRA's generator. Use the discriminator, such as "
             "google/electra-base-discriminator."
         )
+    if "quantization_config" in architecture:  # some quantisers fetch and run kernels of their own
+        raise PhraseMatchError(f"{folder} is quantised. Use the model's float weights.")
     return architecture
 
 
 @cache
 def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import model_info, snapshot_download
 
+    unreachable = None
+    try:
+        # Asked first because the download has no time limit, and would hang on a silent network.
+        model_info(name, timeout=HUB_SECONDS)
+    except Exception as error:
+        unreachable = error  # a copy in the cache will still do
     try:
         for weights in _WEIGHTS:
-            folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, *weights]))
+            patterns, offline = [*_SMALL_FILES, *weights], unreachable is not None
+            folder = Path(
+                snapshot_download(name, allow_patterns=patterns, local_files_only=offline)
+            )
             if any(folder.glob(weights[0])):
                 break
     except Exception as error:  # the client passes on the errors of whichever HTTP library it has
         raise PhraseMatchError(
             f"the folder {name} does not exist, and the Hugging Face hub did not give a model of "
-            f"that name ({first_line(error)}).\n"
+            f"that name ({first_line(unreachable or error)}).\n"
             "  Check the name and the connection, or download the model elsewhere and pass its "
             "folder to --backbone."
         ) from None

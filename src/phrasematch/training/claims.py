@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from phrasematch import atomic
+from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.runs import MODEL_FORMAT, RUN_RECORD, Fold, Manifest, Run
 
@@ -34,34 +35,39 @@ def claimed(run: Run, manifest: Manifest, fold: Fold) -> Iterator[None]:
         except Timeout:
             raise FoldBusyError(run, fold) from None
     try:
-        for path in (run.model(fold), run.checkpoint(fold), run.metrics(fold), run.oof(fold)):
+        for path in run.files(fold):
             atomic.sweep(path)
         yield
     finally:
         lock.release()
 
 
-def overwrite(run: Run, manifest: Manifest, folds: list[Fold]) -> None:
+@contextmanager
+def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[None]:
     """Discard `folds`, or the whole run if it has another recipe, since its folds would not mix."""
+    # It outlives an interruption, so that the same command resumes and does not discard again.
+    marker = run.folder / f".overwriting-{digest(*folds)}"
     with _run_lock(run):
         _refuse_foreign_folder(run)
         try:
             same = not differences(run.manifest(), manifest)
         except PhraseMatchError:
             same = False
-        for fold in _busy_folds(run):
-            if not same or fold in map(str, folds):
-                raise FoldBusyError(run, fold)
+        for busy in _busy_folds(run):
+            if not same or busy in map(str, folds):
+                raise FoldBusyError(run, busy)
         if not same:
             atomic.discard(run.oof_folder)
             atomic.discard(run.folder)
-        elif any(run.checkpoint(fold).exists() for fold in folds):
-            # This is the same command again after an interruption.
-            log.info("Resuming, so --overwrite discards nothing this time.")
+        elif marker.exists():
+            log.info("This command was interrupted, so --overwrite discards nothing this time.")
         else:
             for fold in folds:
-                for path in (run.oof(fold), run.model(fold), run.metrics(fold)):
+                for path in run.files(fold):
                     atomic.discard(path)
+        atomic.write_text(marker, "")
+    yield
+    marker.unlink(missing_ok=True)
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:

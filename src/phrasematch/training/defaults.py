@@ -13,6 +13,9 @@ from phrasematch.model.hub import backbone_folder, read_architecture
 
 log = logging.getLogger(__name__)
 
+# A row costs a whole group's tokens there, so one batch would be a step on three or four rows.
+NEIGHBOURS_ACCUMULATION = 8
+
 
 def resolve(source: str | Path | None, flags: Mapping[str, Any]) -> tuple[Config, str]:
     """The config, and the default name of its run."""
@@ -30,6 +33,8 @@ def resolve(source: str | Path | None, flags: Mapping[str, Any]) -> tuple[Config
         machine = f"a GPU with {gigabytes:.0f} GB" if gigabytes else "a CPU"
         log.info("Preset: %s, chosen for %s. --config picks another.", preset, machine)
     base = read_settings(preset)
+    if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(stated):
+        base["accumulation"] = NEIGHBOURS_ACCUMULATION
     config = validated({**base, **stated})
 
     if source and source not in preset_names() and "backbone" not in flags:

@@ -1,6 +1,7 @@
 """From a user's request to trained folds."""
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from phrasematch import hardware
 from phrasematch.config import Config
+from phrasematch.console import console
 from phrasematch.data import contexts, sources
 from phrasematch.data.folds import make_folds, read_folds
 from phrasematch.data.pairs import read_training_pairs
@@ -23,6 +25,7 @@ from phrasematch.training.fold import FoldTrainer
 log = logging.getLogger(__name__)
 
 
+@console()
 def train(
     fold: int | str,
     *,
@@ -68,8 +71,8 @@ def train(
     )
     if overwrite:
         Scorer.pretrained(chosen)  # a backbone that does not load must not cost the old run
-        claims.overwrite(run, manifest, wanted)
-    _train_folds(FoldTrainer(run, chosen, machine, pairs, titles), manifest, wanted)
+    with claims.overwriting(run, manifest, wanted) if overwrite else nullcontext():
+        _train_folds(FoldTrainer(run, chosen, machine, pairs, titles), manifest, wanted)
     return run.name
 
 

@@ -1,0 +1,42 @@
+"""Shows the package's log to a user who has not set up logging."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("phrasematch")
+
+
+class _Console(logging.Handler):
+    """News goes to stdout. A warning goes to stderr, once, however many folds raise it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            print(message, flush=True)
+        elif message not in self.warned:
+            self.warned.add(message)
+            print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def console() -> Iterator[None]:
+    """It does nothing if the logger has been given a level, which is how a program opts out."""
+    if log.level != logging.NOTSET:
+        yield
+        return
+    handler, propagated = _Console(), log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False  # notebooks often have a root handler, which would repeat each line
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+        log.propagate = propagated
