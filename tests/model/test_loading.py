@@ -113,6 +113,10 @@ def test_a_trained_fold_is_not_a_backbone(trained):
 FOLD = Path("models/run/fold0")
 
 
+def test_weights_are_as_readable_as_the_other_files(trained):
+    assert len({file.stat().st_mode for file in FOLD.iterdir()}) == 1
+
+
 def swap_a_token(tokenizer):
     vocabulary = tokenizer["model"]["vocab"]
     vocabulary["valve"], vocabulary["pad"] = vocabulary["pad"], vocabulary["valve"]

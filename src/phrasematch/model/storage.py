@@ -1,6 +1,7 @@
 """Saves one fold's model as a folder that is complete in itself, and checks it on loading."""
 
 import json
+import shutil
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -52,6 +53,9 @@ def save_scorer(scorer: Scorer, hardware: Hardware, result: FoldResult, folder: 
             raise OSError(f"{folder}: {first_line(error)}") from None
         (draft / "tokenizer.json").write_text(scorer.tokeniser.tokenizer.to_str(), "utf-8")
         (draft / FOLD_RECORD).write_text(json.dumps(record, indent=1), "utf-8")
+        # safetensors writes for the owner alone, and a service under another user must read it.
+        for weights in draft.glob("*.safetensors"):
+            shutil.copymode(draft / FOLD_RECORD, weights)
 
 
 def load_scorer(folder: Path, device: torch.device) -> Scorer:
