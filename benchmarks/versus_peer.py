@@ -56,37 +56,35 @@ def main():
         files = ["--train", rows, "--folds", data / "folds.csv"]
         return stage(name, script, *files, f"--epochs={epochs}", *flags)
 
-    def own(epochs):
-        return training(f"minilm-l6-{epochs}", "stage_own.py", epochs)
-
-    peer_epochs, own_epochs = (1, 1) if args.quick else (3, Config().epochs)
-    official = data / "cpc_titles.csv"
-    results = {
-        "stock": training("stock", "stage_peer.py", peer_epochs, "--titles", official),
-        "fair": training(
-            "fair", "stage_peer.py", peer_epochs, "--titles", DESCRIPTIONS, "--sorted"
-        ),
-        "phrasematch": own(own_epochs),
+    official, epochs = data / "cpc_titles.csv", 1 if args.quick else 3
+    peers = {
+        "stock": training("stock", "stage_peer.py", epochs, "--titles", official),
+        "fair": training("fair", "stage_peer.py", epochs, "--titles", DESCRIPTIONS, "--sorted"),
     }
-    sources = ["--stock", official, "--fair", DESCRIPTIONS, f"--run=minilm-l6-{own_epochs}"]
-    for name, speed in stage("scoring", "stage_scoring.py", *sources).items():
-        results[name]["pairs_per_second"] = speed
+    # Whole runs of rising length: a long run's early epochs would be judged before its decay.
+    own = {}
+    for epochs in [1] if args.quick else range(2, Config().epochs + 1):
+        run = f"minilm-l6-{epochs}"
+        own[run] = training(run, "stage_own.py", epochs)
+        if own[run]["pearson"] >= max(peer["pearson"] for peer in peers.values()):
+            break
+    sources = ["--stock", official, "--fair", DESCRIPTIONS, f"--run={run}"]
+    speeds = stage("scoring", "stage_scoring.py", *sources)
+    longest = own[run]
+    longest["pairs_per_second"] = speeds["phrasematch"]
 
-    ratios, ours = {}, results["phrasematch"]
-    for name in ("stock", "fair"):
-        peer = results[name]
+    results, ratios = peers | own, {}
+    for name, peer in peers.items():
+        peer["pairs_per_second"] = speeds[name]
         ratios[name] = {
-            "epoch, times faster": peer["epoch_seconds"] / ours["epoch_seconds"],
-            "scoring, times faster": ours["pairs_per_second"] / peer["pairs_per_second"],
-            "memory, share of the peer's": ours["peak_mb"] / peer["peak_mb"],
+            "epoch, times faster": peer["epoch_seconds"] / longest["epoch_seconds"],
+            "scoring, times faster": longest["pairs_per_second"] / peer["pairs_per_second"],
+            "memory, share of the peer's": longest["peak_mb"] / peer["peak_mb"],
         }
-        # Whole runs of rising length: a long run's early epochs would be judged before its decay.
-        for epochs in () if args.quick else range(1, own_epochs + 1):
-            short = results[f"phrasematch, {epochs} epoch(s)"] = own(epochs)
-            if short["pearson"] >= peer["pearson"]:
-                sooner = peer["train_seconds"] / short["train_seconds"]
-                ratios[name]["the peer's Pearson, times sooner"] = sooner
-                break
+        reached = [short for short in own.values() if short["pearson"] >= peer["pearson"]]
+        if reached and not args.quick:
+            sooner = peer["train_seconds"] / reached[0]["train_seconds"]
+            ratios[name]["the peer's Pearson, times sooner"] = sooner
 
     table = pd.DataFrame(results).T.drop(columns=["pearson"] if args.quick else [])
     print(f"\n{args.threads} thread(s)\n{table.round(4).to_string()}")

@@ -18,7 +18,7 @@ from phrasematch.model.tokens import TokenisedGroup, Tokeniser
 from phrasematch.runs import FOLD_RECORD
 
 # A CPU is fastest while the activations fit its cache; a GPU needs more work to fill it.
-SCORING_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 8192}
+SCORING_TOKENS = {"cpu": 768, "mps": 4096, "cuda": 8192}
 
 
 @dataclass(frozen=True)
