@@ -29,6 +29,14 @@ def test_real_data_is_found_under_its_usual_names(name):
     assert locate_training(None) == path
 
 
+def test_other_tables_are_pointed_out_unless_they_are_for_testing(caplog):
+    Path("input").mkdir()
+    for name in ("mine.csv", "test.csv", "validation.csv"):
+        Path("input", name).touch()
+    assert locate_training(None) == SAMPLE
+    assert "To train on 'mine.csv' instead" in caplog.text
+
+
 def test_a_zip_is_found_by_what_it_holds():
     Path("input").mkdir()
     for name, members in {"archive": ["train.csv", "test.csv"], "cpc": ["titles.csv"]}.items():

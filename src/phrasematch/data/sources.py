@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 INPUT = Path("input")
 SAMPLE = Path(__file__).parent / "sample.csv"
 COMPETITION = "us-patent-phrase-to-phrase-matching"
+NOT_FOR_TRAINING = ("test", "validation", "sample_submission")
 
 
 def locate(given: str | Path | None, stem: str) -> Path:
@@ -31,7 +32,8 @@ def locate_training(given: str | Path | None) -> Path:
     """As `locate`, but with no data anywhere it is the bundled sample."""
     if given is not None or _search(INPUT, "train"):
         return locate(given, "train")
-    unused = [file.name for file in _files(INPUT) if file.suffix.lower() in TABLE_SUFFIXES]
+    tables = [file.name for file in _files(INPUT) if file.suffix.lower() in TABLE_SUFFIXES]
+    unused = [name for name in tables if not any(is_named(name, stem) for stem in NOT_FOR_TRAINING)]
     log.warning(
         "there is no %s, so this trains on the bundled SAMPLE. It is small and model-labelled: "
         "its scores say nothing about the competition.\n"
