@@ -2,14 +2,12 @@
 
 import argparse
 import json
-import logging
-import resource
 import shutil
-import sys
 import time
 from pathlib import Path
 
 import pandas as pd
+from measures import peak_megabytes, record
 
 from phrasematch import train
 
@@ -21,8 +19,6 @@ def main():
     parser.add_argument("--epochs", type=int, required=True)
     parser.add_argument("--threads", type=int, required=True)
     args = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("phrasematch").setLevel(logging.INFO)
     name = args.result.stem
     for folder in ("models", "oof"):  # a resumed run's time would not be whole
         shutil.rmtree(Path(folder, name), ignore_errors=True)
@@ -33,18 +29,18 @@ def main():
     start = time.perf_counter()
     train(0, config="minilm-l6", name=name, epochs=args.epochs, **files, **machine)
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = peak_megabytes()
 
     held_out = pd.read_csv(f"oof/{name}/fold0.csv", keep_default_na=False)
     steps = json.loads(Path("models", name, "fold0/fold.json").read_text())["result"]["seconds"]
-    result = {
-        "pearson": held_out.score.corr(held_out.prediction),
-        "epochs": args.epochs,
-        "train_seconds": seconds,
-        "epoch_seconds": steps / args.epochs,
-        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
-    }
-    args.result.write_text(json.dumps(result))
+    record(
+        args.result,
+        pearson=held_out.score.corr(held_out.prediction),
+        epochs=args.epochs,
+        train_seconds=seconds,
+        step_seconds=steps,
+        peak_mb=peak,
+    )
 
 
 if __name__ == "__main__":

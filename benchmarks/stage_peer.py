@@ -4,10 +4,7 @@ It imports nothing from phrasematch, so the peer's memory is its own.
 """
 
 import argparse
-import json
 import random
-import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 from datasets import Dataset
+from measures import peak_megabytes, record
 from sentence_transformers import CrossEncoder
 from sentence_transformers.cross_encoder import CrossEncoderTrainer, CrossEncoderTrainingArguments
 from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
@@ -97,18 +95,18 @@ def main():
         start = time.perf_counter()
         trainer.train()
         seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = peak_megabytes()
 
     pairs = list(zip(held_out["first"], held_out.target, strict=True))
     scores = model.predict(pairs, batch_size=BATCH, show_progress_bar=False)
-    result = {
-        "pearson": float(held_out.score.corr(pd.Series(scores, index=held_out.index))),
-        "epochs": args.epochs,
-        "train_seconds": seconds,
-        "epoch_seconds": seconds / args.epochs,
-        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
-    }
-    args.result.write_text(json.dumps(result))
+    record(
+        args.result,
+        pearson=held_out.score.corr(pd.Series(scores, index=held_out.index)),
+        epochs=args.epochs,
+        train_seconds=seconds,
+        step_seconds=seconds,
+        peak_mb=peak,
+    )
 
 
 if __name__ == "__main__":
