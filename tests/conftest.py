@@ -118,6 +118,52 @@ def trained(trained_folder):
     shutil.copytree(trained_folder, ".", dirs_exist_ok=True)
 
 
+@pytest.fixture(scope="session")
+def stacked_folder(backbone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stacked")
+    (folder / "input").mkdir()
+    pairs = tiny.pairs(60)
+    pairs.loc[7, ["target", "score"]] = [tiny.MARKUP, 1.0]
+    pairs.loc[8, ["target", "score"]] = [tiny.MARKUP + " valve", 0.0]
+    pairs.to_csv(folder / "input/train.csv", index=False)
+    test = tiny.pairs(8).drop(columns="score")
+    test.assign(anchor="new " + test.anchor).to_csv(folder / "input/test.csv", index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for family, epochs in (("bert", "3"), ("roberta", "6")):
+            flags = ["--name", family, "--fold", "all", "--folds", "2", "--epochs", epochs]
+            assert main([*_training(backbone(family)), *flags]) == 0
+        assert main(["stack", "--blender", "lightgbm"]) == 0
+    assert len(list(folder.glob("models/stack/members/*"))) == 2
+    return folder
+
+
+@pytest.fixture
+def stacked(stacked_folder):
+    """A working folder with the two-fold runs `bert` and `roberta`, and `stack` with trees."""
+    shutil.copytree(stacked_folder, ".", dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skip a test for want of a program, except in CI, which must run them all."""
+
+    def check(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def namespace(needs):
+    """What to put before a command so that it has no network, and mounts of its own."""
+    prefix = ["unshare", "--map-root-user", "--net", "--mount"]
+    works = shutil.which("unshare") and subprocess.run([*prefix, "true"]).returncode == 0
+    needs(works, "Linux namespaces")
+    return prefix
+
+
 def _training(backbone):
     flags = "--name run --fold 0 --epochs 2 --batch-tokens 96 --learning-rate 3e-3"
     machine = "--head-learning-rate 1e-2 --device cpu --precision fp32"

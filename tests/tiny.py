@@ -17,6 +17,7 @@ FAMILIES = ["bert", "roberta", "mpnet", "electra", "deberta-v1", "deberta-v2", "
 LAYOUTS = ["packed", "pair", "neighbours"]
 # The word that decides a target's score, so that a model can learn it for unseen anchors.
 GRADES = {"drill": 0.0, "blade": 0.25, "agent": 0.5, "pad": 0.75, "valve": 1.0}
+MARKUP = "<script>document.title = 'ran'</script><img src=x>"
 
 SIZE = {
     "hidden_size": 32,

@@ -7,19 +7,39 @@ from phrasematch.errors import PhraseMatchError
 
 if TYPE_CHECKING:
     from phrasematch.data.pairs import read_pairs
-    from phrasematch.listing import list_runs
+    from phrasematch.kaggle.fetch import download
+    from phrasematch.kaggle.kernel import build_kernel
+    from phrasematch.listing import list_runs, read_oof
     from phrasematch.matcher import Matcher
+    from phrasematch.reporting.page import write_report
+    from phrasematch.stacking.fit import stack
     from phrasematch.training.run import train
 
 __version__ = "0.1.0"
-__all__ = ["Matcher", "PhraseMatchError", "list_runs", "read_pairs", "train"]
+__all__ = [
+    "Matcher",
+    "PhraseMatchError",
+    "build_kernel",
+    "download",
+    "list_runs",
+    "read_oof",
+    "read_pairs",
+    "stack",
+    "train",
+    "write_report",
+]
 
 # Imported on first use, so that `--help` and the data tools do not wait for torch.
 _HOMES = {
     "Matcher": "matcher",
+    "build_kernel": "kaggle.kernel",
+    "download": "kaggle.fetch",
     "list_runs": "listing",
+    "read_oof": "listing",
     "read_pairs": "data.pairs",
+    "stack": "stacking.fit",
     "train": "training.run",
+    "write_report": "reporting.page",
 }
 
 

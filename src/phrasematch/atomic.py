@@ -12,27 +12,42 @@ from typing import Any
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yield a path at which to build a file or a new folder, then move it to `path`."""
+    """Yield a path at which to build a file or a folder, then move it to `path`."""
     if path.is_char_device() or path.is_fifo():
         yield path  # a pipe or a device must be written to, not replaced
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    draft = _draft(path)
     try:
         yield draft
-        for file in draft.iterdir() if draft.is_dir() else [draft]:
-            with file.open("r+b") as handle:
-                os.fsync(handle.fileno())
+        for file in draft.rglob("*") if draft.is_dir() else [draft]:
+            if file.is_file() and file.stat().st_nlink == 1:  # a hard link's content is on disk
+                with file.open("r+b") as handle:
+                    os.fsync(handle.fileno())
+        if draft.is_dir():
+            discard(path)  # a folder cannot be renamed over another
         draft.replace(path)
     finally:
         _delete(draft)
 
 
+@contextmanager
+def scratch(path: Path) -> Iterator[Path]:
+    """A temporary folder on the same disk as `path`. The caller holds its lock."""
+    sweep(path)
+    folder = _draft(path.resolve())
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        _delete(folder)
+
+
 def discard(path: Path) -> None:
     """Delete a file or folder. It is renamed first, so that half of it is never seen."""
     if path.exists():
-        doomed = path.with_name(f".{path.name}.{os.getpid()}.partial")
+        doomed = _draft(path, "-old")
         path.replace(doomed)
         _delete(doomed)
 
@@ -41,6 +56,14 @@ def sweep(path: Path) -> None:
     """Delete the drafts of `path` that killed processes left. The caller holds its lock."""
     for draft in path.parent.glob(f".{path.name}.*.partial"):
         _delete(draft)
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """A copy that costs no space where it can. Safe, as no file is ever changed in place."""
+    try:
+        os.link(Path(source).resolve(), target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -61,6 +84,10 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
             # Before Python 3.13 the csv module leaves a lone carriage return unquoted.
             risky = any(isinstance(cell, str) and "\r" in cell for cell in row)
             (quoting if risky else plain).writerow(row)
+
+
+def _draft(path: Path, mark: str = "") -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}{mark}.partial")
 
 
 def _delete(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Scores phrases with a trained run."""
+"""Scores phrases with a run or a stack."""
 
 import logging
 from collections.abc import Iterable
@@ -9,31 +9,32 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phrasematch import hardware, metrics
+from phrasematch import catalogue, hardware, metrics
 from phrasematch.config import Device, Precision, validated
-from phrasematch.data.groups import group_pairs
+from phrasematch.data.formats import cell_text
+from phrasematch.data.groups import Grouping, group_pairs
 from phrasematch.data.pairs import pairs_from_frame
 from phrasematch.data.text import canonical
+from phrasematch.ensemble import Ensemble
 from phrasematch.errors import PhraseMatchError
 from phrasematch.model.storage import load_scorer
-from phrasematch.runs import FULL, Fold, Run, anchor_key
+from phrasematch.runs import anchor_key
 
 log = logging.getLogger(__name__)
 
 
 class Matcher:
-    """The mean of a run's models. Make one with `Matcher.load`.
+    """The mean of a run's models, or a stack's blend of its runs. Make one with `Matcher.load`.
 
     Targets that come with the same anchor and context inform each other's scores. Pass
     `independent=True` to score each pair as if it came alone. `orders` is the number of target
     orders to average: fewer are faster, and the default is the run's own.
     """
 
-    def __init__(self, run: Run, machine: hardware.Hardware) -> None:
-        self._manifest, self._hardware = run.manifest(), machine
-        self._orders = self._manifest.config.orders
-        self._folds = _usable_folds(run)
-        self._scorers = [load_scorer(run.model(fold), machine.device) for fold in self._folds]
+    def __init__(self, ensemble: Ensemble, machine: hardware.Hardware, keep_loaded: bool) -> None:
+        self._ensemble, self._hardware = ensemble, machine
+        kept = ensemble.models if keep_loaded else []
+        self._scorers = {one: load_scorer(one.folder, machine.device) for one in kept}
 
     @classmethod
     def load(
@@ -43,13 +44,17 @@ class Matcher:
         device: Device = "auto",
         precision: Precision = "fp32",
         threads: int = 0,
+        keep_loaded: bool = True,
     ) -> "Matcher":
-        """Load a run by its name in `models/`, or by the path of its folder.
+        """Load a run or a stack by its name in `models/`, or by the path of its folder.
 
-        float32 is the default because its scores are the same on every machine.
+        float32 is the default because its scores are the same on every machine. Without
+        `keep_loaded`, every call loads the models again and holds one at a time in memory.
         """
         asked = validated({"device": device, "precision": precision, "threads": threads})
-        return cls(Run.find(name), hardware.set_up(asked.device, asked.precision, asked.threads))
+        ensemble = Ensemble(catalogue.find(name))
+        machine = hardware.set_up(asked.device, asked.precision, asked.threads)
+        return cls(ensemble, machine, keep_loaded)
 
     def score(
         self,
@@ -71,7 +76,7 @@ class Matcher:
                     f"Give one {name}, or one for each target."
                 )
         pairs = pairs_from_frame(pd.DataFrame(columns, dtype=object))
-        return self._scores(pairs, independent, orders)
+        return self._scores(pairs.drop(columns="id"), independent, orders)
 
     def predict(
         self, pairs: pd.DataFrame, *, independent: bool = False, orders: int | None = None
@@ -109,8 +114,7 @@ class Matcher:
         result = metrics.evaluate(checked["score"], scores, checked["anchor"])
         if result.pearson is None:
             log.warning("the correlations are undefined: all labels, or all scores, are equal.")
-        homes = [self._manifest.anchor_folds.get(anchor_key(a)) for a in checked["anchor"]]
-        trained = sum(home is not None and self._folds != [home] for home in homes)
+        trained = sum(self._ensemble.has_trained_on(anchor_key(a)) for a in checked["anchor"])
         if trained:
             log.warning(
                 "%s of the %s rows have an anchor that this run trained on, so the result is "
@@ -118,46 +122,31 @@ class Matcher:
                 f"{trained:,}",
                 f"{len(checked):,}",
             )
-        return replace(result, rows_with_trained_anchor=trained, sample=self._manifest.sample)
+        sample = self._ensemble.record.sample
+        return replace(result, rows_with_trained_anchor=trained, sample=sample)
 
     def _checked(self, frame: pd.DataFrame, labelled: bool) -> pd.DataFrame:
-        pairs = pairs_from_frame(frame, labelled=labelled)
-        if self._manifest.has_contexts and len(pairs) and not any(pairs["context"]):
+        pairs = pairs_from_frame(frame, labelled=labelled).drop(columns="id")
+        if self._ensemble.record.has_contexts and len(pairs) and not any(pairs["context"]):
             log.warning("these pairs have no context column, and the run was trained with one.")
+        names = [canonical(str(name)) for name in frame.columns]
+        if self._ensemble.externals and "id" in names:
+            pairs["id"] = list(map(cell_text, frame.iloc[:, names.index("id")].tolist()))
         return pairs
 
     def _scores(
         self, pairs: pd.DataFrame, independent: bool, orders: int | None
     ) -> NDArray[np.float64]:
-        orders = self._orders if orders is None else validated({"orders": orders}).orders
-        grouping = group_pairs(pairs, self._manifest.titles)
-        total = np.zeros(grouping.pair_count)
-        for scorer in self._scorers:
-            tokenised = scorer.tokeniser(grouping.groups)
-            total += scorer.score(tokenised, self._hardware, orders, independent)
-        return total[grouping.pair_of_row] / len(self._scorers)
-
-
-def _usable_folds(run: Run) -> list[Fold]:
-    manifest, results = run.manifest(), run.results()
-    if not results:
-        raise PhraseMatchError(
-            f"{run.name} has no finished fold. Run its `train` command again to finish one."
-        )
-    if manifest.sample:
-        log.warning("%s was trained on the bundled SAMPLE, not on real data.", run.name)
-    healthy = [result.fold for result in results if not result.collapsed]
-    for result in results:
-        if result.collapsed:
-            fate = "is left out" if healthy else "its scores mean nothing"
-            log.warning("fold %s of %s collapsed in training, and %s.", result.fold, run.name, fate)
-    used = healthy or [result.fold for result in results]
-    finished = {result.fold for result in results}
-    if missing := [str(fold) for fold in manifest.folds if fold not in finished]:
-        log.warning(
-            "%s is missing fold %s; predicting with %s.",
-            run.name,
-            ", ".join(missing),
-            ", ".join("the full model" if fold == FULL else f"fold {fold}" for fold in used),
-        )
-    return used
+        orders = None if orders is None else validated({"orders": orders}).orders
+        looked_up = self._ensemble.looked_up(pairs, independent)
+        scores, groupings = {}, dict[str, Grouping]()
+        for one in self._ensemble.models:
+            if one.run.name not in groupings:
+                groupings[one.run.name] = group_pairs(pairs, one.manifest.titles)
+            scorer = self._scorers.get(one) or load_scorer(one.folder, self._hardware.device)
+            count = orders or one.manifest.config.orders
+            scores[one] = scorer.score_rows(
+                groupings[one.run.name], self._hardware, count, independent
+            )
+            del scorer  # before the next one is loaded
+        return self._ensemble.combine(pairs, scores, looked_up, independent)

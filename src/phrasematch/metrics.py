@@ -1,6 +1,6 @@
 """Correlations, and how far they would move with another draw of anchors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ RESAMPLES = 1000
 COLLAPSED_SPREAD = 0.005
 
 Floats = NDArray[np.float64]
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,9 @@ class Evaluation:
     rows: int
     anchors: int
     pearson: float | None
-    pearson_interval: tuple[float, float] | None
+    pearson_interval: Interval | None
     spearman: float | None
-    spearman_interval: tuple[float, float] | None
+    spearman_interval: Interval | None
     rows_with_trained_anchor: int = 0
     sample: bool = False
 
@@ -50,8 +51,7 @@ def is_collapsed(scores: ArrayLike) -> bool:
 def evaluate(labels: ArrayLike, scores: ArrayLike, anchors: Iterable[str]) -> Evaluation:
     """Whole anchors are resampled: their rows share errors, so resampling rows would flatter."""
     x, y = np.asarray(labels, dtype=float), np.asarray(scores, dtype=float)
-    names = np.array([canonical(anchor) for anchor in anchors], dtype=object)
-    distinct, anchor_of_row = np.unique(names, return_inverse=True)
+    anchor_of_row, count = number_anchors(anchors)
     x_level, y_level = (np.unique(values, return_inverse=True)[1] for values in (x, y))
 
     def both(weights: Floats) -> tuple[float | None, float | None]:
@@ -60,23 +60,55 @@ def evaluate(labels: ArrayLike, scores: ArrayLike, anchors: Iterable[str]) -> Ev
 
     if not len(x):
         return Evaluation(0, 0, None, None, None, None)
-    count, random = len(distinct), np.random.default_rng(0)
-    draws = []
-    for _ in range(RESAMPLES if count > 1 else 0):
-        times_drawn = np.bincount(random.integers(count, size=count), minlength=count)
-        draws.append(both(times_drawn[anchor_of_row].astype(float)))
+    draws = [both(times[anchor_of_row]) for times in _resamples(count)]
     linear, ranked = both(np.ones(len(x)))
     return Evaluation(
         len(x),
         count,
         linear,
-        _interval(draw[0] for draw in draws),
+        interval(draw[0] for draw in draws),
         ranked,
-        _interval(draw[1] for draw in draws),
+        interval(draw[1] for draw in draws),
     )
 
 
-def shown(value: float | None, interval: tuple[float, float] | None = None) -> str:
+def number_anchors(anchors: Iterable[str]) -> tuple[NDArray[np.intp], int]:
+    names = np.array([canonical(anchor) for anchor in anchors], dtype=object)
+    distinct, anchor_of_row = np.unique(names, return_inverse=True)
+    return anchor_of_row, len(distinct)
+
+
+def pearson_draws(labels: ArrayLike, columns: Floats, anchors: Iterable[str]) -> Floats:
+    """Each column's Pearson in each resample of `evaluate`, or NaN where it is undefined.
+
+    All columns meet the same resamples, so the difference of two is paired.
+    """
+    anchor_of_row, count = number_anchors(anchors)
+    times = np.array(list(_resamples(count))).reshape(-1, count)
+    rows = times @ np.bincount(anchor_of_row)
+
+    def mean(values: Floats) -> Floats:
+        return np.asarray(times @ np.bincount(anchor_of_row, values) / rows)
+
+    x = np.asarray(labels, dtype=float)
+    x = x - x.mean()
+    draws = []
+    for y in (columns - columns.mean(axis=0)).T:
+        variances = np.array([mean(v * v) - mean(v) ** 2 for v in (x, y)])
+        variances[variances < 1e-14] = np.nan
+        draws.append((mean(x * y) - mean(x) * mean(y)) / np.sqrt(variances.prod(axis=0)))
+    return np.column_stack(draws)
+
+
+def interval(draws: Iterable[float | None]) -> Interval | None:
+    defined = [draw for draw in draws if draw is not None and not np.isnan(draw)]
+    if len(defined) < RESAMPLES / 2:
+        return None
+    low, high = np.percentile(defined, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def shown(value: float | None, interval: Interval | None = None) -> str:
     if value is None:
         return "undefined"
     if interval is None:
@@ -90,9 +122,8 @@ def _ranks(level_of_row: NDArray[np.intp], weights: Floats) -> Floats:
     return np.asarray((mass.cumsum() - mass / 2)[level_of_row] / mass.sum(), dtype=float)
 
 
-def _interval(draws: Iterable[float | None]) -> tuple[float, float] | None:
-    defined = [draw for draw in draws if draw is not None]
-    if len(defined) < RESAMPLES / 2:
-        return None
-    low, high = np.percentile(defined, [2.5, 97.5])
-    return float(low), float(high)
+def _resamples(count: int) -> Iterator[Floats]:
+    """How often each anchor is drawn."""
+    random = np.random.default_rng(0)
+    for _ in range(RESAMPLES if count > 1 else 0):
+        yield np.bincount(random.integers(count, size=count), minlength=count).astype(float)

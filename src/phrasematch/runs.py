@@ -1,20 +1,24 @@
 """A run's files: where they lie and what they record. Nothing here imports torch."""
 
 import json
+import logging
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
 from phrasematch import atomic
 from phrasematch.config import Config, validated
-from phrasematch.data.pairs import number
+from phrasematch.data.pairs import finite
 from phrasematch.data.tables import read_table
 from phrasematch.data.text import canonical, digest
-from phrasematch.errors import PhraseMatchError, first_line, quoted, some, suggestion
+from phrasematch.errors import PhraseMatchError, first_line, quoted
+
+log = logging.getLogger(__name__)
 
 MODELS, OOF = Path("models"), Path("oof")
 MODEL_FORMAT = 1
@@ -70,35 +74,32 @@ def anchor_key(anchor: str) -> str:
     return digest(canonical(anchor))
 
 
+def data_digest(pairs: pd.DataFrame) -> str:
+    """Of the content, so that the same rows saved in another way are the same data."""
+    text = (map(canonical, pairs[name].tolist()) for name in ("anchor", "target", "context"))
+    rows = zip(pairs["id"].tolist(), *text, pairs["score"].tolist(), strict=True)
+    return digest(*sorted(digest(*row) for row in rows))
+
+
 @dataclass(frozen=True)
-class Run:
+class Stored:
+    """What a run and a stack share: a folder in models/, and out-of-fold files in oof/."""
+
     folder: Path
+    RECORD: ClassVar[str]
 
     @classmethod
-    def named(cls, name: str) -> "Run":
+    def named(cls, name: str) -> Self:
         if not re.fullmatch(r"\w([\w.+-]{0,98}\w)?", name):
             raise PhraseMatchError(
-                f"{quoted(name)} cannot name a run. Use up to 100 letters and digits, with . _ + "
-                "or - between them."
+                f"{quoted(name)} cannot name a {cls.__name__.lower()}. Use up to 100 letters and "
+                "digits, with . _ + or - between them."
             )
         return cls(MODELS.absolute() / name)
 
     @classmethod
-    def find(cls, name: str | Path) -> "Run":
-        """An existing run, by its name or by the path of its folder."""
-        for folder in (MODELS / name, Path(name).expanduser()):
-            if (folder / RUN_RECORD).is_file():
-                return cls(folder.resolve())
-        known = [run.name for run in cls.all()]
-        advice = f"The runs here: {some(known, 10)}." if known else "Train one first."
-        raise PhraseMatchError(
-            f"there is no run {quoted(str(name))} in {MODELS}/, and no such folder with a "
-            f"{RUN_RECORD}.{suggestion(str(name), known)} {advice}"
-        )
-
-    @classmethod
-    def all(cls) -> list["Run"]:
-        records = sorted(MODELS.absolute().glob(f"[!.]*/{RUN_RECORD}"))
+    def all(cls) -> list[Self]:
+        records = sorted(MODELS.absolute().glob(f"[!.]*/{cls.RECORD}"))
         return [cls(record.parent) for record in records]
 
     @property
@@ -109,6 +110,31 @@ class Run:
     def oof_folder(self) -> Path:
         return self.folder.parent.parent / OOF / self.name
 
+    def locks(self) -> Path:
+        """Outside the folder, which may be discarded while they are held."""
+        folder = self.folder.parent / ".locks" / self.name
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def oof(self, fold: Fold) -> Path:
+        return self.oof_folder / f"{_stem(fold)}.csv"
+
+    def write_oof(self, fold: Fold, rows: pd.DataFrame) -> None:
+        cells = rows[list(OOF_COLUMNS)].itertuples(index=False, name=None)
+        atomic.write_csv(self.oof(fold), OOF_COLUMNS, cells)
+
+    def read_oof(self, folds: Sequence[Fold]) -> pd.DataFrame:
+        frames = []
+        for fold in folds:
+            table = read_table(self.oof(fold), OOF_COLUMNS)
+            numbers = {name: finite(table, name) for name in ("score", "fold", "prediction")}
+            frames.append(pd.DataFrame({**table.columns, **numbers}))
+        return pd.concat(frames, ignore_index=True).astype({"fold": int})
+
+
+class Run(Stored):
+    RECORD = RUN_RECORD
+
     def model(self, fold: Fold) -> Path:
         return self.folder / _stem(fold)
 
@@ -118,52 +144,64 @@ class Run:
     def metrics(self, fold: Fold) -> Path:
         return self.folder / f"{_stem(fold)}.metrics.jsonl"
 
-    def oof(self, fold: Fold) -> Path:
-        return self.oof_folder / f"{_stem(fold)}.csv"
-
     def files(self, fold: Fold) -> list[Path]:
         return [self.oof(fold), self.model(fold), self.checkpoint(fold), self.metrics(fold)]
 
     def manifest(self) -> Manifest:
         file = self.folder / RUN_RECORD
-        return _typed(Manifest, read_record(file), file)
+        return typed(Manifest, read_record(file), file)
 
     def result(self, fold: Fold) -> FoldResult | None:
         """None unless the fold is finished."""
         if not self.model(fold).exists():
             return None
         file = self.model(fold) / FOLD_RECORD
-        return _typed(FoldResult, read_record(file).get("result"), file)
+        return typed(FoldResult, read_record(file).get("result"), file)
 
     def results(self) -> list[FoldResult]:
         return [result for fold in self.manifest().models if (result := self.result(fold))]
 
-    def write_oof(self, fold: Fold, rows: pd.DataFrame) -> None:
-        cells = rows[list(OOF_COLUMNS)].itertuples(index=False, name=None)
-        atomic.write_csv(self.oof(fold), OOF_COLUMNS, cells)
+    def usable_folds(self) -> list[Fold]:
+        """The models to predict with. It warns of whatever makes their scores less than whole."""
+        manifest, results, name = self.manifest(), self.results(), self.name
+        if not results:
+            raise PhraseMatchError(
+                f"{name} has no finished fold. Run its `train` command again to finish one."
+            )
+        if manifest.sample:
+            log.warning("%s was trained on the bundled SAMPLE, not on real data.", name)
+        healthy = [result.fold for result in results if not result.collapsed]
+        for result in results:
+            if result.collapsed:
+                fate = "is left out" if healthy else "its scores mean nothing"
+                log.warning("fold %s of %s collapsed in training, and %s.", result.fold, name, fate)
+        used = healthy or [result.fold for result in results]
+        finished = {result.fold for result in results}
+        if missing := [str(fold) for fold in manifest.folds if fold not in finished]:
+            log.warning(
+                "%s is missing fold %s; predicting with %s.",
+                name,
+                ", ".join(missing),
+                ", ".join("the full model" if fold == FULL else f"fold {fold}" for fold in used),
+            )
+        return used
 
-    def read_oof(self, folds: list[Fold]) -> pd.DataFrame:
-        tables = [read_table(self.oof(fold), OOF_COLUMNS) for fold in folds]
-        rows = pd.concat([pd.DataFrame(table.columns) for table in tables], ignore_index=True)
-        numbers = {name: rows[name].map(number) for name in ("score", "fold", "prediction")}
-        return rows.assign(**numbers)
 
-
-def read_record(file: Path) -> dict[str, Any]:
+def read_record(file: Path, newest: int = MODEL_FORMAT) -> dict[str, Any]:
     try:
         record = dict(json.loads(file.read_text(encoding="utf-8")))
         version = int(record["format"])
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise _damaged(file, error) from None
-    if version > MODEL_FORMAT:
+    if version > newest:
         raise PhraseMatchError(
-            f"{file} has format {version}, and this release reads up to format {MODEL_FORMAT}. "
+            f"{file} has format {version}, and this release reads up to format {newest}. "
             "Upgrade phrasematch."
         )
     return record
 
 
-def _typed(kind: type[T], content: object, file: Path) -> T:
+def typed(kind: type[T], content: object, file: Path) -> T:
     try:
         return TypeAdapter(kind).validate_python(content)
     except ValidationError as error:

@@ -40,7 +40,7 @@ def test_the_first_command_of_the_readme_trains_on_the_sample(cli):
     command = [sys.executable, ROOT / "train.py", "--fold", "0", "--device", "cpu", "--epochs", "3"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Preset: minilm-l6, chosen for a CPU" in done.stdout
-    assert "of the SAMPLE" in done.stdout and "kaggle competitions download" in done.stderr
+    assert "of the SAMPLE" in done.stdout and "phrasematch download" in done.stderr
     oof = pd.read_csv("oof/sample-minilm-l6/fold0.csv")
     assert oof.score.corr(oof.prediction) > 0.3
 

@@ -10,7 +10,7 @@ from phrasematch.data.sources import COMPETITION, SAMPLE, locate, locate_trainin
 
 def test_with_no_data_the_sample_trains_and_says_so(caplog):
     assert locate_training(None) == SAMPLE
-    assert "SAMPLE" in caplog.text and "kaggle competitions download" in caplog.text
+    assert "SAMPLE" in caplog.text and "phrasematch download" in caplog.text
     sample = pd.read_csv(SAMPLE)
     assert (
         sample.anchor.nunique() >= 50 and len(sample.drop_duplicates(["anchor", "target"])) >= 600

@@ -8,19 +8,35 @@ from typing import Any
 import pandas as pd
 
 import phrasematch
-from phrasematch import atomic
+from phrasematch import catalogue
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.pairs import read_pairs
 from phrasematch.data.sources import locate
+from phrasematch.data.submissions import write_submission
 from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError
 from phrasematch.listing import list_runs
 from phrasematch.metrics import shown
-from phrasematch.runs import Run
 
 
 def train(**arguments: Any) -> None:
     phrasematch.train(**arguments)
+
+
+def stack(**arguments: Any) -> None:
+    phrasematch.stack(**arguments)
+
+
+def kernel(**arguments: Any) -> None:
+    phrasematch.build_kernel(**arguments)
+
+
+def download(**arguments: Any) -> None:
+    phrasematch.download(**arguments)
+
+
+def report(**arguments: Any) -> None:
+    phrasematch.write_report(**arguments)
 
 
 def predict(
@@ -31,17 +47,16 @@ def predict(
     orders: int | None,
     **machine: Any,
 ) -> None:
-    run, source = Run.find(name), locate(input, "test")
+    run, source = catalogue.find(name), locate(input, "test")
     pairs = read_pairs(source)
     path = Path(output).expanduser() if output else Path("submissions", f"{run.name}.csv")
     if path.is_dir() or path.suffix.lower() in (".tsv", ".xlsx", ".parquet", ".zip"):
         raise PhraseMatchError(f"predictions are written as CSV, and {path} is not a .csv file.")
     if path.exists() and path.samefile(source):
         raise PhraseMatchError(f"{path} is the input, which would be lost. Change --output.")
-    matcher = phrasematch.Matcher.load(run.folder, **machine)
+    matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     scores = matcher.predict(pairs, independent=independent, orders=orders)
-    rows = zip(pairs["id"], (f"{score:.7f}" for score in scores), strict=True)
-    atomic.write_csv(path, ("id", "score"), rows)
+    write_submission(path, pairs["id"], scores)
     if path.is_file():  # not into a pipe that carries the table itself
         print(f"Wrote {len(pairs):,} scores to {path}")
 
@@ -49,8 +64,8 @@ def predict(
 def evaluate(
     name: str, input: str, json: bool, independent: bool, orders: int | None, **machine: Any
 ) -> None:
-    run, pairs = Run.find(name), read_pairs(Path(input).expanduser(), labelled=True)
-    matcher = phrasematch.Matcher.load(run.folder, **machine)
+    run, pairs = catalogue.find(name), read_pairs(Path(input).expanduser(), labelled=True)
+    matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     result = matcher.evaluate(pairs, independent=independent, orders=orders)
     if json:
         print(dumps(asdict(result)))
@@ -72,9 +87,9 @@ def rank(
     orders: int | None,
     **machine: Any,
 ) -> None:
-    run = Run.find(name)
+    run = catalogue.find(name)
     candidates = candidates or read_candidates(Path(str(input)).expanduser())
-    matcher = phrasematch.Matcher.load(run.folder, **machine)
+    matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     best = matcher.rank(
         anchor, candidates, context, top=top, independent=independent, orders=orders
     )

@@ -8,6 +8,8 @@ from phrasematch import __version__
 from phrasematch.config import Config, preset_names
 from phrasematch.errors import suggestion
 
+NAME_HELP = "The name of a run or a stack, or the path of its folder."
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
@@ -55,7 +57,17 @@ def build_parser() -> Parser:
     )
     rank.add_argument("--top", metavar="N", type=int, default=10, help="Default: 10.")
 
-    runs = command("runs", "List the runs in this folder.")
+    _stack(command("stack", "Blend several runs by their out-of-fold predictions."))
+    _kernel(command("kernel", "Pack and rehearse an offline Kaggle kernel."))
+    _download(command("download", "Bring the training and test files from Kaggle."))
+
+    report = command("report", "Write one HTML page about the runs and stacks.")
+    report.add_argument("names", metavar="NAME", nargs="*", help="Default: all in this folder.")
+    report.add_argument(
+        "--output", metavar="FILE", default="report.html", help="Default: report.html."
+    )
+
+    runs = command("runs", "List the runs and stacks in this folder.")
     for reporting in (evaluate, rank, runs):
         reporting.add_argument("--json", action="store_true", help="Print JSON.")
     return parser
@@ -83,9 +95,57 @@ def _train(parser: argparse.ArgumentParser) -> None:
     _add_settings(settings, Config.model_fields)
 
 
+def _stack(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", metavar="RUN", nargs="*", help="Default: every complete run in this folder.")
+    add("--name", metavar="STACK", default="stack", help="Default: stack.")
+    add(
+        "--external",
+        metavar=("OOF", "TEST"),
+        nargs=2,
+        action="append",
+        default=[],
+        help="A teammate's out-of-fold and test predictions, as id,prediction. May be repeated.",
+    )
+    add(
+        "--blender",
+        metavar="NAME",
+        type=str.lower,
+        help="Keep this one of the printed table. Default: the simplest as good as the best.",
+    )
+    add("--overwrite", action="store_true", help="Replace another stack of this name.")
+
+
+def _kernel(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", help=NAME_HELP)
+    add("--owner", metavar="KAGGLE_USER", required=True, help="Your user name on Kaggle.")
+    add("--output", metavar="DIR", required=True, help="Where to write dataset/ and kernel/.")
+    add("--input", metavar="FILE", help="Pairs to rehearse on. Default: 250 of the package's.")
+    add(
+        "--no-wheels",
+        dest="wheels",
+        action="store_false",
+        help="Ship no spare libraries, and so download nothing.",
+    )
+    add("--push", action="store_true", help="Upload both folders after the rehearsal.")
+
+
+def _download(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--source",
+        choices=("competition", "google"),
+        type=str.lower,
+        help="Default: the competition if you have Kaggle credentials, or else Google's release.",
+    )
+    add("--output", metavar="DIR", default="input", help="Default: input.")
+    add("--overwrite", action="store_true", help="Replace files there that differ.")
+
+
 def _scoring(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add = parser.add_argument
-    add("name", metavar="NAME", help="A run's name, or the path of its folder.")
+    add("name", metavar="NAME", help=NAME_HELP)
     add("--independent", action="store_true", help="Score each pair as if it came alone.")
     add("--orders", metavar="N", type=int, help="Target orders to average. Default: the run's.")
     _add_settings(parser, ["device", "threads"])

@@ -29,7 +29,7 @@ def read_titles(path: Path = DESCRIPTIONS) -> dict[str, str]:
     table = read_table(path, ("code", "title"), member="titles")
     titles: dict[str, str] = {}
     for row, (cell, title) in enumerate(zip(*table.columns.values(), strict=True)):
-        code = _code(cell)
+        code = code_of(cell)
         if len(code) > 4 and _CODE.fullmatch(code):
             continue  # a quarter of a million groups, which all fall back to their class
         if not code or not tidy(title):
@@ -45,7 +45,7 @@ def describe(contexts: Iterable[str], titles: Mapping[str, str]) -> dict[str, st
     """The words for each distinct context. An unknown one is warned about, and still usable."""
     words, unknown_codes, free_text = {}, [], []
     for context in sorted(set(contexts)):
-        code = _code(context)
+        code = code_of(context)
         if not code or code in titles:
             words[context] = titles.get(code, "")
         elif not _CODE.fullmatch(code):
@@ -65,7 +65,7 @@ def describe(contexts: Iterable[str], titles: Mapping[str, str]) -> dict[str, st
     return words
 
 
-def _code(context: str) -> str:
+def code_of(context: str) -> str:
     return tidy(context).upper().replace(" ", "")
 
 

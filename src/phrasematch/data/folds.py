@@ -1,5 +1,6 @@
 """Assigns rows to folds. An anchor is always in exactly one."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,12 @@ def read_folds(path: Path, pairs: pd.DataFrame) -> list[int]:
     if len(set(folds)) < 2:
         raise PhraseMatchError(f"{path} puts every row in fold {folds[0]}. Use two folds or more.")
     return folds
+
+
+def same_folds(one: Iterable[object], other: Iterable[object]) -> bool:
+    """Whether the rows are divided in the same way, however the folds are numbered."""
+    matches = set(zip(one, other, strict=True))
+    return len(matches) == len({a for a, _ in matches}) == len({b for _, b in matches})
 
 
 def _split_message(key: str, name: str, one: int, other: int) -> str:

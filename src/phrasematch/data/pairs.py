@@ -11,6 +11,7 @@ from phrasematch.data.text import canonical, tidy
 from phrasematch.errors import PhraseMatchError, quoted, some
 
 OPTIONAL = ("id", "context")
+TEST_COLUMNS = ["id", "anchor", "target", "context"]
 
 
 def read_pairs(path: str | Path, *, labelled: bool = False) -> pd.DataFrame:
@@ -59,6 +60,16 @@ def number(text: str) -> float:
         return float(tidy(text).replace(",", ".").replace("_", "?"))
     except ValueError:
         return math.nan
+
+
+def finite(table: Table, name: str) -> list[float]:
+    """A column in which every cell must be a number."""
+    values = [number(cell) for cell in table.columns[name]]
+    for row, value in enumerate(values):
+        if not math.isfinite(value):
+            cell = quoted(table.columns[name][row])
+            raise table.error(row, f"the {name} {cell} is not a number. Write the file again.")
+    return values
 
 
 def _required(labelled: bool) -> tuple[str, ...]:

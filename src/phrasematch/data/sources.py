@@ -37,9 +37,8 @@ def locate_training(given: str | Path | None) -> Path:
     log.warning(
         "there is no %s, so this trains on the bundled SAMPLE. It is small and model-labelled: "
         "its scores say nothing about the competition.\n"
-        "  For the real data: kaggle competitions download -c %s -p input%s",
+        "  For the real data: phrasematch download%s",
         INPUT / "train.csv",
-        COMPETITION,
         f"\n  To train on {some(unused)} instead, name it with --input." if unused else "",
     )
     return SAMPLE

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from phrasematch.config import Config
+from phrasematch.data.groups import Grouping
 from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware, memory_advice
 from phrasematch.model.backbones import load_backbone, load_tokeniser
@@ -44,6 +45,12 @@ class Scorer:
         tokeniser = load_tokeniser(folder, backbone, config.max_length)
         layout = Layout(config.layout, tokeniser.max_length, config.max_targets)
         return cls(Network(backbone, config.overlap_marks), tokeniser, layout)
+
+    def score_rows(
+        self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
+    ) -> NDArray[np.float64]:
+        scores = self.score(self.tokeniser(grouping.groups), hardware, orders, independent)
+        return scores[grouping.pair_of_row]
 
     def score(
         self,

@@ -30,8 +30,14 @@ PROBE = Group("valve", "", ["tap", "a-2", "café"], 0)
 PROBE_TOLERANCE = 2e-3
 
 
-def save_scorer(scorer: Scorer, hardware: Hardware, result: FoldResult, folder: Path) -> None:
+def save_scorer(
+    scorer: Scorer, hardware: Hardware, result: FoldResult, folder: Path, half: bool = False
+) -> None:
+    """With `half` the backbone is stored as float16. Round it first, so that its probe holds."""
     network = scorer.network
+    state = network.backbone.state_dict()
+    if half:
+        state |= {name: weight.half() for name, weight in network.backbone.named_parameters()}
     record = {
         "format": MODEL_FORMAT,
         "result": asdict(result),
@@ -47,7 +53,7 @@ def save_scorer(scorer: Scorer, hardware: Hardware, result: FoldResult, folder: 
     with atomic.staged(folder) as draft, quietly():
         try:
             # The layout of transformers, which goes on loading it when parameters are renamed.
-            network.backbone.save_pretrained(draft)
+            network.backbone.save_pretrained(draft, state_dict=state)
             save_file(_own_weights(network), draft / "head.safetensors")
         except SafetensorError as error:
             raise OSError(f"{folder}: {first_line(error)}") from None

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -118,7 +117,7 @@ def _refuse_foreign_folder(run: Run) -> None:
 
 def _busy_folds(run: Run) -> list[str]:
     busy = []
-    for file in sorted(_locks(run).glob("fold-*")):
+    for file in sorted(run.locks().glob("fold-*")):
         try:
             with FileLock(file, timeout=0):
                 pass
@@ -127,16 +126,9 @@ def _busy_folds(run: Run) -> list[str]:
     return busy
 
 
-def _locks(run: Run) -> Path:
-    """Outside the run's folder, which may be discarded while they are held."""
-    folder = run.folder.parent / ".locks" / run.name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
 def _run_lock(run: Run) -> FileLock:
-    return FileLock(_locks(run) / "run")
+    return FileLock(run.locks() / "run")
 
 
 def _fold_lock(run: Run, fold: Fold) -> FileLock:
-    return FileLock(_locks(run) / f"fold-{fold}", timeout=0)
+    return FileLock(run.locks() / f"fold-{fold}", timeout=0)

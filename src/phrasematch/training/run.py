@@ -13,11 +13,10 @@ from phrasematch.console import console
 from phrasematch.data import contexts, sources
 from phrasematch.data.folds import make_folds, read_folds
 from phrasematch.data.pairs import read_training_pairs
-from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import evaluate, shown
 from phrasematch.model.scorer import Scorer
-from phrasematch.runs import FULL, Fold, FoldResult, Manifest, Run, anchor_key
+from phrasematch.runs import FULL, Fold, FoldResult, Manifest, Run, anchor_key, data_digest
 from phrasematch.training import claims
 from phrasematch.training.defaults import resolve
 from phrasematch.training.fold import FoldTrainer
@@ -136,8 +135,6 @@ def _wanted_folds(fold: int | str, folds: list[int]) -> list[Fold]:
 def _manifest(
     config: Config, source: Path, sample: bool, pairs: pd.DataFrame, titles: dict[str, str]
 ) -> Manifest:
-    text = (map(canonical, pairs[name].tolist()) for name in ("anchor", "target", "context"))
-    rows = zip(pairs["id"].tolist(), *text, pairs["score"].tolist(), strict=True)
     anchors = dict(zip(pairs["anchor"].tolist(), pairs["fold"].tolist(), strict=True))
     return Manifest(
         settings=config.recipe(),
@@ -145,8 +142,7 @@ def _manifest(
         sample=sample,
         rows=len(pairs),
         has_contexts=any(pairs["context"]),
-        # Of the content, so that the same rows saved in another way are the same data.
-        data_digest=digest(*sorted(digest(*row) for row in rows)),
+        data_digest=data_digest(pairs),
         titles=titles,
         anchor_folds=dict(sorted((anchor_key(name), fold) for name, fold in anchors.items())),
     )

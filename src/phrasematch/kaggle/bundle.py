@@ -1,0 +1,132 @@
+"""Writes the two folders that Kaggle's client uploads."""
+
+import hashlib
+import re
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from phrasematch import atomic
+from phrasematch.data.text import digest
+from phrasematch.errors import PhraseMatchError, quoted
+from phrasematch.kaggle import script
+
+BUNDLE_FORMAT = 1
+PACKAGE = Path(__file__).parents[1]
+PACKAGE_SUFFIXES = (".py", ".toml", ".tsv", ".csv", ".html")
+DATASET, KERNEL, CODE_FILE = "dataset", "kernel", "kernel.py"
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a bundle lives on Kaggle."""
+
+    owner: str
+    slug: str
+
+    @classmethod
+    def of(cls, owner: str, name: str) -> "Address":
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", owner):
+            raise PhraseMatchError(
+                f"{quoted(owner)} is no Kaggle user name. Give --owner as in kaggle.com/NAME."
+            )
+        plain = re.sub("[^a-z0-9]+", "-", name.lower())[:24].strip("-")
+        # Two names must not share a slug, or one would be pushed over the other.
+        parts = ["phrasematch", plain, "" if plain == name else digest(name)[:6]]
+        return cls(owner, "-".join(filter(None, parts)))
+
+    @property
+    def kernel(self) -> str:
+        return f"{self.owner}/{self.slug}"
+
+    @property
+    def dataset(self) -> str:
+        return f"{self.kernel}-data"
+
+
+def write_bundle(model: Path, wheels: Sequence[Path], address: Address, folder: Path) -> None:
+    """The dataset is flat, since the client drops folders. Its marker says where each file goes."""
+    sources = {f"models/{model.name}/{name}": file for name, file in _files(model).items()}
+    for name, file in _files(PACKAGE).items():
+        if file.suffix in PACKAGE_SUFFIXES:
+            sources[f"code/phrasematch/{name}"] = file
+    flat = {relative: _flat_name(file) for relative, file in sources.items()}
+
+    dataset = folder / DATASET
+    dataset.mkdir(parents=True)
+    with zipfile.ZipFile(dataset / script.ARCHIVE, "w", zipfile.ZIP_DEFLATED) as archive:
+        # Equal files, such as a run's tokenizers, have equal names, and so travel once.
+        for name, file in {name: sources[relative] for relative, name in flat.items()}.items():
+            if file.match("model*.safetensors"):
+                atomic.link_or_copy(file, dataset / name)
+            else:
+                archive.writestr(zipfile.ZipInfo(name), file.read_bytes(), zipfile.ZIP_DEFLATED)
+    for wheel in wheels:
+        atomic.link_or_copy(wheel, dataset / wheel.name)
+
+    identity = digest(*flat.items(), *(wheel.name for wheel in wheels))
+    marker = {
+        "format": BUNDLE_FORMAT,
+        "id": identity,
+        "name": model.name,
+        "files": {path: (name, sources[path].stat().st_size) for path, name in flat.items()},
+        "wheels": [wheel.name for wheel in wheels],
+    }
+    atomic.write_json(dataset / script.MARKER, marker)
+    atomic.write_json(dataset / "dataset-metadata.json", _dataset_metadata(address))
+    code = Path(script.__file__).read_text(encoding="utf-8").replace(script.BUNDLE, identity)
+    atomic.write_text(folder / KERNEL / CODE_FILE, code)
+    atomic.write_json(folder / KERNEL / "kernel-metadata.json", _kernel_metadata(address))
+
+
+def check_replaceable(output: Path) -> None:
+    """A bundle is cheap and may be replaced. A user's own dataset/ or kernel/ is not."""
+    code = output / KERNEL / CODE_FILE
+    is_ours = {
+        DATASET: (output / DATASET / script.MARKER).exists(),
+        KERNEL: code.is_file() and script.MARKER.encode() in code.read_bytes(),
+    }
+    for name, ours in is_ours.items():
+        if not ours and ((output / name).is_file() or any((output / name).glob("*"))):
+            raise PhraseMatchError(
+                f"{output / name} exists and is not part of a bundle. Choose another --output."
+            )
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): file for file in files}
+
+
+def _flat_name(file: Path) -> str:
+    with file.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").hexdigest()[:16] + file.suffix
+
+
+def _dataset_metadata(address: Address) -> dict[str, object]:
+    return {
+        "id": address.dataset,
+        "title": address.dataset.split("/")[1],
+        "isPrivate": True,
+        # The backbones and the wheels keep their own licences.
+        "licenses": [{"name": "other"}],
+    }
+
+
+def _kernel_metadata(address: Address) -> dict[str, object]:
+    return {
+        "id": address.kernel,
+        "title": address.slug,
+        "code_file": CODE_FILE,
+        "language": "python",
+        "kernel_type": "script",
+        "is_private": True,
+        "enable_gpu": True,
+        "machine_shape": "NvidiaTeslaT4",
+        "enable_internet": False,
+        "dataset_sources": [address.dataset],
+        "competition_sources": [script.COMPETITION],
+        "kernel_sources": [],
+        "model_sources": [],
+    }

@@ -1,0 +1,125 @@
+"""Writes submission.csv from a phrasematch bundle. It needs only the standard library to start."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+# Of Kaggle's 9 hours. After this, the submission is made from the models finished so far.
+HOURS = 8.5
+BUNDLE = "filled in when the bundle is written"
+COMPETITION = "us-patent-phrase-to-phrase-matching"
+MARKER = "phrasematch-bundle.json"
+ARCHIVE = "small-files.zip"
+SUBMISSION = Path("submission.csv")
+MOUNT_DEPTH = 6
+
+
+def main() -> None:
+    deadline = time.time() + HOURS * 3600
+    inputs = Path(os.environ.get("KAGGLE_INPUT_DIR", "/kaggle/input")).absolute()
+    dataset, bundle = find_bundle(inputs)
+    test = find_test(inputs)
+    print(f"Scoring {test} with {bundle['name']} from {dataset}.", flush=True)
+    SUBMISSION.unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        root = Path(temporary)
+        found = unpack(dataset, bundle["files"], root)
+        model = root / "models" / bundle["name"]
+        command = [sys.executable, "-m", "phrasematch.kaggle.submit", model, test, root / "scores"]
+        for wheels in attempts(bundle["wheels"]):
+            if wheels:
+                print(f"Trying again with the shipped {', '.join(wheels)}.", flush=True)
+            paths = [root / "code", *(install(wheel, found, root) for wheel in wheels)]
+            if run([*command, deadline], paths) == 0:
+                return
+    if not SUBMISSION.exists():
+        sys.exit("error: no model could be run. The messages above give the cause.")
+
+
+def find(inputs: Path, name: str) -> list[Path]:
+    """Kaggle has mounted inputs at several depths, so no path is assumed."""
+    levels = (sorted(inputs.glob("*/" * depth + name)) for depth in range(MOUNT_DEPTH))
+    return [file for level in levels for file in level if file.is_file()]
+
+
+def find_bundle(inputs: Path) -> tuple[Path, dict[str, Any]]:
+    markers = find(inputs, MARKER)
+    for marker in markers:
+        bundle = json.loads(marker.read_text(encoding="utf-8"))
+        if bundle.get("id") == BUNDLE:
+            return marker.parent, bundle
+    problem = "holds another version of the bundle" if markers else f"holds no {MARKER}"
+    sys.exit(f"error: {inputs} {problem}. Attach the dataset that was written with this kernel.")
+
+
+def find_test(inputs: Path) -> Path:
+    tests = find(inputs, "test.csv")
+    own = [file for file in tests if COMPETITION in file.relative_to(inputs).parts]
+    paired = [file for file in tests if file.with_name("sample_submission.csv").exists()]
+    choices = own[:1] or paired or tests
+    if len(choices) != 1:
+        sys.exit(f"error: {inputs} holds {len(choices)} test.csv files. Attach {COMPETITION}.")
+    return choices[0]
+
+
+def unpack(dataset: Path, files: dict[str, Any], root: Path) -> dict[str, Path]:
+    """Rebuild the folders. Kaggle may or may not have unpacked the archive, in a folder or not."""
+    if (dataset / ARCHIVE).is_file():
+        with zipfile.ZipFile(dataset / ARCHIVE) as archive:
+            archive.extractall(root / "archive")
+    found = {path.name: path for place in (dataset, root / "archive") for path in place.rglob("*")}
+    for relative, (name, size) in files.items():
+        if name not in found or found[name].stat().st_size != size:
+            sys.exit(f"error: {name} ({relative}) is missing or cut short. Upload {dataset} again.")
+        (root / relative).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            (root / relative).symlink_to(found[name])
+        except OSError:
+            shutil.copyfile(found[name], root / relative)
+    return found
+
+
+def attempts(wheels: list[str]) -> list[list[str]]:
+    """The image's libraries first, then with those that it lacks, then with all of the bundle's."""
+    python = f"-cp{sys.version_info.major}{sys.version_info.minor}-"
+    fitting = [wheel for wheel in wheels if any(t in wheel for t in (python, "-abi3-", "-none-"))]
+    present = {project(distribution.name or "") for distribution in distributions()}
+    lacking = [wheel for wheel in fitting if project(wheel.split("-")[0]) not in present]
+    return [list(each) for each in dict.fromkeys([(), tuple(lacking), tuple(fitting)])]
+
+
+def project(name: str) -> str:
+    return name.lower().replace("-", "_").replace(".", "_")
+
+
+def install(wheel: str, found: dict[str, Path], root: Path) -> Path:
+    """Into a folder of its own, which leaves the image as it is and needs no pip."""
+    source, target = found.get(wheel) or found.get(wheel.removesuffix(".whl")), root / wheel
+    if source and source.is_dir():
+        return source
+    if source and not target.exists():
+        with zipfile.ZipFile(source) as archive:
+            archive.extractall(target)
+    return target
+
+
+def run(command: list[object], paths: list[Path]) -> int:
+    searched = [*map(str, paths), *filter(None, [os.environ.get("PYTHONPATH")])]
+    settings = {
+        "PYTHONPATH": os.pathsep.join(searched),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "HF_HUB_OFFLINE": "1",
+    }
+    return subprocess.run(list(map(str, command)), env=os.environ | settings).returncode
+
+
+if __name__ == "__main__":
+    main()

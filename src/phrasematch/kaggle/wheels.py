@@ -1,0 +1,59 @@
+"""Downloads the libraries that the kernel falls back on, in the versions that work here."""
+
+import logging
+import subprocess
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+log = logging.getLogger(__name__)
+
+PYTHON = "3.12"
+KAGGLE = {
+    "python_version": PYTHON,
+    "python_full_version": f"{PYTHON}.0",
+    "os_name": "posix",
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": "x86_64",
+    "extra": "",
+}
+PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
+# The image's torch and pandas are built against its own NumPy.
+NEVER_REPLACED = {"numpy"}
+PIP_SECONDS = 600
+
+
+def spare_libraries() -> list[str]:
+    """transformers and all that it needs. The rest of what scoring uses, any version serves."""
+    versions, wanted = dict[str, str](), ["transformers"]
+    while wanted:
+        name = canonicalize_name(wanted.pop())
+        if name not in versions and name not in NEVER_REPLACED:
+            installed = distribution(name)
+            versions[name] = installed.version
+            needs = map(Requirement, installed.requires or [])
+            wanted += [n.name for n in needs if not n.marker or n.marker.evaluate(KAGGLE)]
+    return [f"{name}=={version}" for name, version in sorted(versions.items())]
+
+
+def download_wheels(folder: Path) -> list[Path]:
+    """None if they cannot be had: the kernel needs them only if the image's own fail."""
+    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", "--retries=1"]
+    command += ["--only-binary=:all:", f"--python-version={PYTHON}", f"--dest={folder}"]
+    command += [f"--platform={platform}" for platform in PLATFORMS]
+    try:
+        # Its output is dropped, since it may name an index with a password.
+        subprocess.run(
+            [*command, *spare_libraries()], capture_output=True, check=True, timeout=PIP_SECONDS
+        )
+    except (subprocess.SubprocessError, ModuleNotFoundError):
+        log.warning(
+            "pip could not download the wheels of transformers, so the kernel depends on the copy "
+            "in Kaggle's image. Check the connection and run this again, or pass --no-wheels."
+        )
+        return []
+    return sorted(folder.glob("*.whl"))

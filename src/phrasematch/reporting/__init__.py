@@ -1,0 +1,1 @@
+"""One HTML page about the runs and stacks in a working folder."""

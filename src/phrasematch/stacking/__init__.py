@@ -1,0 +1,1 @@
+"""From out-of-fold files to a blend. Nothing here imports torch."""

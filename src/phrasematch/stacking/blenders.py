@@ -1,0 +1,113 @@
+"""The ways to fit a blend. A new one is a function and an entry in BLENDERS."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import nnls
+
+from phrasematch.metrics import Floats
+from phrasematch.stacking import trees
+from phrasematch.stacking.blend import Blend, Term
+from phrasematch.stacking.features import Features
+
+GREEDY_PICKS = 50
+# Relative to a member's variance. Members correlate by 0.9 and more, so the useful ones are small.
+RIDGE_PENALTIES = (1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0)
+RIDGE_FOLDS = 4
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows of one fold. A blender sees the parts that it is given, and nothing else."""
+
+    scores: dict[str, Floats]
+    labels: Floats
+    anchors: NDArray[np.intp]
+    features: Features
+
+
+Weigher = Callable[[Floats, Floats, NDArray[np.intp]], Floats]
+"""From standardised members, centred labels and anchor numbers to weights of any size."""
+
+
+def equal(members: Floats, labels: Floats, anchors: NDArray[np.intp]) -> Floats:
+    return np.ones(members.shape[1])
+
+
+def non_negative(members: Floats, labels: Floats, anchors: NDArray[np.intp]) -> Floats:
+    """Exact: the point of a cone that is nearest to the labels also has the least angle to them."""
+    weights = np.asarray(nnls(members, labels, maxiter=100 * members.shape[1])[0])
+    return np.where(weights > 1e-9 * weights.max(), weights, 0.0)
+
+
+def greedy(members: Floats, labels: Floats, anchors: NDArray[np.intp]) -> Floats:
+    """Add the member that helps most, again and again, and keep the best blend on the way."""
+    products, aligned = members.T @ members, members.T @ labels
+    picks = best = np.zeros(len(aligned))
+    record = -np.inf
+    for _ in range(GREEDY_PICKS):
+        trials = picks + np.eye(len(aligned))
+        lengths = np.sqrt(np.maximum(((trials @ products) * trials).sum(axis=1), 1e-12))
+        fits = trials @ aligned / lengths
+        picks = trials[fits.argmax()]
+        if fits.max() > record + 1e-12:
+            best, record = picks, fits.max()
+    return best
+
+
+def ridge(members: Floats, labels: Floats, anchors: NDArray[np.intp]) -> Floats:
+    """The penalty is chosen on inner folds of whole anchors."""
+
+    def solve(rows: NDArray[np.bool_], penalty: float) -> Floats:
+        x, damping = members[rows], penalty * max(rows.sum(), 1) * np.eye(members.shape[1])
+        return np.asarray(np.linalg.solve(x.T @ x + damping, x.T @ labels[rows]), dtype=float)
+
+    inner = np.unique(anchors, return_inverse=True)[1] % RIDGE_FOLDS
+    folds = [inner == fold for fold in range(RIDGE_FOLDS)]
+
+    def error(penalty: float) -> float:
+        misses = [members[out] @ solve(~out, penalty) - labels[out] for out in folds]
+        return float(np.square(np.concatenate(misses)).sum())
+
+    return solve(np.ones(len(labels), dtype=bool), min(RIDGE_PENALTIES, key=error))
+
+
+def linear(weigh: Weigher, parts: Sequence[Part]) -> Blend:
+    names = list(parts[0].scores)
+    raw = np.column_stack([np.concatenate([part.scores[name] for part in parts]) for name in names])
+    labels = np.concatenate([part.labels for part in parts])
+    centres, spreads = raw.mean(axis=0), np.maximum(raw.std(axis=0), 1e-9)
+    members, centred = (raw - centres) / spreads, labels - labels.mean()
+
+    weights = weigh(members, centred, np.concatenate([part.anchors for part in parts]))
+    if not weights.any():  # no member runs with the labels, and the gain below will be 0
+        weights = np.ones(len(names))
+    weights = weights / abs(weights).sum()
+    # Least squares, so that a score is the label to expect.
+    mixed = members @ weights
+    gain = max(mixed @ centred / max(mixed @ mixed, 1e-12), 0.0)
+    constants = np.column_stack([centres, spreads, weights]).tolist()
+    terms = {name: Term(*row) for name, row in zip(names, constants, strict=True) if row[-1]}
+    return Blend(terms, float(labels.mean()), float(gain))
+
+
+def boosted(parts: Sequence[Part]) -> Blend:
+    """Trees on what the non-negative blend gets wrong."""
+    base = linear(non_negative, parts)
+    inputs = [base.read(part.scores, part.features) for part in parts]
+    features = {name: np.concatenate([each[name] for each in inputs]) for name in inputs[0]}
+    errors = np.concatenate([part.labels - base.linear(part.scores) for part in parts])
+    return replace(base, correction=trees.grow(features, errors))
+
+
+# The simplest first.
+BLENDERS: dict[str, Callable[[Sequence[Part]], Blend]] = {
+    "mean": partial(linear, equal),
+    "nnls": partial(linear, non_negative),
+    "greedy": partial(linear, greedy),
+    "ridge": partial(linear, ridge),
+    "lightgbm": boosted,
+}

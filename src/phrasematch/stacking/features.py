@@ -1,0 +1,106 @@
+"""What the trees read about a pair. Stored trees rely on these exact definitions.
+
+No feature reads a label, or a row of another anchor: so none can cross a fold, and none depends
+on how many anchors a file holds.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from phrasematch.data.contexts import code_of
+from phrasematch.data.text import canonical
+from phrasematch.metrics import Floats
+from phrasematch.stacking.wording import Overlap, Phrase, overlap
+
+SCORED = "score:"
+"""Begins the name of a feature that is in units of the score, and continuous in the members'."""
+
+
+class Circles:
+    """Sets of pairs that have something in common. A pair may be in any number of them."""
+
+    def __init__(self, keys_of_pair: Iterable[Iterable[Hashable]]) -> None:
+        numbers: dict[Hashable, int] = {}
+        pairs, circles, self.count = [], [], 0
+        for keys in keys_of_pair:
+            for key in keys:
+                pairs.append(self.count)
+                circles.append(numbers.setdefault(key, len(numbers)))
+            self.count += 1
+        self.pair, self.circle = np.array(pairs, dtype=int), np.array(circles, dtype=int)
+        self.others = self._sum_of_others(np.ones(self.count))
+
+    def mean(self, values: Floats) -> Floats:
+        """Over the pair itself and the others in its circles."""
+        return (values + self._sum_of_others(values)) / (1 + self.others)
+
+    def _sum_of_others(self, values: Floats) -> Floats:
+        own = values[self.pair]
+        others = np.bincount(self.circle, own)[self.circle] - own
+        return np.bincount(self.pair, others, minlength=self.count).astype(float)
+
+
+class Features:
+    """The work that depends on the text alone is done once, for any number of blends."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        anchors, targets = (map(canonical, rows[name].tolist()) for name in ("anchor", "target"))
+        keys = list(zip(anchors, map(code_of, rows["context"].tolist()), targets, strict=True))
+        # Sorted and distinct, so that the rows' order and their repeats change nothing.
+        number = {key: at for at, key in enumerate(sorted(set(keys)))}
+        self._pair_of_row: NDArray[np.intp] = np.array([number[key] for key in keys], dtype=np.intp)
+
+        overlaps = np.empty((len(number), len(Overlap._fields)))
+        links = []
+        for (anchor, context, target), at in number.items():
+            first, second = Phrase.of(anchor), Phrase.of(target)
+            overlaps[at] = overlap(first, second)
+            links.append(_links(first, context, second))
+        self._circles = {name: Circles(link[name] for link in links) for name in links[0]}
+
+        self._fixed: dict[str, Floats] = dict(zip(Overlap._fields, overlaps.T, strict=True))
+        self._fixed |= {f"{name}_others": c.others for name, c in self._circles.items()}
+        group = self._circles["group"]
+        for name in ("stems_shared", "trigrams_shared", "target_words", "has_anchor_last"):
+            self._fixed[f"group_{name}"] = group.mean(self._fixed[name])
+            self._fixed[f"{name}_above_group"] = self._fixed[name] - self._fixed[f"group_{name}"]
+
+    def beside(self, blend: Floats, members: Mapping[str, Floats]) -> dict[str, Floats]:
+        """Every feature of every row, given the linear blend and the members on its scale."""
+        own = self._of_pairs(blend)
+        scored = {"blend": own}
+        for name, values in members.items():
+            scored[f"member {name}"] = self._of_pairs(values) - own
+        scored["disagreement"] = np.mean([abs(scored[f"member {n}"]) for n in members], axis=0)
+        for name, circles in self._circles.items():
+            scored[f"{name}_pull"] = circles.mean(own) - own
+        group = self._circles["group"]
+        scored["group_mean"] = group.mean(own)
+        scored["group_spread"] = group.mean(abs(own - scored["group_mean"]))
+        scored["group_above_half"] = group.mean(np.maximum(own - 0.5, 0))
+        scored["group_below_quarter"] = group.mean(np.maximum(0.25 - own, 0))
+        columns = self._fixed | {SCORED + name: values for name, values in scored.items()}
+        return {name: values[self._pair_of_row] for name, values in columns.items()}
+
+    def _of_pairs(self, values: Floats) -> Floats:
+        return np.bincount(self._pair_of_row, values) / np.bincount(self._pair_of_row)
+
+
+def _links(anchor: Phrase, context: str, target: Phrase) -> dict[str, list[Hashable]]:
+    """The circles of a pair. They take the place of comparing all targets with each other."""
+    group = (anchor.text, context)
+    kept = tuple(stem in target.stems for stem in anchor.stems)
+    new = sorted(set(target.stems) - set(anchor.stems))
+    return {
+        "group": [group],
+        "anchor": [anchor.text],
+        "cross_context": [(anchor.text, target.text)],
+        "same_overlap": [(group, kept)],
+        "same_shape": [(anchor.text, kept, len(target.words))],
+        "same_last": [(anchor.text, target.stems[-1])],
+        "group_new_word": [(group, stem) for stem in new],
+        "anchor_new_word": [(anchor.text, stem) for stem in new],
+    }

@@ -1,0 +1,116 @@
+"""From a user's request to a saved stack."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from phrasematch import atomic
+from phrasematch.console import console
+from phrasematch.data.text import digest
+from phrasematch.errors import PhraseMatchError, quoted
+from phrasematch.metrics import Floats, pearson
+from phrasematch.stacking import summary, validation
+from phrasematch.stacking.blenders import BLENDERS
+from phrasematch.stacking.members import Files, Members, gather
+from phrasematch.stacking.stored import Stack, StackRecord
+
+log = logging.getLogger(__name__)
+
+
+@console()
+def stack(
+    runs: str | Path | Iterable[str | Path] = (),
+    *,
+    name: str = "stack",
+    external: Sequence[Files] = (),
+    blender: str | None = None,
+    overwrite: bool = False,
+) -> str:
+    """Blend the named runs, or all complete ones, as `phrasematch stack` does.
+
+    `external` holds pairs of files: a teammate's out-of-fold and test predictions. `blender` keeps
+    that one, whatever the comparison says. Returns the stack's name, which `Matcher.load` takes.
+    """
+    target = Stack.named(name)
+    if blender is not None and blender not in BLENDERS:
+        raise PhraseMatchError(
+            f"there is no blender {quoted(blender)}. Choose from: {', '.join(BLENDERS)}."
+        )
+    if any(isinstance(files, str | Path) or len(files) != 2 for files in external):
+        raise PhraseMatchError("`external` takes pairs of files: [(out-of-fold, test), ...].")
+    members = gather([runs] if isinstance(runs, str | Path) else list(runs), external)
+    request = _request(members, blender)
+    with FileLock(target.locks() / "run"):
+        _check_free(target, request, overwrite)
+        log.info("Stacking %s on %s rows.", ", ".join(members.scores), f"{len(members.rows):,}")
+        record, nested = _fit(members, blender, request)
+        _save(target, record, members, nested)
+    log.info("%s", summary.describe(record, asked=blender is not None))
+    log.info("Saved: models/%s and oof/%s. Next: phrasematch predict %s", name, name, name)
+    return name
+
+
+def _fit(members: Members, blender: str | None, request: str) -> tuple[StackRecord, Floats]:
+    parts = validation.split(members.rows, members.scores)
+    blends = {name: validation.nested(name, parts) for name in BLENDERS}
+    comparison = validation.compare(members.rows, members.scores, blends)
+    kept = blender or comparison.simplest_good
+    manifest, columns = members.runs[0].manifest(), members.scores.values()
+    record = StackRecord(
+        blender=kept,
+        members=comparison.members,
+        blenders=comparison.blenders,
+        externals=list(members.tests),
+        correlations=[[pearson(one, other) for other in columns] for one in columns],
+        flattered=any(r.picked_on_held_out for run in members.runs for r in run.results()),
+        request=request,
+        sample=manifest.sample,
+        has_contexts=manifest.has_contexts,
+        data_digest=manifest.data_digest,
+        anchor_folds=manifest.anchor_folds,
+        blend=BLENDERS[kept](parts),
+    )
+    return record, blends[kept]
+
+
+def _request(members: Members, blender: str | None) -> str:
+    return digest(
+        blender,
+        *(digest(name, *members.scores[name].tolist()) for name in sorted(members.scores)),
+        *sorted(digest(run.name, *(r.fold for r in run.results())) for run in members.runs),
+        *sorted(digest(*test.row_of_id, *test.values.tolist()) for test in members.tests.values()),
+    )
+
+
+def _check_free(target: Stack, request: str, overwrite: bool) -> None:
+    """The same request may be repeated, since it gives the same stack."""
+    remedy = "Choose another --name, or replace it with --overwrite."
+    if (target.folder / Stack.RECORD).exists():
+        if not overwrite and target.record().request != request:
+            raise PhraseMatchError(
+                f"the stack {target.name} exists, with other members or another blender. {remedy}"
+            )
+    elif target.folder.is_file() or any(target.folder.glob("[!.]*")):
+        raise PhraseMatchError(f"{target.folder} exists and is not a stack. Choose another --name.")
+    elif any(target.oof_folder.glob("*.csv")) and not overwrite:
+        raise PhraseMatchError(f"{target.oof_folder} holds earlier predictions. {remedy}")
+
+
+def _save(target: Stack, record: StackRecord, members: Members, nested: Floats) -> None:
+    atomic.sweep(target.folder)
+    with atomic.staged(target.folder) as folder:
+        draft = Stack(folder)
+        draft.write_record(record)
+        for run in members.runs:
+            if run.name in record.blend.terms:
+                draft.adopt(run)
+        for name, test in members.tests.items():
+            if name in record.blend.terms:
+                test.save(draft.external(name))
+        # The old predictions go first, so that they never stand beside the new stack.
+        atomic.discard(target.oof_folder)
+    rows = members.rows.assign(prediction=nested.round(7))
+    for fold in record.folds:
+        target.write_oof(fold, rows[rows["fold"] == fold])

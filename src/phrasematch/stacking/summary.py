@@ -1,0 +1,50 @@
+"""A stack's comparison in words, for the terminal and the report."""
+
+from phrasematch.metrics import Interval, shown
+from phrasematch.stacking.stored import StackRecord, Standing
+
+HEADER = ("", "", "Pearson", "95% interval", "Gain", "Paired 95% interval", "Weight")
+
+
+def table(record: StackRecord) -> list[tuple[str, ...]]:
+    def row(kind: str, one: Standing, last: str) -> tuple[str, ...]:
+        gain = "" if one.gain is None else f"{one.gain:+.4f}"
+        spans = span(one.interval, ".3f"), span(one.gain_interval, "+.4f")
+        return kind, one.name, shown(one.pearson), spans[0], gain, spans[1], last
+
+    weights = {name: f"{term.weight:.3f}" for name, term in record.blend.terms.items()}
+    members = [row("member", one, weights.get(one.name, "0")) for one in record.members]
+    return members + [
+        row("blender", b, "kept" * (b.name == record.blender)) for b in record.blenders
+    ]
+
+
+def span(interval: Interval | None, form: str) -> str:
+    return "" if interval is None else f"{interval[0]:{form}} to {interval[1]:{form}}"
+
+
+def verdict(record: StackRecord) -> str:
+    [kept] = [one for one in record.blenders if one.name == record.blender]
+    low, high = kept.gain_interval or (0, 0)
+    relation = "better" if low > 0 else "worse" if high < 0 else "no better"
+    return (
+        f"Its nested Pearson is {shown(kept.pearson)}"
+        + " on the SAMPLE" * record.sample
+        + f": by the paired interval, {relation} than the best member."
+        + " It is flattered: a member's epoch was picked on its held-out fold." * record.flattered
+    )
+
+
+def describe(record: StackRecord, asked: bool) -> str:
+    rows = [HEADER, *table(record)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    reason = "as asked" if asked else "the simplest blender that is not measurably behind the best"
+    return "\n".join(
+        [
+            *lines,
+            "Gains are over the best member. Each blender is scored on folds it was not fitted on.",
+            f"Kept {record.blender}, {reason}.",
+            verdict(record),
+        ]
+    )

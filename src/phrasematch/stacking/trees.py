@@ -1,0 +1,72 @@
+"""Trees that LightGBM grows, kept as plain data and read without it.
+
+A split is a step, so a member's score that moves by a millionth on another device could move the
+result by a hundredth. Here a split on a score is a short ramp, which makes the result continuous.
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from phrasematch.metrics import Floats
+from phrasematch.stacking.features import SCORED
+
+RAMP = 0.04
+ROUNDS = 400
+SETTINGS = {
+    "objective": "l2",
+    "learning_rate": 0.03,
+    "num_leaves": 16,
+    "min_data_in_leaf": 60,
+    "feature_fraction": 0.4,
+    "lambda_l2": 30,
+    "max_bin": 63,
+    "use_missing": False,
+    "deterministic": True,
+    "force_col_wise": True,
+    "seed": 0,
+    "verbosity": -1,
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    feature: str
+    threshold: float
+    low: "Split | float"
+    high: "Split | float"
+
+
+Tree = Split | float
+
+
+def grow(features: Mapping[str, Floats], targets: Floats) -> list[Tree]:
+    import lightgbm
+
+    # On macOS, its threads crash beside those of torch.
+    threads = 1 if "torch" in sys.modules else 0
+    data = lightgbm.Dataset(np.column_stack(list(features.values())), targets)
+    booster = lightgbm.train({**SETTINGS, "num_threads": threads}, data, ROUNDS)
+    return [_plain(t["tree_structure"], list(features)) for t in booster.dump_model()["tree_info"]]
+
+
+def total(trees: Sequence[Tree], features: Mapping[str, Floats]) -> Floats | float:
+    def value(tree: Tree) -> Floats | float:
+        if not isinstance(tree, Split):
+            return tree
+        past = features[tree.feature] - tree.threshold
+        share = np.clip(past / RAMP + 0.5, 0, 1) if tree.feature.startswith(SCORED) else past > 0
+        low = value(tree.low)
+        return low + share * (value(tree.high) - low)
+
+    return sum(map(value, trees), 0.0)
+
+
+def _plain(node: dict[str, Any], names: list[str]) -> Tree:
+    if "leaf_value" in node:
+        return float(node["leaf_value"])
+    low, high = (_plain(node[side], names) for side in ("left_child", "right_child"))
+    return Split(names[node["split_feature"]], float(node["threshold"]), low, high)

@@ -1,0 +1,98 @@
+"""As much of Kaggle's API as its two clients need. Run it in a network namespace of its own.
+
+It reads a scenario from stdin, serves port 80 of loopback while the scenario's commands run, and
+prints their outcomes with all that it was sent.
+"""
+
+import base64
+import fcntl
+import hashlib
+import io
+import json
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+
+calls, blobs = [], {}
+dataset = {"version": 0, "polls left": 0}
+faults = {}
+
+
+def zipped(files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def answer(method, request):
+    if method == "IntrospectToken":
+        return {"active": True, "username": "ada"}
+    if method == "StartBlobUpload":
+        return {"token": request["name"], "createUrl": f"http://localhost/{request['name']}"}
+    if method in ("CreateDataset", "CreateDatasetVersion"):
+        dataset.update({"version": dataset["version"] + 1, "polls left": 2})
+        return {"status": "Ok", "error": ""}
+    # While a later version is being prepared, the one before still shows as ready.
+    shown = dataset["version"] - (dataset["polls left"] > 0)
+    if method == "GetDatasetStatus":
+        if not dataset["version"]:
+            return {"code": 403, "message": "Permission denied"}
+        dataset["polls left"] -= 1
+        return {"status": "READY" if shown else "BLOBS_RECEIVED"}
+    if method == "GetDataset":
+        return {"currentVersionNumber": 1 if request["ownerSlug"] == "google" else shown}
+    if method == "SaveKernel":
+        early = request["datasetDataSources"] if dataset["polls left"] > 0 else []
+        return {"versionNumber": dataset["version"], "invalidDatasetSources": early}
+    if method in ("DownloadDataFiles", "DownloadDataset"):
+        return zipped(scenario[method])
+    return {"code": 404, "message": f"no method {method}"}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        method, request = self.path.split("/")[-1], json.loads(self.body())
+        credential = self.headers.get("Authorization", "")
+        if credential.startswith("Basic"):
+            credential = base64.b64decode(credential.split()[1]).decode()
+        calls.append({"method": method, "request": request, "credential": credential})
+        self.reply(faults.get(method) or answer(method, request))
+
+    def do_PUT(self):
+        blobs[self.path[1:]] = hashlib.sha256(self.body()).hexdigest()
+        self.reply({})
+
+    def body(self):
+        return self.rfile.read(int(self.headers["Content-Length"]))
+
+    def reply(self, content):
+        is_json = isinstance(content, dict)
+        self.send_response(content.get("code", 200) if is_json else 200)
+        content = json.dumps(content).encode() if is_json else content
+        self.send_header("Content-Type", "application/json" if is_json else "application/zip")
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *arguments):
+        pass
+
+
+if __name__ == "__main__":
+    fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", IFF_UP))
+    scenario, outcomes = json.load(sys.stdin), []
+    server = ThreadingHTTPServer(("127.0.0.1", 80), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    for step in scenario["steps"]:
+        calls, faults = [], step.get("faults", {})
+        done = subprocess.run(step["command"], env=step["env"], capture_output=True, text=True)
+        outcomes.append({"code": done.returncode, "log": done.stdout + done.stderr, "calls": calls})
+    print(json.dumps({"outcomes": outcomes, "blobs": blobs}))

@@ -1,0 +1,272 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+import venv
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from phrasematch import Matcher, PhraseMatchError, catalogue, read_pairs
+from phrasematch.data.submissions import read_submission
+from phrasematch.ensemble import Ensemble
+from phrasematch.hardware import Hardware
+from phrasematch.kaggle import bundle, kernel, rehearsal, script, submit, weights, workers
+
+pytestmark = pytest.mark.usefixtures("stacked")
+
+ADDRESS = bundle.Address.of("ada", "stack")
+CPU = Hardware(torch.device("cpu"))
+LATER = time.time() + 86_400
+
+
+def pack(name="stack"):
+    """A bundle without its rehearsal, mounted in the oldest way."""
+    bundle.write_bundle(Path("models", name), [], ADDRESS, Path("out"))
+    return mount("data", script.COMPETITION)
+
+
+def mount(dataset, competition):
+    dataset, competition = Path("mounts", dataset), Path("mounts", competition)
+    shutil.copytree("out/dataset", dataset)
+    competition.mkdir(parents=True)
+    shutil.copy("input/test.csv", competition)
+    return dataset
+
+
+def run_kernel(*prefix):
+    env = {"PATH": os.environ["PATH"], "KAGGLE_INPUT_DIR": "mounts", "OMP_NUM_THREADS": "1"}
+    command = [*(prefix or [sys.executable]), "out/kernel/kernel.py"]
+    done = subprocess.run(command, env=env | {"HOME": "none"}, capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+def submitted(test="input/test.csv"):
+    return np.array(read_submission(Path("submission.csv"), read_pairs(test).id.tolist()))
+
+
+def predicted(name="stack"):
+    return Matcher.load(name).predict(read_pairs("input/test.csv")).to_numpy()
+
+
+def python_without(folder, *prefixes):
+    """A new environment with this one's libraries, less the project and those named."""
+    venv.create(folder, symlinks=True)
+    [libraries] = Path(folder).glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not entry.name.startswith(("phrasematch", "__editable__", "lightgbm", *prefixes)):
+            (libraries / entry.name).symlink_to(entry)
+    python = str(Path(folder, "bin/python").absolute())
+    assert subprocess.run(
+        [python, "-I", "-c", "import phrasematch"], capture_output=True
+    ).returncode
+    return python, libraries
+
+
+def test_the_bundle_runs_without_network_project_or_a_working_transformers(cli, namespace, needs):
+    done = cli("kernel", "stack", "--owner", "ada", "--output", "out")
+    assert "every score is within" in done.out and "Expected time for 12,000 pairs" in done.out
+    needs("could not download" not in done.err, "a package index")
+    files = list(Path("out/dataset").iterdir())
+    assert all(file.is_file() for file in files)
+    assert f"Size: {sum(file.stat().st_size for file in files) / 1e6:.1f} MB" in done.out
+    stored = [load_file(file) for file in files if file.suffix == ".safetensors"]
+    assert {tensor.dtype for each in stored for tensor in each.values()} == {torch.float16}
+    assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["dataset", "kernel"]
+
+    expected = predicted()
+    shutil.rmtree("models")
+    mount(f"datasets/{ADDRESS.dataset}", f"competitions/{script.COMPETITION}")
+    read_only = 'mount --bind mounts mounts && mount -o remount,bind,ro mounts && exec "$@"'
+    sealed = [*namespace, "sh", "-c", read_only, "sh"]
+    assert subprocess.run([*sealed, "touch", "mounts/x"], capture_output=True).returncode
+
+    python, libraries = python_without("image", "transformers", "tokenizers")
+    [installed] = Path(sysconfig.get_path("purelib")).glob("transformers-*.dist-info")
+    (libraries / installed.name).symlink_to(installed)
+    (libraries / "transformers.py").write_text("raise ImportError('a faulty version')")
+    code, log = run_kernel(*sealed, python)
+    assert code == 0 and "PARTIAL" not in log, log
+    lacking, every = (line for line in log.splitlines() if line.startswith("Trying again"))
+    assert "tokenizers" in lacking and "transformers" not in lacking and "transformers" in every
+    assert submitted() == pytest.approx(expected, abs=0.002)
+
+
+@pytest.mark.parametrize("arrival", [None, "small-files", "."])
+def test_the_archive_may_arrive_packed_unpacked_or_without_its_folder(arrival):
+    dataset = pack()
+    if arrival:
+        with zipfile.ZipFile(dataset / script.ARCHIVE) as archive:
+            archive.extractall(dataset / arrival)
+        (dataset / script.ARCHIVE).unlink()
+    files = json.loads((dataset / script.MARKER).read_text())["files"]
+    script.unpack(dataset.absolute(), files, Path("root").absolute())
+    assert predicted("root/models/stack").tolist() == predicted().tolist()
+
+
+def test_the_competitions_test_file_is_preferred_to_any_other():
+    pack()
+    for folder in ("aaa", "zzz"):
+        Path("mounts", folder).mkdir()
+        Path("mounts", folder, "test.csv").touch()
+    assert script.find_test(Path("mounts")).parent.name == script.COMPETITION
+    Path("mounts", script.COMPETITION).rename("mounts/renamed")
+    with pytest.raises(SystemExit, match="holds 3 test"):
+        script.find_test(Path("mounts"))
+    Path("mounts/renamed/sample_submission.csv").touch()
+    assert script.find_test(Path("mounts")).parent.name == "renamed"
+
+
+def test_an_incomplete_or_stale_dataset_stops_the_kernel_with_the_cause():
+    dataset = pack()
+    next(dataset.glob("*.safetensors")).write_bytes(b"cut")
+    assert "cut short" in run_kernel()[1]
+    bundle.write_bundle(Path("models/bert"), [], ADDRESS, Path("newer"))
+    shutil.copy("newer/kernel/kernel.py", "out/kernel")
+    code, log = run_kernel()
+    assert code == 1 and "another version of the bundle" in log and "Traceback" not in log
+
+
+def test_with_no_time_at_all_there_is_still_a_valid_submission():
+    pack()
+    code = Path("out/kernel/kernel.py")
+    code.write_text(code.read_text().replace("HOURS = 8.5", "HOURS = 0"))
+    status, log = run_kernel()
+    assert status == 0 and "PARTIAL submission: the time limit is near" in log
+    assert "shared letters alone" in log and submitted().std() > 0
+
+
+def test_at_the_time_limit_a_hung_model_is_stopped_and_the_finished_ones_are_used(
+    monkeypatch, caplog
+):
+    first, second = Ensemble(catalogue.find("stack")).models[:2]
+    waits, real_wait = [], workers.wait
+    (second.folder / "config.json").unlink()
+    os.mkfifo(second.folder / "config.json")  # reading it never ends
+
+    def wait(futures, timeout, when):
+        waits.append(timeout)
+        return real_wait(futures, timeout if len(waits) == 1 else 0.5, when)
+
+    monkeypatch.setattr(workers, "wait", wait)
+    monkeypatch.setattr(submit, "score_all", lambda *given: workers.score_all(*given, ["cpu"]))
+    assert submit.submit(Path("models/stack"), Path("input/test.csv"), Path("kept"), LATER)
+    assert waits[1] < waits[0] <= 86_400
+    assert "the time limit is near, so it comes from 1 of" in caplog.text
+    shutil.rmtree(first.run.model(1))
+    blend = catalogue.find("stack").record().blend
+    term = blend.terms[first.run.name]
+    alone = blend.level + blend.gain * (predicted(first.run.folder) - term.centre) / term.spread
+    assert submitted() == pytest.approx(alone.clip(0, 1), abs=1e-5)
+
+
+def test_a_failing_model_or_an_empty_phrase_does_not_cost_the_submission(caplog):
+    Path("models/bert/fold1/model.safetensors").write_bytes(b"broken")
+    expected = read_pairs("input/test.csv")
+    with Path("input/test.csv").open("a") as test:
+        test.write("007,pump,,F16\n")
+    assert not submit.submit(Path("models/bert"), Path("input/test.csv"), Path("kept"), LATER)
+    assert "a model failed, so it comes from 1 of 2 models. Missing: bert/fold1" in caplog.text
+    shutil.rmtree("models/bert/fold1")
+    scores = read_submission(Path("submission.csv"), [*expected.id, "007"])
+    assert scores == pytest.approx([*Matcher.load("bert").predict(expected), 0], abs=1e-4)
+
+
+def test_two_devices_share_the_models_and_the_cpu_takes_over_from_one_that_fails(caplog):
+    ensemble, pairs = Ensemble(catalogue.find("bert")), read_pairs("input/test.csv")
+    done = list(workers.score_all(ensemble.models, pairs, LATER, ["cpu:0", "cuda:99"]))
+    assert {str(one.model): one.device for one in done} == {
+        "bert/fold0": "cpu:0",
+        "bert/fold1": "cpu",
+    }
+    assert "bert/fold1 failed on cuda:99" in caplog.text
+    scores = ensemble.combine(pairs, {one.model: one.scores for one in done}, {})
+    assert scores == pytest.approx(predicted("bert"), abs=1e-6)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_every_gpu_is_used():
+    ensemble, pairs = Ensemble(catalogue.find("bert")), read_pairs("input/test.csv")
+    used = {one.device for one in workers.score_all(ensemble.models, pairs, LATER)}
+    assert used == {f"cuda:{at}" for at in range(min(torch.cuda.device_count(), 2))}
+
+
+def test_a_model_whose_scores_move_in_half_precision_stays_whole(monkeypatch):
+    ensemble, pairs = Ensemble(catalogue.find("bert")), rehearsal.default_pairs(30)
+    assert weights.copy_models(ensemble, Path("half"), pairs, CPU) == 2
+    assert 0 < abs(predicted("half") - predicted("bert")).max() < 0.002
+    monkeypatch.setattr(weights, "HALF_TOLERANCE", 1e-9)
+    assert weights.copy_models(ensemble, Path("whole"), pairs, CPU) == 0
+    assert predicted("whole").tolist() == predicted("bert").tolist()
+
+
+def test_a_bundle_that_differs_from_predict_is_packed_in_float32_or_refused(cli, monkeypatch):
+    shutil.rmtree("models/bert/fold1")
+    monkeypatch.setattr(kernel, "TOLERANCE", -1)
+    done = cli("kernel", "bert", "--owner", "ada", "--output", "out", "--no-wheels", ok=False)
+    assert "so float32 is packed" in done.out and "differs from `predict` by 0.0000" in done.err
+    assert [path.name for path in Path("out").iterdir() if path.is_dir()] == []
+
+
+def test_the_rehearsal_denies_what_kaggle_would():
+    bundle.write_bundle(Path("models/bert"), [], ADDRESS, Path("out"))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        attempts = [
+            f"socket.socket().connect({server.getsockname()})",
+            "open(os.environ['KAGGLE_INPUT_DIR'] + '/new', 'w')",
+            "os.mkdir(os.environ['KAGGLE_INPUT_DIR'] + '/new')",
+            f"open({str(Path('models/bert/run.json').absolute())!r})",
+            f"open({bundle.__file__!r})",
+        ]
+        tries = "".join(f"try: {line}\nexcept OSError as e: print(e)\n" for line in attempts)
+        Path("out/kernel/kernel.py").write_text(f"import os, socket\n{tries}exit(1)")
+        pairs, model = rehearsal.default_pairs(), Path("models/bert")
+        with pytest.raises(PhraseMatchError, match="failed its rehearsal") as failure:
+            rehearsal.rehearse(Path("out"), ADDRESS, pairs, Path("stage").absolute(), model)
+    denials = ["no network", "read-only on Kaggle", "not exist on Kaggle"]
+    assert [str(failure.value).count(denial) for denial in denials] == [1, 2, 2]
+
+
+@pytest.mark.parametrize("name", ["a", "My_Run.v2", "模型", "x" * 100, "deberta-v3-large"])
+def test_slugs_are_valid_and_distinct(name):
+    address = bundle.Address.of("ada", name)
+    slugs = pd.Series([address.kernel, address.dataset]).str.removeprefix("ada/")
+    assert (
+        slugs.str.fullmatch("[a-z0-9]+(-[a-z0-9]+)*").all() and slugs.str.len().between(6, 50).all()
+    )
+    assert address != bundle.Address.of("ada", name + "_")
+
+
+def test_bad_requests_are_refused_before_any_work(cli):
+    assert "no Kaggle user" in cli("kernel", "bert", "--owner=a/b", "--output=o", ok=False).err
+    Path("mine/dataset").mkdir(parents=True)
+    Path("mine/dataset/notes.txt").write_text("precious")
+    assert (
+        "not part of a bundle" in cli("kernel", "bert", "--owner=a", "--output=mine", ok=False).err
+    )
+    assert Path("mine/dataset/notes.txt").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,prediction\na,1\nb,0\n",
+        "id,score\nb,1\na,0\n",
+        "id,score\na,1\n",
+        "id,score\na,\nb,0\n",
+        "id,score\na,nan\nb,0\n",
+    ],
+)
+def test_a_submission_that_kaggle_would_refuse_is_caught(text):
+    Path("submission.csv").write_text(text)
+    with pytest.raises(PhraseMatchError):
+        read_submission(Path("submission.csv"), ["a", "b"])

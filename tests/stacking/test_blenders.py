@@ -1,0 +1,214 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize
+
+from phrasematch.metrics import evaluate, interval, pearson, pearson_draws
+from phrasematch.stacking import trees, validation
+from phrasematch.stacking.blenders import BLENDERS
+from phrasematch.stacking.features import Features
+
+LINEAR = [name for name in BLENDERS if name != "lightgbm"]
+
+
+def table(seed=0, anchors=120):
+    """Targets that hold their anchor have higher labels, by `bonus`."""
+    chance = np.random.default_rng(seed)
+    rows = pd.DataFrame({"number": np.repeat(np.arange(anchors), 12)})
+    holds = chance.random(len(rows)) < 0.4
+    rows["anchor"] = "a" + rows.number.astype(str)
+    rows["target"] = "t" + rows.index.astype(str) + (" " + rows.anchor).where(holds, "")
+    rows["context"], rows["fold"] = "F16", rows.number * 3 // anchors
+    rows["bonus"] = 0.25 * holds
+    rows["score"] = chance.integers(0, 4, len(rows)) / 4 + rows.bonus
+    return rows
+
+
+def noisy(values, *spreads, seed=1):
+    chance = np.random.default_rng(seed)
+    noise = {f"m{at}": chance.normal(0, spread, len(values)) for at, spread in enumerate(spreads)}
+    return {name: np.asarray(values) + each for name, each in noise.items()}
+
+
+def fit(blender, rows, scores):
+    return BLENDERS[blender](validation.split(rows, scores))
+
+
+def compare(rows, scores):
+    parts = validation.split(rows, scores)
+    blends = {name: validation.nested(name, parts) for name in BLENDERS}
+    found = validation.compare(rows, scores, blends)
+    return {one.name: one for one in found.blenders}, found.simplest_good
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_non_negative_weights_beat_the_exact_ones(seed):
+    rows = table(seed)
+    scores = noisy(rows.score, 0.2, 0.3, 0.5, seed=seed)
+    scores["harmful"] = 2 * scores["m0"] - 1.5 * rows.score.to_numpy()
+    matrix = np.column_stack(list(scores.values()))
+    searched = optimize.minimize(
+        lambda w: -pearson(rows.score, matrix @ w), np.ones(4), bounds=[(1e-9, None)] * 4
+    )
+    blend = fit("nnls", rows, scores)
+    assert -searched.fun - 1e-9 <= pearson(rows.score, blend.linear(scores)) < -searched.fun + 1e-5
+    assert set(blend.terms) == {"m0", "m1", "m2"}
+    assert fit("ridge", rows, scores).terms["harmful"].weight < 0
+
+
+def test_greedy_picks_a_member_repeatedly_and_nears_the_exact_weights():
+    rows = table()
+    scores = noisy(rows.score, 0.15, 0.3)
+    greedy, exact = (fit(name, rows, scores).terms["m0"].weight for name in ("greedy", "nnls"))
+    assert exact > 0.7 and greedy == pytest.approx(exact, abs=0.02)
+
+
+@given(st.sampled_from(LINEAR), st.floats(0.01, 100), st.floats(-50, 50), st.integers(0, 99))
+def test_a_members_scale_changes_nothing_and_scores_stay_in_range(blender, factor, shift, seed):
+    rows = table(seed, anchors=12)
+    scores = noisy(rows.score, 0.2, 0.3, 3, seed=seed)
+    moved = {**scores, "m1": scores["m1"] * factor + shift}
+    blend = fit(blender, rows, scores)
+    plain = blend.predict(scores, None)
+    assert fit(blender, rows, moved).predict(moved, None) == pytest.approx(plain, abs=1e-6)
+    assert sum(abs(term.weight) for term in blend.terms.values()) == pytest.approx(1)
+    wild = blend.predict({name: values * 100 - 50 for name, values in scores.items()}, None)
+    assert wild.min() >= 0 and wild.max() <= 1
+
+
+@pytest.mark.parametrize("blender", LINEAR)
+def test_a_blend_is_calibrated_and_a_row_is_scaled_without_the_others(blender):
+    rows = table()
+    scores = {name: 9 * values - 4 for name, values in noisy(rows.score, 0.2, 0.3).items()}
+    blend = fit(blender, rows, scores)
+    assert np.polyfit(blend.linear(scores), rows.score, 1) == pytest.approx([1, 0], abs=1e-9)
+    alone = blend.predict({name: values[:1] for name, values in scores.items()}, None)
+    assert alone == blend.predict(scores, None)[:1]
+
+
+@pytest.mark.parametrize("blender", BLENDERS)
+def test_a_folds_labels_do_not_reach_its_own_nested_predictions(blender):
+    rows = table()
+    scores, inside = noisy(rows.score, 0.2, 0.3), (rows.fold == 0).to_numpy()
+    flipped = rows.assign(score=rows.score.where(~inside, 1 - rows.score))
+    one, other = (validation.nested(blender, validation.split(r, scores)) for r in (rows, flipped))
+    assert (one[inside] == other[inside]).all()
+    assert (one[~inside] != other[~inside]).any()
+
+
+def test_members_of_pure_noise_earn_no_gain():
+    rows = table()
+    noise = noisy(np.zeros(len(rows)), *[1] * 31, seed=5)
+    scores = noise | noisy(rows.score, 0.2)
+    blenders, _ = compare(rows, scores)
+    assert all(one.gain_interval[0] <= 0 for one in blenders.values())
+    assert blenders["mean"].gain_interval[1] < -0.1
+    # Scored on the rows that it was fitted on, the same blend would have claimed one.
+    flattered = pearson(rows.score, fit("ridge", rows, scores).predict(scores, None))
+    assert flattered > pearson(rows.score, scores["m0"]) + 0.002
+
+
+@pytest.mark.parametrize("blender", ["nnls", "greedy", "ridge"])
+def test_noise_alone_correlates_only_on_the_rows_that_were_fitted(blender):
+    rows, nested, fitted = table(), [], []
+    blank = validation.split(rows, {})
+    for seed in range(100):
+        parts = [
+            replace(p, scores=noisy(0 * p.labels, *[1] * 30, seed=[seed, at]))
+            for at, p in enumerate(blank)
+        ]
+        blend = BLENDERS[blender](parts)
+        nested.append(pearson(rows.score, validation.nested(blender, parts)))
+        fitted.append(pearson(rows.score, np.concatenate([blend.linear(p.scores) for p in parts])))
+    assert np.mean(nested) < 0.01 and np.mean(fitted) > 0.08
+
+
+@pytest.mark.parametrize(
+    ("spreads", "blind", "kept"),
+    [((0.3, 0.3), False, "mean"), ((0.15, 0.9), False, "nnls"), ((0.1, 0.1), True, "lightgbm")],
+)
+def test_the_simplest_blender_as_good_as_the_best_is_kept(spreads, blind, kept):
+    rows = table()
+    if not blind:  # nothing in the words for the trees to find
+        rows["target"] = "t" + rows.index.astype(str)
+    blenders, chosen = compare(rows, noisy(rows.score - blind * rows.bonus, *spreads))
+    assert chosen == kept
+    assert blenders[kept].gain > 0 or kept == "nnls"
+
+
+def test_a_paired_interval_is_narrower_than_either_own_and_shares_their_resamples():
+    rows = table()
+    one = noisy(rows.score, 0.3)["m0"]
+    draws = pearson_draws(rows.score, np.column_stack([one, one + 0.02 * rows.score]), rows.anchor)
+    own, paired = interval(draws[:, 0]), interval(draws[:, 1] - draws[:, 0])
+    assert own == pytest.approx(evaluate(rows.score, one, rows.anchor).pearson_interval)
+    assert 0 < paired[0] < paired[1] < paired[0] + (own[1] - own[0]) / 10
+
+
+def test_the_stored_trees_are_lightgbms():
+    import lightgbm
+
+    chance = np.random.default_rng(0)
+    features = {"a": chance.random(900), "b": chance.integers(0, 2, 900).astype(float)}
+    targets = features["a"] * (2 * features["b"] - 1)
+    matrix = np.column_stack(list(features.values()))
+    booster = lightgbm.train(trees.SETTINGS, lightgbm.Dataset(matrix, targets), trees.ROUNDS)
+    ours = trees.total(trees.grow(features, targets), features)
+    assert ours == pytest.approx(booster.predict(matrix), abs=1e-9) and ours.std() > 0.3
+
+
+def test_a_small_change_in_the_members_is_a_small_change_after_the_trees(monkeypatch):
+    rows = table()
+    scores = noisy(rows.score - rows.bonus, 0.1, 0.1)
+    blend, features = fit("lightgbm", rows, scores), Features(rows)
+    nudged = {name: noisy(values, 1e-4)["m0"] for name, values in scores.items()}
+
+    def jump():
+        return abs(blend.predict(nudged, features) - blend.predict(scores, features)).max()
+
+    assert jump() < 0.001
+    monkeypatch.setattr(trees, "RAMP", 1e-12)
+    assert jump() > 0.002
+
+
+def test_features_ignore_row_order_repeats_and_other_anchors():
+    rows = table(anchors=6)
+    scores = noisy(rows.score, 0.1)["m0"]
+    whole = Features(rows).beside(scores, {"m": scores})
+    picked = [30, 3, 3, *range(35, 23, -1), *range(12)]
+    part = Features(rows.iloc[picked]).beside(scores[picked], {"m": scores[picked]})
+    for name, values in whole.items():
+        assert part[name] == pytest.approx(values[picked]), name
+
+
+def test_features_of_a_known_group():
+    rows = pd.DataFrame(
+        [
+            ("Check Valve", "check valves", "F16"),
+            ("check valve", "ball valve", "F16"),
+            ("check valve", "ball valve", "a61"),
+        ],
+        columns=["anchor", "target", "context"],
+    )
+    scores = np.array([1.0, 0.4, 0.6])
+    found = Features(rows).beside(scores, {"m": scores})
+    assert found["words_shared"].tolist() == [1 / 3, 1 / 3, 1 / 3]
+    assert found["stems_shared"].tolist() == [1, 1 / 3, 1 / 3]
+    assert found["anchor_trigrams_covered"].tolist() == [10 / 11, 5 / 11, 5 / 11]
+    assert found["group_others"].tolist() == [1, 1, 0]
+    assert found["score:group_mean"] == pytest.approx([0.7, 0.7, 0.6])
+    assert found["score:cross_context_pull"] == pytest.approx([0, 0.1, -0.1])
+
+
+def test_a_blend_of_some_members_drops_the_trees_and_negative_weights():
+    rows = table()
+    scores = noisy(rows.score, 0.2, 0.2, 0.2)
+    blend = fit("lightgbm", rows, scores)
+    blend.terms["m2"] = replace(blend.terms["m2"], weight=-0.1)
+    some = blend.among(["m0", "m2"])
+    assert not some.correction
+    assert pearson(some.linear(scores), scores["m0"]) == pytest.approx(1)
