@@ -1,16 +1,14 @@
 """Decides the device, the precision and the threads from what the machine really has."""
 
 import logging
-import math
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
 from phrasematch.config import Device, Precision
+from phrasematch.cores import available_cores
 from phrasematch.errors import PhraseMatchError, first_line
 
 log = logging.getLogger(__name__)
@@ -87,18 +85,6 @@ def gpu_gigabytes(device: torch.device) -> float:
     if device.type == "cuda":
         return float(torch.cuda.get_device_properties(device).total_memory / 2**30)
     return torch.mps.recommended_max_memory() / 2**30 if device.type == "mps" else 0.0
-
-
-def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use. In a container that is fewer than it can see."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1]
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # no such cgroup version, or a quota of "max"
-            quota, period = " ".join((cgroup / file).read_text() for file in files).split()
-            if int(quota) > 0:
-                limits.append(math.ceil(int(quota) / int(period)))
-    return min(limits)
 
 
 @contextmanager

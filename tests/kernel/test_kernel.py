@@ -253,7 +253,10 @@ def test_bad_requests_are_refused_before_any_work(cli):
     assert (
         "not part of a bundle" in cli("kernel", "bert", "--owner=a", "--output=mine", ok=False).err
     )
-    assert Path("mine/dataset/notes.txt").exists()
+    pack()
+    bundle.check_replaceable(Path("out"))
+    shutil.move("mine/dataset/notes.txt", "out/kernel")
+    assert "notes.txt is not" in cli("kernel", "bert", "--owner=a", "--output=out", ok=False).err
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
+from phrasematch import read_pairs
+from phrasematch.data.sources import SAMPLE
 from phrasematch.metrics import evaluate, interval, pearson, pearson_draws
 from phrasematch.stacking import trees, validation
 from phrasematch.stacking.blenders import BLENDERS
@@ -202,6 +206,18 @@ def test_features_of_a_known_group():
     assert found["group_others"].tolist() == [1, 1, 0]
     assert found["score:group_mean"] == pytest.approx([0.7, 0.7, 0.6])
     assert found["score:cross_context_pull"] == pytest.approx([0, 0.1, -0.1])
+
+
+def test_the_features_of_format_1_keep_their_values():
+    """Stored trees read them by name. Never update the file: give a changed feature a new name."""
+    rows = read_pairs(SAMPLE, labelled=True)
+    rows = pd.concat([rows, rows[::3].assign(context="A61")], ignore_index=True)
+    wave = np.sin(np.arange(len(rows)))
+    blend = rows.score.to_numpy() + wave / 10
+    found = Features(rows).beside(blend, {"m": blend + wave**2 / 10})
+    sums = {name: float(values @ (2 + wave)) for name, values in found.items()}
+    stored = json.loads(Path(__file__).with_name("features-1.json").read_text())
+    assert {name: sums[name] for name in stored} == pytest.approx(stored, abs=1e-5)
 
 
 def test_a_blend_of_some_members_drops_the_trees_and_negative_weights():

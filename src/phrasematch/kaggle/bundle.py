@@ -1,6 +1,7 @@
 """Writes the two folders that Kaggle's client uploads."""
 
 import hashlib
+import json
 import re
 import zipfile
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ BUNDLE_FORMAT = 1
 PACKAGE = Path(__file__).parents[1]
 PACKAGE_SUFFIXES = (".py", ".toml", ".tsv", ".csv", ".html")
 DATASET, KERNEL, CODE_FILE = "dataset", "kernel", "kernel.py"
+METADATA = {part: f"{part}-metadata.json" for part in (DATASET, KERNEL)}
 
 
 @dataclass(frozen=True)
@@ -74,24 +76,27 @@ def write_bundle(model: Path, wheels: Sequence[Path], address: Address, folder: 
         "wheels": [wheel.name for wheel in wheels],
     }
     atomic.write_json(dataset / script.MARKER, marker)
-    atomic.write_json(dataset / "dataset-metadata.json", _dataset_metadata(address))
+    atomic.write_json(dataset / METADATA[DATASET], _dataset_metadata(address))
     code = Path(script.__file__).read_text(encoding="utf-8").replace(script.BUNDLE, identity)
     atomic.write_text(folder / KERNEL / CODE_FILE, code)
-    atomic.write_json(folder / KERNEL / "kernel-metadata.json", _kernel_metadata(address))
+    atomic.write_json(folder / KERNEL / METADATA[KERNEL], _kernel_metadata(address))
 
 
 def check_replaceable(output: Path) -> None:
-    """A bundle is cheap and may be replaced. A user's own dataset/ or kernel/ is not."""
-    code = output / KERNEL / CODE_FILE
-    is_ours = {
-        DATASET: (output / DATASET / script.MARKER).exists(),
-        KERNEL: code.is_file() and script.MARKER.encode() in code.read_bytes(),
-    }
-    for name, ours in is_ours.items():
-        if not ours and ((output / name).is_file() or any((output / name).glob("*"))):
-            raise PhraseMatchError(
-                f"{output / name} exists and is not part of a bundle. Choose another --output."
-            )
+    """A bundle is cheap and may be replaced. A user's own files in its folders are not."""
+    try:
+        marker = json.loads((output / DATASET / script.MARKER).read_bytes())
+        listed = [*marker["wheels"], *(name for name, _ in marker["files"].values())]
+        ours = {*listed, script.MARKER, script.ARCHIVE, CODE_FILE, *METADATA.values()}
+    except (OSError, ValueError, KeyError, TypeError):
+        ours = set()
+    for folder in (output / DATASET, output / KERNEL):
+        for path in [folder] if folder.is_file() else sorted(folder.glob("[!.]*")):
+            if path.name not in ours:
+                raise PhraseMatchError(
+                    f"{path} is not part of a bundle, and would be lost. Move it, or choose "
+                    "another --output."
+                )
 
 
 def _files(folder: Path) -> dict[str, Path]:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 from filelock import FileLock
-from tqdm import tqdm
 
 from phrasematch import atomic, catalogue, hardware
 from phrasematch.console import console
@@ -57,6 +56,7 @@ def build_kernel(
         with atomic.scratch(folder / "bundle") as scratch:
             spare = download_wheels(scratch / "wheels") if wheels else []
             draft = _rehearsed(ensemble, address, pairs, spare, scratch)
+            # In this order no kernel ever stands without its own dataset.
             for part in (bundle.KERNEL, bundle.DATASET):
                 atomic.discard(folder / part)
             for part in (bundle.DATASET, bundle.KERNEL):
@@ -73,13 +73,15 @@ def _rehearsed(
     ensemble: Ensemble, address: bundle.Address, pairs: pd.DataFrame, wheels: list[Path], at: Path
 ) -> Path:
     name, count = ensemble.stored.name, len(ensemble.models)
-    log.info("Packing %d model(s) of %s, to rehearse on %s pairs.", count, name, f"{len(pairs):,}")
+    log.info("Predicting %s pairs with the %d model(s) of %s.", f"{len(pairs):,}", count, name)
     machine = hardware.set_up("auto", "fp32", threads=0)
     expected = Matcher(ensemble, machine, keep_loaded=False).predict(pairs).to_numpy()
     for judges in (rehearsal.default_pairs(HALF_CHECK_ROWS), None):
         work = at / ("float32" if judges is None else "half")
+        log.info("Packing.")
         halved = copy_models(ensemble, work / "models" / name, judges, machine)
         bundle.write_bundle(work / "models" / name, wheels, address, work)
+        log.info("Rehearsing on the same pairs.")
         found = rehearsal.rehearse(work, address, pairs, work / "stage", ensemble.stored.folder)
         difference = abs(found.scores - expected).max()
         if difference <= TOLERANCE:
@@ -106,7 +108,7 @@ def _describe(work: Path, halved: int, count: int, wheels: int, found: rehearsal
     log.info(
         "Expected time for %s pairs: %s on this machine's %s.",
         f"{rehearsal.HIDDEN_ROWS:,}",
-        tqdm.format_interval(seconds) + (" hours" if seconds >= 3600 else " minutes"),
+        f"{seconds / 60:,.1f} minutes",
         " and ".join(found.scoring_seconds),
     )
     if seconds > script.HOURS * 3600:

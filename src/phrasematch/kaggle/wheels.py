@@ -22,8 +22,9 @@ KAGGLE = {
     "extra": "",
 }
 PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
-# The image's torch and pandas are built against its own NumPy.
-NEVER_REPLACED = {"numpy"}
+# The image's torch and pandas are built against its NumPy. pydantic works only with its own core,
+# whose wheel would not fit another Python.
+NEVER_REPLACED = {"numpy", "pydantic"}
 PIP_SECONDS = 600
 
 

@@ -17,6 +17,14 @@ from phrasematch.stacking.wording import Overlap, Phrase, overlap
 
 SCORED = "score:"
 """Begins the name of a feature that is in units of the score, and continuous in the members'."""
+COMPARED_WITH_GROUP = (
+    "stems_shared",
+    "trigrams_shared",
+    "target_words",
+    "has_anchor_last",
+    "within_anchor",
+    "group_new_word_others",
+)
 
 
 class Circles:
@@ -36,6 +44,11 @@ class Circles:
     def mean(self, values: Floats) -> Floats:
         """Over the pair itself and the others in its circles."""
         return (values + self._sum_of_others(values)) / (1 + self.others)
+
+    def quantile(self, values: Floats, share: float) -> Floats:
+        """Only for circles that hold each pair once. Unlike a rank, it is continuous."""
+        found = pd.Series(values).groupby(self.circle).quantile(share)
+        return np.asarray(found.to_numpy()[self.circle], dtype=float)
 
     def _sum_of_others(self, values: Floats) -> Floats:
         own = values[self.pair]
@@ -63,8 +76,10 @@ class Features:
 
         self._fixed: dict[str, Floats] = dict(zip(Overlap._fields, overlaps.T, strict=True))
         self._fixed |= {f"{name}_others": c.others for name, c in self._circles.items()}
+        sections = np.array([context[:1] for _, context, _ in number])
+        self._fixed |= {f"section_{s}": (sections == s).astype(float) for s in "ABCDEFGH"}
         group = self._circles["group"]
-        for name in ("stems_shared", "trigrams_shared", "target_words", "has_anchor_last"):
+        for name in COMPARED_WITH_GROUP:
             self._fixed[f"group_{name}"] = group.mean(self._fixed[name])
             self._fixed[f"{name}_above_group"] = self._fixed[name] - self._fixed[f"group_{name}"]
 
@@ -82,6 +97,12 @@ class Features:
         scored["group_spread"] = group.mean(abs(own - scored["group_mean"]))
         scored["group_above_half"] = group.mean(np.maximum(own - 0.5, 0))
         scored["group_below_quarter"] = group.mean(np.maximum(0.25 - own, 0))
+        for percent in (0, 25, 75, 100):
+            scored[f"group_quantile_{percent}"] = group.quantile(own, percent / 100)
+        for percent in (0, 100):
+            scored[f"group_gap_{percent}"] = scored[f"group_quantile_{percent}"] - own
+            alike = self._circles["same_overlap"].quantile(own, percent / 100)
+            scored[f"same_overlap_gap_{percent}"] = alike - own
         columns = self._fixed | {SCORED + name: values for name, values in scored.items()}
         return {name: values[self._pair_of_row] for name, values in columns.items()}
 

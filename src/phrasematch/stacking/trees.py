@@ -4,7 +4,6 @@ A split is a step, so a member's score that moves by a millionth on another devi
 result by a hundredth. Here a split on a score is a short ramp, which makes the result continuous.
 """
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,16 +14,18 @@ from phrasematch.metrics import Floats
 from phrasematch.stacking.features import SCORED
 
 RAMP = 0.04
-ROUNDS = 400
+ROUNDS = 350
 SETTINGS = {
     "objective": "l2",
-    "learning_rate": 0.03,
-    "num_leaves": 16,
-    "min_data_in_leaf": 60,
+    "learning_rate": 0.05,
+    "num_leaves": 31,
+    "min_data_in_leaf": 30,
+    "extra_trees": True,  # random thresholds, which learn fewer single anchors by heart
     "feature_fraction": 0.4,
     "lambda_l2": 30,
     "max_bin": 63,
     "use_missing": False,
+    "num_threads": 1,  # on macOS, more would crash beside those of torch
     "deterministic": True,
     "force_col_wise": True,
     "seed": 0,
@@ -46,10 +47,8 @@ Tree = Split | float
 def grow(features: Mapping[str, Floats], targets: Floats) -> list[Tree]:
     import lightgbm
 
-    # On macOS, its threads crash beside those of torch.
-    threads = 1 if "torch" in sys.modules else 0
     data = lightgbm.Dataset(np.column_stack(list(features.values())), targets)
-    booster = lightgbm.train({**SETTINGS, "num_threads": threads}, data, ROUNDS)
+    booster = lightgbm.train(SETTINGS, data, ROUNDS)
     return [_plain(t["tree_structure"], list(features)) for t in booster.dump_model()["tree_info"]]
 
 

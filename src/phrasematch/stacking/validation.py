@@ -1,11 +1,13 @@
 """Scores each blender on anchors that it was not fitted on, and chooses one."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from phrasematch.cores import available_cores
 from phrasematch.metrics import Floats, interval, number_anchors, pearson, pearson_draws
 from phrasematch.stacking.blenders import BLENDERS, Part
 from phrasematch.stacking.features import Features
@@ -35,11 +37,13 @@ def split(rows: pd.DataFrame, scores: Mapping[str, Floats]) -> list[Part]:
 
 def nested(blender: str, parts: Sequence[Part]) -> Floats:
     """Each part as a blend predicts it whose scales, weights and trees come from the others."""
-    predictions = []
-    for held_out in parts:
+
+    def predict(held_out: Part) -> Floats:
         blend = BLENDERS[blender]([part for part in parts if part is not held_out])
-        predictions.append(blend.predict(held_out.scores, held_out.features))
-    return np.concatenate(predictions)
+        return blend.predict(held_out.scores, held_out.features)
+
+    with ThreadPoolExecutor(available_cores()) as pool:
+        return np.concatenate(list(pool.map(predict, parts)))
 
 
 def compare(

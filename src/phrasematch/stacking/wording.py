@@ -6,6 +6,23 @@ from operator import eq
 from typing import NamedTuple
 
 STEM_LETTERS = 5
+SMALL_WORDS = {
+    "a",
+    "an",
+    "and",
+    "as",
+    "at",
+    "by",
+    "for",
+    "from",
+    "in",
+    "of",
+    "on",
+    "or",
+    "the",
+    "to",
+    "with",
+}
 
 
 class Phrase(NamedTuple):
@@ -46,6 +63,13 @@ class Overlap(NamedTuple):
     common_suffix: float
     is_acronym: float
     has_digit: float
+    same_initials: float
+    beginnings_covered: float
+    stems_added: float
+    stems_lost: float
+    small_words: float
+    is_plural: float
+    is_participle: float
 
 
 def overlap(anchor: Phrase, target: Phrase) -> Overlap:
@@ -76,6 +100,13 @@ def overlap(anchor: Phrase, target: Phrase) -> Overlap:
         common_suffix=_common_start(anchor.text[::-1], target.text[::-1]) / len(anchor.text),
         is_acronym=_abbreviates(anchor, target) or _abbreviates(target, anchor),
         has_digit=any(map(str.isdigit, target.text)),
+        same_initials=_initials(anchor) == _initials(target),
+        beginnings_covered=len({w[:3] for w in words} & {w[:3] for w in other_words}) / len(words),
+        stems_added=len(other_stems) - shared,
+        stems_lost=len(stems) - shared,
+        small_words=len(other_words & SMALL_WORDS),
+        is_plural=target.text.endswith("s"),
+        is_participle=target.text.endswith(("ing", "ed")),
     )
 
 
@@ -88,4 +119,8 @@ def _common_start(one: str, other: str) -> int:
 
 
 def _abbreviates(short: Phrase, long: Phrase) -> bool:
-    return len(long.words) > 1 and "".join(word[0] for word in long.words) in short.words
+    return len(long.words) > 1 and _initials(long) in short.words
+
+
+def _initials(phrase: Phrase) -> str:
+    return "".join(word[0] for word in phrase.words)
