@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from phrasematch import Matcher, PhraseMatchError, hardware
+from phrasematch.cores import available_cores
 
 
 @pytest.mark.parametrize(
@@ -17,11 +18,11 @@ from phrasematch import Matcher, PhraseMatchError, hardware
     ],
 )
 def test_threads_follow_a_container_s_quota(files, limited):
-    free = hardware.available_cores(Path())
+    free = available_cores(Path())
     Path("cpu").mkdir()
     for name, content in files.items():
         Path(name).write_text(content)
-    assert hardware.available_cores(Path()) == (1 if limited else free)
+    assert available_cores(Path()) == (1 if limited else free)
 
 
 @pytest.mark.parametrize(("major", "best"), [(6, "fp32"), (7, "fp16"), (8, "bf16"), (9, "bf16")])

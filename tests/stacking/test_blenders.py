@@ -105,7 +105,7 @@ def test_a_folds_labels_do_not_reach_its_own_nested_predictions(blender):
 
 
 def test_members_of_pure_noise_earn_no_gain():
-    rows = table()
+    rows = table().assign(target=lambda rows: "t" + rows.index.astype(str))  # no hint in the words
     noise = noisy(np.zeros(len(rows)), *[1] * 31, seed=5)
     scores = noise | noisy(rows.score, 0.2)
     blenders, _ = compare(rows, scores)
