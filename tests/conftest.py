@@ -158,9 +158,9 @@ def needs():
 @pytest.fixture(scope="session")
 def namespace(needs):
     """What to put before a command so that it has no network, and mounts of its own."""
-    prefix = ["unshare", "--map-root-user", "--net", "--mount"]
-    works = shutil.which("unshare") and subprocess.run([*prefix, "true"]).returncode == 0
-    needs(works, "Linux namespaces")
+    needs(shutil.which("unshare"), "Linux's unshare")
+    prefix = ["unshare", "--net", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
+    needs(subprocess.run([*prefix, "true"]).returncode == 0, "the right to make namespaces")
     return prefix
 
 

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -191,6 +192,13 @@ def test_two_devices_share_the_models_and_the_cpu_takes_over_from_one_that_fails
     assert "bert/fold1 failed on cuda:99" in caplog.text
     scores = ensemble.combine(pairs, {one.model: one.scores for one in done}, {})
     assert scores == pytest.approx(predicted("bert"), abs=1e-6)
+
+
+def test_a_driver_that_kills_its_process_leaves_the_cpu(monkeypatch, caplog):
+    monkeypatch.setattr(workers, "_find_devices", functools.partial(os._exit, 1))
+    models = Ensemble(catalogue.find("bert")).models[:1]
+    [done] = workers.score_all(models, read_pairs("input/test.csv"), LATER)
+    assert done.device == "cpu" and "crashed" in caplog.text
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

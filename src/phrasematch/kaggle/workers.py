@@ -9,7 +9,7 @@ import multiprocessing
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass
 
 import pandas as pd
@@ -39,11 +39,18 @@ def score_all(
     deadline: float,
     devices: Sequence[str] | None = None,
 ) -> Iterator[Scored]:
-    """Yield models as they finish. One that fails on a GPU is tried on the CPU, then left out."""
+    """Yield models as they finish. One that fails on a GPU is tried on the CPU, then left out.
+
+    Raises TimeoutError at the deadline, once the workers are stopped.
+    """
     others = set(multiprocessing.active_children())
     pools = [_worker()]
     try:
-        devices = devices or pools[0].submit(_find_devices).result(max(deadline - time.time(), 0))
+        try:
+            devices = devices or pools[0].submit(_find_devices).result(_left(deadline))
+        except BrokenExecutor:
+            log.warning("looking for a GPU crashed, so the CPU is used.")
+            devices, pools = [CPU], [_worker()]
         waiting, retries = deque(models), deque[FoldModel]()
         lanes = [*((device, waiting) for device in devices), (CPU, retries)]
         pools += [_worker() for _ in lanes[1:]]  # a process starts only with its first model
@@ -54,7 +61,7 @@ def score_all(
                 if queue and lane not in busy:
                     model = queue.popleft()
                     running[pools[lane].submit(_score, model, pairs, device)] = lane, model
-            done, _ = wait(running, max(deadline - time.time(), 0), FIRST_COMPLETED)
+            done, _ = wait(running, _left(deadline), FIRST_COMPLETED)
             if not done:
                 raise TimeoutError
             for future in done:
@@ -73,6 +80,10 @@ def score_all(
             process.kill()
         for pool in pools:
             pool.shutdown(cancel_futures=True)
+
+
+def _left(deadline: float) -> float:
+    return max(deadline - time.time(), 0)
 
 
 def _worker() -> ProcessPoolExecutor:
