@@ -14,9 +14,10 @@ from phrasematch.reporting import subjects
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
-def test_the_page_in_a_browser(stacked, cli, needs):
+def test_the_page_in_a_browser(stacked, cli, needs, backbone):
     browser_path = shutil.which("chromium") or shutil.which("chromium-browser")
     needs(browser_path, "Chromium")
+    cli("tune", "--trials", 9, "--backbone", backbone(), "--epochs", 2, "--name", "search")
     cli("report")
     shutil.move("report.html", "alone.html")
     with sync_playwright() as driver:
@@ -33,13 +34,16 @@ def test_the_page_in_a_browser(stacked, cli, needs):
         drawn = page.evaluate(
             "[...document.images].filter(i => i.naturalWidth > 100).map(i => i.alt)"
         )
-        assert len(drawn) == page.locator("img").count() == 9
+        assert len(drawn) == page.locator("img").count() == 11
         for topic in ("intervals", "curves", "true score", "between members", "weights"):
             assert any(topic in text for text in drawn)
+        assert drawn[-2:] == ["History of the search", "Importance of each setting"]
+        best = pd.read_csv("studies/search/trials.csv").query("state == 'COMPLETE'").value.max()
+        assert f"{best:.4f}" in page.locator(".trials .kept").inner_text()
         rows = [row.split("\t") for row in page.locator("#overview tr").all_inner_texts()[1:]]
         listed = {one.name: f"{one.pearson:.4f}" for one in list_runs().itertuples()}
         assert {row[0]: row[4] for row in rows} == listed
-        assert "lightgbm" in page.locator(".kept").inner_text()
+        assert "lightgbm" in page.locator(".kept").first.inner_text()
 
 
 def test_the_slices_and_the_worst_errors(stacked):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from phrasematch.listing import list_runs, read_oof
     from phrasematch.matcher import Matcher
     from phrasematch.reporting.page import write_report
+    from phrasematch.search.tuning import tune
     from phrasematch.stacking.fit import stack
     from phrasematch.training.run import train
 
@@ -26,6 +27,7 @@ __all__ = [
     "read_pairs",
     "stack",
     "train",
+    "tune",
     "write_report",
 ]
 
@@ -39,6 +41,7 @@ _HOMES = {
     "read_pairs": "data.pairs",
     "stack": "stacking.fit",
     "train": "training.run",
+    "tune": "search.tuning",
     "write_report": "reporting.page",
 }
 

@@ -135,18 +135,24 @@ def read_settings(source: str | Path) -> dict[str, Any]:
             f"{source} is neither a file nor a preset.{suggestion(str(source), preset_names())} "
             f"The presets: {', '.join(preset_names())}."
         )
+    settings = read_toml(path, 'epochs = 4, loss = "bce"')
+    return validated(settings, str(path)).model_dump(exclude_unset=True)
+
+
+def read_toml(path: Path, example: str) -> dict[str, Any]:
+    """A file with an entry for each of some settings, whose names may be spelt as flags are."""
     try:
         content = tomllib.loads("\n".join(decode(path.read_bytes(), str(path)).splitlines()))
     except tomllib.TOMLDecodeError as error:
         raise PhraseMatchError(
-            f'{path}: {error}. Write TOML, one setting to a line: epochs = 4, loss = "bce".'
+            f"{path}: {error}. Write TOML, one setting to a line: {example}."
         ) from None
-    settings = {key.lower().replace("-", "_"): value for key, value in content.items()}
-    if len(settings) < len(content):
+    entries = {key.lower().replace("-", "_"): value for key, value in content.items()}
+    if len(entries) < len(content):
         raise PhraseMatchError(f"{path} gives one setting in two spellings. Remove one.")
-    if (version := settings.pop("format", 1)) not in range(1, CONFIG_FORMAT + 1):
+    if (version := entries.pop("format", 1)) not in range(1, CONFIG_FORMAT + 1):
         raise PhraseMatchError(
             f"{path} has format {version!r}, and this release reads format {CONFIG_FORMAT}. "
             "Upgrade phrasematch."
         )
-    return validated(settings, str(path)).model_dump(exclude_unset=True)
+    return entries

@@ -40,3 +40,14 @@ def console() -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(logging.NOTSET)
         log.propagate = propagated
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For a process whose news another one tells."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -45,7 +45,8 @@ class Ensemble:
             runs = [model.member(name) for name in names if name not in record.externals]
             for name in (name for name in names if name in record.externals):
                 self.externals[name] = Predictions.read(model.external(name))
-        each = [[FoldModel(run, k, run.manifest()) for k in run.usable_folds()] for run in runs]
+        manifests = {run: run.manifest() for run in runs}
+        each = [[FoldModel(run, k, manifests[run]) for k in run.usable_folds()] for run in runs]
         # A fold of each member in turn: if time runs out, variety is worth more than folds.
         self.models = [one for turn in zip_longest(*each) for one in turn if one]
 

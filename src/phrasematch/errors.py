@@ -8,6 +8,14 @@ class PhraseMatchError(Exception):
     """A problem that the user can mend. The message names the cause and the remedy."""
 
 
+class TrainingFailedError(PhraseMatchError):
+    """These settings do not train here, but others may. A search notes it and goes on."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
 def quoted(text: str) -> str:
     """Show a user's text short, and with control characters escaped."""
     return repr(text if len(text) <= 60 else text[:57] + "...")

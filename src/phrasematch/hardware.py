@@ -9,7 +9,7 @@ import torch
 
 from phrasematch.config import Device, Precision
 from phrasematch.cores import available_cores
-from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.errors import PhraseMatchError, TrainingFailedError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -91,8 +91,9 @@ def gpu_gigabytes(device: torch.device) -> float:
 def memory_advice(remedy: str) -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
+    except (RuntimeError, MemoryError) as error:
         # CUDA has an error class for it; MPS and the CPU only have their wording.
-        if "out of memory" in str(error) or "can't allocate memory" in str(error):
-            raise PhraseMatchError(f"out of memory. {remedy}") from None
+        wordings = ("out of memory", "can't allocate memory", "not enough memory")
+        if isinstance(error, MemoryError) or any(words in str(error) for words in wordings):
+            raise TrainingFailedError("out of memory", f"out of memory. {remedy}") from None
         raise

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 import pandas as pd
+from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
 from phrasematch import atomic
@@ -70,6 +71,15 @@ class Manifest:
         return [*self.folds, FULL]
 
 
+def check_name(name: str, kind: str) -> str:
+    if not re.fullmatch(r"\w([\w.+-]{0,98}\w)?", name):
+        raise PhraseMatchError(
+            f"{quoted(name)} cannot name a {kind}. Use up to 100 letters and digits, with . _ + "
+            "or - between them."
+        )
+    return name
+
+
 def anchor_key(anchor: str) -> str:
     return digest(canonical(anchor))
 
@@ -90,12 +100,7 @@ class Stored:
 
     @classmethod
     def named(cls, name: str) -> Self:
-        if not re.fullmatch(r"\w([\w.+-]{0,98}\w)?", name):
-            raise PhraseMatchError(
-                f"{quoted(name)} cannot name a {cls.__name__.lower()}. Use up to 100 letters and "
-                "digits, with . _ + or - between them."
-            )
-        return cls(MODELS.absolute() / name)
+        return cls(MODELS.absolute() / check_name(name, cls.__name__.lower()))
 
     @classmethod
     def all(cls) -> list[Self]:
@@ -115,6 +120,10 @@ class Stored:
         folder = self.folder.parent / ".locks" / self.name
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+    def lock(self) -> FileLock:
+        """Held while the record is compared, written or discarded."""
+        return FileLock(self.locks() / "run")
 
     def oof(self, fold: Fold) -> Path:
         return self.oof_folder / f"{_stem(fold)}.csv"

@@ -4,10 +4,10 @@ import re
 import shlex
 import signal
 import sys
-import time
 from pathlib import Path
 
 import pytest
+from waiting import wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
@@ -16,12 +16,6 @@ EVERYTHING = shlex.split(
     "--epochs 6 --batch-tokens 48 --accumulation 2 --attention-dropout 0.1 --awp 0.01 --fgm 0.05 "
     "--ema 0.9 --keep best --no-freeze-embeddings"
 )
-
-
-def wait_for(path, process):
-    while not path.exists():
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.005)
 
 
 def losses(run):

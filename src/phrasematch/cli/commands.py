@@ -23,6 +23,10 @@ def train(**arguments: Any) -> None:
     phrasematch.train(**arguments)
 
 
+def tune(**arguments: Any) -> None:
+    phrasematch.tune(**arguments)
+
+
 def stack(**arguments: Any) -> None:
     phrasematch.stack(**arguments)
 

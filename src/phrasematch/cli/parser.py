@@ -1,6 +1,7 @@
 """The commands and their flags. The flags of settings derive from `Config`."""
 
 import argparse
+import re
 from collections.abc import Iterable
 from typing import Any, NoReturn, get_args
 
@@ -26,6 +27,9 @@ class Parser(argparse.ArgumentParser):
         return parsed, unknown
 
     def error(self, message: str) -> NoReturn:
+        # It may quote a misplaced --storage URL.
+        message = re.sub(r"(://[^:/\s]*:).*@", r"\1***@", message)
+        message = re.sub(r"(password=)[^&\s]*", r"\1***", message)
         self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
 
 
@@ -39,6 +43,8 @@ def build_parser() -> Parser:
 
     usage = "%(prog)s --fold K|all|full [options]"
     _train(command("train", "Fine-tune a backbone on one fold, or on all.", usage=usage))
+    usage = "%(prog)s --trials TOTAL [options]"
+    _tune(command("tune", "Search for better settings with Optuna.", usage=usage))
 
     predict = _scoring(command("predict", "Score a table of pairs, and write id,score."))
     predict.add_argument("--input", metavar="FILE", help="Default: input/test.csv.")
@@ -61,7 +67,7 @@ def build_parser() -> Parser:
     _kernel(command("kernel", "Pack and rehearse an offline Kaggle kernel."))
     _download(command("download", "Bring the training and test files from Kaggle."))
 
-    report = command("report", "Write one HTML page about the runs and stacks.")
+    report = command("report", "Write one HTML page about the runs, stacks and studies.")
     report.add_argument("names", metavar="NAME", nargs="*", help="Default: all in this folder.")
     report.add_argument(
         "--output", metavar="FILE", default="report.html", help="Default: report.html."
@@ -79,20 +85,62 @@ def _train(parser: argparse.ArgumentParser) -> None:
         "--fold",
         metavar="K|all|full",
         required=True,
-        help="The fold to hold out, all of them in turn, or one more model on all the rows.",
+        help="The fold to hold out, all of them, or one more model on all the rows.",
     )
+    add("--name", metavar="RUN", help="Default: the preset's or the backbone's.")
+    add(
+        "--workers",
+        metavar="N",
+        type=int,
+        help="Folds to train side by side. Default: one for each GPU or share of the cores.",
+    )
+    _training(parser, "settings (a preset may have other defaults)")
+
+
+def _tune(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--trials",
+        metavar="TOTAL",
+        type=int,
+        required=True,
+        help="The study's total, with those of earlier commands and of other workers.",
+    )
+    add("--name", metavar="STUDY", help="Default: the preset's or the backbone's.")
+    add("--fold", metavar="K[,K...]|all", help="The folds that score a trial. Default: the first.")
+    add("--space", metavar="FILE", help="A TOML file of the settings to search, and their ranges.")
+    add("--timeout", metavar="SECONDS", type=float, help="Stop the search after this long.")
+    add("--no-pruning", dest="pruning", action="store_false", help="Run every trial to its end.")
+    add(
+        "--confirm",
+        metavar="K[,K...]",
+        nargs="?",
+        const=True,
+        default=False,
+        help="Then train the winner and the first trial on unscored folds. Default: on the first.",
+    )
+    add("--seeds", metavar="N", type=int, help="Confirm with this many seeds, to show the noise.")
+    add("--workers", metavar="N", type=int, help="Trials at once. Default: one for each GPU, or 1.")
+    add(
+        "--storage",
+        metavar="URL",
+        help="postgresql://USER@HOST/DATABASE, to share the study between machines.",
+    )
+    _training(parser, "settings (one that is given is held fixed)")
+
+
+def _training(parser: argparse.ArgumentParser, heading: str) -> None:
+    add = parser.add_argument
     add(
         "--config",
         metavar="PRESET|FILE",
         help=f"A TOML file or one of: {', '.join(preset_names())}. Default: chosen by hardware.",
     )
-    add("--name", metavar="RUN", help="Default: the preset's or the backbone's.")
     add("--input", metavar="DIR|FILE", help="Default: input/, or else the bundled sample.")
     add("--folds-file", metavar="FILE", help="Your own folds: anchor,fold or id,fold.")
     add("--cpc-titles", metavar="FILE|DIR", help="Your own CPC titles, in place of the package's.")
     add("--overwrite", action="store_true", help="Replace finished work under this name.")
-    settings = parser.add_argument_group("settings (a preset may have other defaults)")
-    _add_settings(settings, Config.model_fields)
+    _add_settings(parser.add_argument_group(heading), Config.model_fields)
 
 
 def _stack(parser: argparse.ArgumentParser) -> None:

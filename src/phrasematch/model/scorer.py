@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from phrasematch.config import Config
 from phrasematch.data.groups import Grouping
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import PhraseMatchError, TrainingFailedError
 from phrasematch.hardware import Hardware, memory_advice
 from phrasematch.model.backbones import load_backbone, load_tokeniser
 from phrasematch.model.batches import by_token_budget, collate
@@ -60,22 +60,38 @@ class Scorer:
         independent: bool = False,
     ) -> NDArray[np.float64]:
         """One score in [0, 1] for each distinct pair of a whole grouping."""
+        return means(self.totals(groups, hardware, orders, independent), hardware)
+
+    def totals(
+        self,
+        groups: list[TokenisedGroup],
+        hardware: Hardware,
+        orders: int,
+        independent: bool = False,
+        part: slice = slice(None),
+    ) -> NDArray[np.float64]:
+        """Each pair's sum of scores, and their number, in a part of the batches."""
         layout = replace(self.layout, name="pair") if independent else self.layout
         sequences = layout.for_scoring(groups, 1 if layout.name == "pair" else orders)
-        sums, counts = np.zeros((2, sum(len(group.targets) for group in groups)))
+        totals = np.zeros((2, sum(len(group.targets) for group in groups)))
         self.network.eval()
         with (
             memory_advice("Free some memory, or use --device cpu."),
             torch.no_grad(),
             hardware.autocast(),
         ):
-            for batched in by_token_budget(sequences, SCORING_TOKENS[hardware.device.type]):
+            for batched in by_token_budget(sequences, SCORING_TOKENS[hardware.device.type])[part]:
                 batch = collate(batched, self.tokeniser.specials.padding, hardware.device)
-                np.add.at(sums, batch.pairs, self.network(batch).sigmoid().cpu().numpy())
-                np.add.at(counts, batch.pairs, 1)
-        if not np.isfinite(sums).all():
-            raise PhraseMatchError(
-                f"the model gives scores that are not numbers in {hardware.precision}. Use "
-                "--precision fp32; if that fails too, train again with a lower --learning-rate."
-            )
-        return np.asarray(sums / counts, dtype=np.float64)
+                np.add.at(totals[0], batch.pairs, self.network(batch).sigmoid().cpu().numpy())
+                np.add.at(totals[1], batch.pairs, 1)
+        return totals
+
+
+def means(totals: NDArray[np.float64], hardware: Hardware) -> NDArray[np.float64]:
+    if not np.isfinite(totals).all():
+        raise TrainingFailedError(
+            "diverged",
+            f"the model gives scores that are not numbers in {hardware.precision}. Use "
+            "--precision fp32; if that fails too, train again with a lower --learning-rate.",
+        )
+    return np.asarray(totals[0] / totals[1], dtype=np.float64)

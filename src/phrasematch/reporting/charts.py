@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from phrasematch.reporting.subjects import Estimate
 from phrasematch.runs import FULL, Fold
+from phrasematch.search.stored import FOLD_STEPS, TrialRecord
 
 P = ParamSpec("P")
 
@@ -102,14 +103,42 @@ def breakdown(oof: pd.DataFrame, sections: list[Estimate], sizes: list[Estimate]
 
 
 @picture
-def weights(shares: Mapping[str, float]) -> Figure:
+def bars(shares: Mapping[str, float], label: str) -> Figure:
     figure = Figure((WIDTH, 0.8 + 0.3 * len(shares)), layout="constrained")
-    axes = figure.add_subplot(xlabel="Weight in the linear blend")
-    bars = axes.barh(range(len(shares)), list(shares.values()), 0.6, color=BLUE)
-    axes.bar_label(bars, fmt="%.3f", padding=3)
+    axes = figure.add_subplot(xlabel=label)
+    drawn = axes.barh(range(len(shares)), list(shares.values()), 0.6, color=BLUE)
+    axes.bar_label(drawn, fmt="%.3f", padding=3)
     axes.set_yticks(range(len(shares)), list(shares))
     axes.invert_yaxis()
     axes.margins(x=0.08)
+    return figure
+
+
+@picture
+def history(trials: Sequence[TrialRecord]) -> Figure:
+    figure = Figure((WIDTH, 3.2), layout="constrained")
+    order, race = figure.subplots(1, 2)
+    for outcome, colour, face in (("pruned", "#999", "none"), ("complete", BLUE, BLUE)):
+        points = [(one.number, one.pearson) for one in trials if one.outcome == outcome]
+        if points:
+            numbers, scores = np.array(points, dtype=float).T
+            label = "pruned, at its last score" if outcome == "pruned" else outcome
+            order.scatter(numbers, scores, s=22, edgecolors=colour, facecolors=face, label=label)
+            if outcome == "complete":
+                best = np.maximum.accumulate(scores)
+                line = [*numbers, trials[-1].number], [*best, best[-1]]
+                order.step(*line, where="post", color=ORANGE, linewidth=1, label="best so far")
+        for one in (one for one in trials if one.outcome == outcome):
+            steps, values = np.array(sorted(one.curve.items())).reshape(-1, 2).T
+            race.plot(steps / FOLD_STEPS, values, "o-", color=colour, linewidth=0.8, markersize=3)
+    if failed := [one.number for one in trials if one.failed]:
+        floor = order.get_xaxis_transform()
+        order.plot(failed, [0.03] * len(failed), "kx", transform=floor, label="failed")
+    order.set(title="Pearson of each trial", xlabel="Trial")
+    order.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    race.set(title="Pearson where trials were compared", xlabel="Training done, in folds")
+    if order.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside lower left", ncols=4, fontsize=8)
     return figure
 
 

@@ -14,24 +14,26 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import shown
 from phrasematch.reporting import charts, subjects
 from phrasematch.reporting.subjects import Subject
+from phrasematch.search import summary as study_summary
+from phrasematch.search.stored import StudyFolder
 from phrasematch.stacking import summary
 
 log = logging.getLogger(__name__)
 
 TEMPLATE = Path(__file__).with_name("page.html")
 SIGNATURE = b'<meta name="generator" content="phrasematch'
-WORST_ERRORS = 20
+WORST_ERRORS, BEST_TRIALS = 20, 10
 
 
 @console()
 def write_report(
     names: str | Path | Iterable[str | Path] = (), *, output: str | Path = "report.html"
 ) -> Path:
-    """Write one page about the named runs and stacks, or all, as `phrasematch report` does."""
+    """Write one page about the named runs, stacks and studies, or about all of them."""
     path = Path(output).expanduser()
     if path.is_dir() or (path.is_file() and SIGNATURE not in path.read_bytes()):
         raise PhraseMatchError(f"{path} exists and is not a report. Choose another --output.")
-    found, problems = _read([names] if isinstance(names, str | Path) else list(names))
+    found, studies, problems = _read([names] if isinstance(names, str | Path) else list(names))
     found.sort(key=lambda one: 2 if one.facts["pearson"] is None else -one.facts["pearson"])
 
     scored = [one.overall for one in found if one.overall]
@@ -46,6 +48,7 @@ def write_report(
         version=__version__,
         problems=problems,
         sections=[_section(one) for one in found],
+        studies=studies,
         ranking=scored and charts.ranking(scored, stacks),
         comparable=len({(one.data_digest, one.overall.rows) for one in found if one.overall}) < 2,
         correlations=[
@@ -60,27 +63,50 @@ def write_report(
     return path
 
 
-def _read(names: list[str | Path]) -> tuple[list[Subject], list[str]]:
+def _read(names: list[str | Path]) -> tuple[list[Subject], list[dict[str, Any]], list[str]]:
+    folders = {folder.name: folder for folder in StudyFolder.all()}
     if names:
-        return [Subject.read(model) for model in dict.fromkeys(map(catalogue.find, names))], []
-    found, problems = [], []
-    for model in catalogue.everything():
+        # A study and a run may share a name, and then both are shown.
+        only_studies = folders.keys() - {model.name for model in catalogue.everything()}
+        models = dict.fromkeys(catalogue.find(name) for name in names if name not in only_studies)
+        named = [_study(folder) for name, folder in folders.items() if name in names]
+        return list(map(Subject.read, models)), named, []
+    found, studies, problems = [], [], []
+    for stored in [*catalogue.everything(), *folders.values()]:
         try:
-            found.append(Subject.read(model))
+            if isinstance(stored, StudyFolder):
+                studies.append(_study(stored))
+            else:
+                found.append(Subject.read(stored))
         except PhraseMatchError as error:
-            problems.append(f"{model.name} is left out: {error}")
+            problems.append(f"{stored.name} is left out: {error}")
             log.warning("%s", problems[-1])
-    if not found:
+    if not found and not studies:
         raise PhraseMatchError("there is no run here to report on. Train one first.")
-    return found, problems
+    return found, studies, problems
+
+
+def _study(folder: StudyFolder) -> dict[str, Any]:
+    record, confirmation = folder.record(), folder.confirmation()
+    complete = [trial for trial in record.trials if trial.outcome == "complete"]
+    return {
+        "name": folder.name,
+        "definition": record.definition,
+        "counts": study_summary.counts(record),
+        "winner": record.best and study_summary.winner(record),
+        "confirmed": confirmation and study_summary.confirmed(confirmation),
+        "history": any(trial.curve for trial in record.trials) and charts.history(record.trials),
+        "importance": record.importance and charts.bars(record.importance, "Share of importance"),
+        "best": sorted(complete, key=lambda trial: -(trial.pearson or 0))[:BEST_TRIALS],
+    }
 
 
 def _section(one: Subject) -> dict[str, Any]:
     section: dict[str, Any] = dict.fromkeys(("weights", "correlations", "breakdown", "worst"))
     if stack := one.stack:
         names, terms = [member.name for member in stack.members], stack.blend.terms
-        section["weights"] = charts.weights(
-            {n: terms[n].weight if n in terms else 0 for n in names}
+        section["weights"] = charts.bars(
+            {n: terms[n].weight if n in terms else 0 for n in names}, "Weight in the linear blend"
         )
         section["correlations"] = charts.correlations(
             pd.DataFrame(stack.correlations, names, names)

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
 from phrasematch import atomic
 from phrasematch.console import console
 from phrasematch.data.text import digest
@@ -42,7 +40,7 @@ def stack(
         raise PhraseMatchError("`external` takes pairs of files: [(out-of-fold, test), ...].")
     members = gather([runs] if isinstance(runs, str | Path) else list(runs), external)
     request = _request(members, blender)
-    with FileLock(target.locks() / "run"):
+    with target.lock():
         _check_free(target, request, overwrite)
         log.info("Stacking %s on %s rows.", ", ".join(members.scores), f"{len(members.rows):,}")
         record, nested = _fit(members, blender, request)

@@ -59,16 +59,15 @@ def save_checkpoint(path: Path, learner: Learner, state: State) -> None:
 
 
 def load_checkpoint(path: Path, learner: Learner) -> State:
+    """Only a team's leader reads the file, so that its nodes need no shared disk."""
+    team = learner.team
     try:
-        with safe_open(path, "pt") as file:
-            record = json.loads(file.metadata()["record"])
-            if record["format"] > CHECKPOINT_FORMAT:
-                raise PhraseMatchError(f"{path} is from a later release. Upgrade phrasematch.")
-            parts: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-            for key in file.keys():  # noqa: SIM118 (not a dict)
-                part, name = key.split("/")
-                # A copy, so that the file is not held open when it is replaced.
-                parts[part][name] = file.get_tensor(key).clone()
+        record, tensors = _read(path) if team.leads else ({}, {})
+        record = team.from_leader(record)
+        parts: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+        for key in team.from_leader(list(tensors)):
+            part, name = key.split("/")
+            parts[part][name] = team.from_leader(tensors[key] if team.leads else torch.empty(0))
         with torch.no_grad():
             for name, weight in learner.weights.items():
                 weight.copy_(parts["weights"][name])
@@ -83,3 +82,12 @@ def load_checkpoint(path: Path, learner: Learner) -> State:
     if record["scaler"]:  # empty unless it was saved in fp16
         learner.scaler.load_state_dict(record["scaler"])
     return State(record["step"], record["seconds"], record["history"], parts["best"])
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    with safe_open(path, "pt") as file:
+        record = json.loads(file.metadata()["record"])
+        if record["format"] > CHECKPOINT_FORMAT:
+            raise PhraseMatchError(f"{path} is from a later release. Upgrade phrasematch.")
+        # Copies, so that the file is not held open when it is replaced.
+        return record, {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118

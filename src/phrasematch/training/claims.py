@@ -27,7 +27,7 @@ class FoldBusyError(PhraseMatchError):
 def claimed(run: Run, manifest: Manifest, fold: Fold) -> Iterator[None]:
     """Hold one fold of the run. The system frees the lock if the process is killed."""
     lock = _fold_lock(run, fold)
-    with _run_lock(run):
+    with run.lock():
         _register(run, manifest)
         try:
             lock.acquire()
@@ -41,12 +41,18 @@ def claimed(run: Run, manifest: Manifest, fold: Fold) -> Iterator[None]:
         lock.release()
 
 
+def register(run: Run, manifest: Manifest) -> None:
+    """Refuse a name that is taken, before other processes are started to claim its folds."""
+    with run.lock():
+        _register(run, manifest)
+
+
 @contextmanager
 def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[None]:
     """Discard `folds`, or the whole run if it has another recipe, since its folds would not mix."""
     # It outlives an interruption, so that the same command resumes and does not discard again.
     marker = run.folder / f".overwriting-{digest(*folds)}"
-    with _run_lock(run):
+    with run.lock():
         _refuse_foreign_folder(run)
         try:
             same = not differences(run.manifest(), manifest)
@@ -124,10 +130,6 @@ def _busy_folds(run: Run) -> list[str]:
         except Timeout:
             busy.append(file.name.removeprefix("fold-"))
     return busy
-
-
-def _run_lock(run: Run) -> FileLock:
-    return FileLock(run.locks() / "run")
 
 
 def _fold_lock(run: Run, fold: Fold) -> FileLock:

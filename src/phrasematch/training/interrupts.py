@@ -25,5 +25,5 @@ def deferred_interrupts() -> Iterator[threading.Event]:
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-    if asked.is_set():
-        raise KeyboardInterrupt
+        if asked.is_set():  # also past an error that the caller would survive, as a search does
+            raise KeyboardInterrupt

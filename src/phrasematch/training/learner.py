@@ -1,20 +1,21 @@
 """One optimiser step, and the state that steps leave behind."""
 
 import math
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple
 
 import torch
 
 from phrasematch.config import Config
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import TrainingFailedError
 from phrasematch.hardware import Hardware
 from phrasematch.model.batches import Batch
 from phrasematch.model.network import Network
 from phrasematch.training.losses import LOSSES
 from phrasematch.training.optimiser import build_optimiser
 from phrasematch.training.schedules import rate_share
-from phrasematch.training.techniques import AWP, EMA, FGM, Adversary
+from phrasematch.training.teams import ALONE, Team
+from phrasematch.training.techniques import AWP, EMA, FGM, Adversary, substituted
 
 Labelled = tuple[Batch, torch.Tensor]
 
@@ -25,14 +26,20 @@ class StepReport(NamedTuple):
 
 
 class Learner:
-    def __init__(self, network: Network, config: Config, hardware: Hardware) -> None:
+    def __init__(
+        self, network: Network, config: Config, hardware: Hardware, team: Team = ALONE
+    ) -> None:
         self.network, self.config, self.hardware = network.to(hardware.device), config, hardware
+        self.team = team
+        team.align(network.parameters())
         network.word_embeddings.requires_grad_(not config.freeze_embeddings)
         if config.gradient_checkpointing:
             network.checkpoint_layers()
         self.weights = network.trainable()
         self.optimiser = build_optimiser(network, config)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
+        # It starts on first use, and a process of a team may get no rows in its first step.
+        self.scaler.scale(torch.zeros((), device=hardware.device))
         self.ema = EMA(self.weights, config.ema) if config.ema else None
         # AWP goes first: it reads the gradients, which must still be those of the clean pass.
         self.adversaries: list[Adversary] = []
@@ -40,6 +47,10 @@ class Learner:
             self.adversaries.append(AWP(self.weights, config.awp, config.awp_start))
         if config.fgm:
             self.adversaries.append(FGM(network.inputs, config.fgm))
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """For a while, the network has the weights that it would be saved with now."""
+        return substituted(self.weights, self.ema.average if self.ema else {})
 
     def step(self, batches: list[Labelled], step: int, steps: int) -> StepReport:
         config = self.config
@@ -68,17 +79,21 @@ class Learner:
         self.network.train()
         active = [adversary for adversary in self.adversaries if progress >= adversary.start]
         share = 1 / (1 + len(active))
+        rows = int(self.team.sum(sum(len(labels) for _, labels in batches)))
         with ExitStack() as stack:
             for adversary in active:
                 stack.enter_context(adversary.watching())
-            loss = self._backward(batches, share)
+            loss = self._backward(batches, rows, share)
+        if active:
+            # AWP must see the whole step's gradient. As a mean, the last sum counts it once.
+            self.team.sum_gradients(self.weights.values(), mean=True)
         for adversary in active:
             with adversary.attacking():
-                self._backward(batches, share)
-        return loss
+                self._backward(batches, rows, share)
+        self.team.sum_gradients(self.weights.values())
+        return float(self.team.sum(loss))
 
-    def _backward(self, batches: list[Labelled], share: float) -> float:
-        rows = sum(len(labels) for _, labels in batches)
+    def _backward(self, batches: list[Labelled], rows: int, share: float) -> float:
         total = torch.zeros((), device=self.hardware.device)
         for batch, labels in batches:
             with self.hardware.autocast():
@@ -88,14 +103,15 @@ class Learner:
             total += loss.detach()
         return total.item()
 
-    def _diverged(self, what: str, step: int) -> PhraseMatchError:
+    def _diverged(self, what: str, step: int) -> TrainingFailedError:
         cause = "The learning rate is probably too high: lower --learning-rate."
         if self.hardware.precision != "fp32":
             cause = (
                 f"Either {self.hardware.precision} overflowed (go on with --precision fp32), or "
                 "the rate is too high (lower --learning-rate)."
             )
-        return PhraseMatchError(
+        return TrainingFailedError(
+            "diverged",
             f"the {what} is not finite at step {step + 1}, so training stopped; the last saved "
-            f"state is untouched. {cause}"
+            f"state is untouched. {cause}",
         )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 
@@ -20,9 +21,13 @@ from phrasematch.training.interrupts import deferred_interrupts
 from phrasematch.training.learner import Labelled, Learner
 from phrasematch.training.plan import Plan, Step
 from phrasematch.training.progress import Progress
-from phrasematch.training.techniques import substituted
 
 log = logging.getLogger(__name__)
+
+
+class Files(NamedTuple):
+    checkpoint: Path
+    metrics: Path
 
 
 @dataclass
@@ -33,17 +38,20 @@ class Loop:
     padding: int
     validate: Callable[[], float | None] | None
     """Pearson on the held-out fold, if there is one."""
-    checkpoint: Path
-    metrics: Path
+    files: Files | None
+    """None keeps nothing, as in a search's trial."""
 
-    def run(self, label: str) -> tuple[int, float]:
-        """Leave the network with the weights to keep. Returns their epoch, and the seconds."""
-        config = self.plan.config
+    def run(self, label: str, watch: Callable[[float], None] | None = None) -> tuple[int, float]:
+        """Leave the network with the weights to keep. Returns their epoch, and the seconds.
+
+        After each step, `watch` gets the share of the steps that are done.
+        """
+        config, team = self.plan.config, self.learner.team
         # Epochs differ in their number of steps, and the schedule needs the exact total.
         bounds = [0, *accumulate(len(self.plan.epoch(epoch)) for epoch in range(config.epochs))]
         steps, state = bounds[-1], State()
-        if self.checkpoint.exists():
-            state = load_checkpoint(self.checkpoint, self.learner)
+        if self.files and team.from_leader(self.files.checkpoint.exists()):
+            state = load_checkpoint(self.files.checkpoint, self.learner)
             log.info("%s: resuming after step %d of %d.", label, state.step, steps)
 
         saved = time.monotonic()
@@ -53,25 +61,30 @@ class Loop:
                     progress.update(state.step + 1, self._step(step, state, steps))
                     if state.step == end:
                         progress.epoch_ended(state.step, self._end_epoch(state, epoch + 1, first))
+                    stopping = team.sum(int(stop.is_set())) > 0
                     due = time.monotonic() - saved >= config.checkpoint_seconds
-                    if due or state.step == end or stop.is_set():
-                        save_checkpoint(self.checkpoint, self.learner, state)
-                        self._write_metrics(state)
+                    if self.files and team.leads and (due or state.step == end or stopping):
+                        save_checkpoint(self.files.checkpoint, self.learner, state)
+                        _write_metrics(self.files.metrics, state)
                         saved = time.monotonic()
-                    if stop.is_set():
+                    if stopping:
                         raise KeyboardInterrupt
-        self._write_metrics(state)
+                    if watch:
+                        watch(state.step / steps)
+        if self.files and team.leads:
+            _write_metrics(self.files.metrics, state)
 
+        averages = self.learner.ema.average if self.learner.ema else {}
         with torch.no_grad():
-            for name, value in (state.best or self._averaged()).items():
+            for name, value in (state.best or averages).items():
                 self.learner.weights[name].copy_(value)
         picked = _best_epoch(state) if state.best else None
         return picked or config.epochs, state.seconds
 
     def _step(self, step: Step, state: State, steps: int) -> float:
-        started = time.perf_counter()
-        torch.manual_seed(self.plan.seed("step", state.step))
-        report = self.learner.step(self._labelled(step), state.step, steps)
+        started, team = time.perf_counter(), self.learner.team
+        torch.manual_seed(self.plan.seed("step", state.step) ^ team.rank)
+        report = self.learner.step(self._labelled(team.share(step)), state.step, steps)
         state.step += 1
         state.seconds += time.perf_counter() - started
         state.history.append({"kind": "step", "step": state.step, **report._asdict()})
@@ -90,17 +103,15 @@ class Loop:
         summary = f"epoch {epoch} of {config.epochs}, loss {loss:.4f}"
         if self.validate is None:
             return summary
-        with substituted(weights, self._averaged()):
+        with self.learner.averaged():
             pearson = state.history[-1]["pearson"] = self.validate()
             if config.keep == "best" and _best_epoch(state) == epoch:
                 state.best = {n: w.detach().to("cpu", copy=True) for n, w in weights.items()}
         return f"{summary}, Pearson {shown(pearson)} with one order"
 
-    def _averaged(self) -> dict[str, torch.Tensor]:
-        return self.learner.ema.average if self.learner.ema else {}
 
-    def _write_metrics(self, state: State) -> None:
-        atomic.write_text(self.metrics, "".join(f"{json.dumps(e)}\n" for e in state.history))
+def _write_metrics(path: Path, state: State) -> None:
+    atomic.write_text(path, "".join(f"{json.dumps(entry)}\n" for entry in state.history))
 
 
 def _best_epoch(state: State) -> int | None:

@@ -2,24 +2,20 @@
 
 import logging
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from phrasematch import hardware
-from phrasematch.config import Config
-from phrasematch.console import console
-from phrasematch.data import contexts, sources
-from phrasematch.data.folds import make_folds, read_folds
-from phrasematch.data.pairs import read_training_pairs
+from phrasematch.console import console, muted
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import evaluate, shown
 from phrasematch.model.scorer import Scorer
-from phrasematch.runs import FULL, Fold, FoldResult, Manifest, Run, anchor_key, data_digest
-from phrasematch.training import claims
-from phrasematch.training.defaults import resolve
+from phrasematch.runs import FULL, Fold, FoldResult, Manifest, Run
+from phrasematch.training import capacity, claims, teams
 from phrasematch.training.fold import FoldTrainer
+from phrasematch.training.job import Job
+from phrasematch.training.processes import side_by_side
 
 log = logging.getLogger(__name__)
 
@@ -34,66 +30,93 @@ def train(
     folds_file: str | Path | None = None,
     cpc_titles: str | Path | None = None,
     overwrite: bool = False,
+    workers: int | None = None,
     **settings: Any,
 ) -> str:
     """Train a fold, "all" folds or the "full" model, as `phrasematch train` does.
 
-    `config` is a preset or a TOML file, and `settings` override it. Returns the run's name,
-    which `Matcher.load` takes.
+    `config` is a preset or a TOML file, and `settings` override it. `workers` is the number of
+    folds to train side by side. Returns the run's name, which `Matcher.load` takes.
     """
-    source = sources.locate_training(input)
-    sample = source.resolve() == sources.SAMPLE.resolve()
-    pairs = read_training_pairs(source)
-    if pairs["score"].nunique() == 1:
-        raise PhraseMatchError(f"every score in {source} is the same. Add pairs that differ.")
-    titles = contexts.read_titles(Path(cpc_titles or contexts.DESCRIPTIONS).expanduser())
+    capacity.check_workers(workers)
+    teams.take_own_gpu()
+    with muted() if teams.follows() else nullcontext():
+        job = Job.read(config, input, folds_file, cpc_titles, settings)
+    run = Run.named(job.default_name if name is None else name)
+    wanted = _wanted_folds(fold, job.manifest.folds)
 
-    chosen, default_name = resolve(config, settings)
-    run = Run.named(name if name is not None else "sample-" * sample + default_name)
-    if folds_file is None:
-        pairs["fold"] = make_folds(pairs, chosen.folds)
-    else:
-        pairs["fold"] = read_folds(Path(folds_file).expanduser(), pairs)
-        count = pairs["fold"].nunique()
-        if settings.get("folds", count) != count:
-            raise PhraseMatchError(f"{folds_file} has {count} folds. Leave out --folds.")
-        chosen = chosen.model_copy(update={"folds": count})
-    manifest = _manifest(chosen, source, sample, pairs, titles)
-    wanted = _wanted_folds(fold, manifest.folds)
+    team = teams.join(job.config.device)
+    if not team.agrees((run.name, wanted)):
+        team = teams.ALONE  # a program that gives each of its processes work of its own
+    elif not team.agrees(job.manifest):
+        raise PhraseMatchError(
+            "the processes of this launch differ in their data or settings. Give every node the "
+            "same files and the same flags."
+        )
+    elif team.size > 1 and workers not in (None, 1):
+        raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
+    machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
+    trainer = FoldTrainer(run, job, machine, team)
+    if not team.leads:
+        with muted():
+            while (ordered := team.from_leader(None)) is not None:
+                trainer.train(ordered)
+        return run.name
 
-    machine = hardware.set_up(chosen.device, chosen.precision, chosen.threads)
     log.info(
-        "Run %s: %s, %s layout, on %s.\nData: %s, %s rows, %s anchors, %d folds%s.",
-        *(run.name, chosen.backbone, chosen.layout, machine, manifest.source),
-        *(f"{len(pairs):,}", f"{len(manifest.anchor_folds):,}", len(manifest.folds)),
-        "" if manifest.has_contexts else ", no contexts",
+        "Run %s: %s, %s layout, on %s%s.\n%s",
+        *(run.name, job.config.backbone, job.config.layout, machine),
+        f", in each of {team.size} processes" * (team.size > 1),
+        job.describe_data(),
     )
     if overwrite:
-        Scorer.pretrained(chosen)  # a backbone that does not load must not cost the old run
-    with claims.overwriting(run, manifest, wanted) if overwrite else nullcontext():
-        _train_folds(FoldTrainer(run, chosen, machine, pairs, titles), manifest, wanted)
+        Scorer.pretrained(job.config)  # a backbone that does not load must not cost the old run
+    with claims.overwriting(run, job.manifest, wanted) if overwrite else nullcontext():
+        _train_folds(trainer, wanted, workers)
+    team.from_leader(None)
     return run.name
 
 
-def _train_folds(trainer: FoldTrainer, manifest: Manifest, wanted: list[Fold]) -> None:
-    run = trainer.run
-    for fold in wanted:
-        try:
-            with claims.claimed(run, manifest, fold):
-                if result := run.result(fold):
-                    log.info("fold %s is finished, and skipped. --overwrite retrains it.", fold)
-                    trainer.complete(fold)
-                _report(run, manifest, result or trainer.train(fold))
-        except claims.FoldBusyError:
-            if len(wanted) == 1:
-                raise
-            log.info("fold %s is being trained by another process; going on to the next.", fold)
+def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) -> None:
+    run, job = trainer.run, trainer.job
+    left = list(wanted)
+    if len(wanted) > 1 and not teams.launched():
+        claims.register(run, job.manifest)
+        untrained = [fold for fold in wanted if not run.model(fold).exists()]
+        workers = workers or capacity.fold_workers(job, trainer.hardware)
+        # Folds take equally long, so they go in rounds. A lone last one gets all the cores here.
+        for start in range(0, len(untrained), workers):
+            if len(folds := untrained[start : start + workers]) > 1:
+                log.info("Folds %s train side by side.", ", ".join(map(str, folds)))
+                tasks = [partial(_train_apart, run, fold) for fold in folds]
+                side_by_side(tasks, job, trainer.hardware)
+                left = [fold for fold in left if fold not in folds]
+    for fold in left:
+        _train_fold(trainer, fold, may_skip=len(wanted) > 1)
     for fold in wanted:
         if run.result(fold) is None:
             raise claims.FoldBusyError(run, fold)
     if len(wanted) > 1:
-        picked = trainer.config.keep == "best"
-        log.info("%s, all folds: %s", run.name, _score_line(run, manifest, wanted, picked))
+        line = _score_line(run, job.manifest, wanted, job.config.keep == "best")
+        log.info("%s, all folds: %s", run.name, line)
+
+
+def _train_apart(run: Run, fold: Fold, job: Job, machine: hardware.Hardware) -> None:
+    _train_fold(FoldTrainer(run, job, machine), fold, may_skip=True)
+
+
+def _train_fold(trainer: FoldTrainer, fold: Fold, may_skip: bool) -> None:
+    run, manifest = trainer.run, trainer.job.manifest
+    try:
+        with claims.claimed(run, manifest, fold):
+            if result := run.result(fold):
+                log.info("fold %s is finished, and skipped. --overwrite retrains it.", fold)
+                trainer.complete(fold)
+            _report(run, manifest, result or trainer.train(trainer.team.from_leader(fold)))
+    except claims.FoldBusyError:
+        if not may_skip:
+            raise
+        log.info("fold %s is being trained by another process; going on to the next.", fold)
 
 
 def _report(run: Run, manifest: Manifest, result: FoldResult) -> None:
@@ -130,19 +153,3 @@ def _wanted_folds(fold: int | str, folds: list[int]) -> list[Fold]:
     if str(fold).lower() not in choices:
         raise PhraseMatchError(f"there is no fold {fold}. Choose from: {', '.join(choices)}.")
     return choices[str(fold).lower()]
-
-
-def _manifest(
-    config: Config, source: Path, sample: bool, pairs: pd.DataFrame, titles: dict[str, str]
-) -> Manifest:
-    anchors = dict(zip(pairs["anchor"].tolist(), pairs["fold"].tolist(), strict=True))
-    return Manifest(
-        settings=config.recipe(),
-        source="the bundled sample" if sample else source.name,
-        sample=sample,
-        rows=len(pairs),
-        has_contexts=any(pairs["context"]),
-        data_digest=data_digest(pairs),
-        titles=titles,
-        anchor_folds=dict(sorted((anchor_key(name), fold) for name, fold in anchors.items())),
-    )

@@ -1,0 +1,60 @@
+"""A study's results in words, for the console and the report alike."""
+
+import math
+from collections import Counter
+
+from phrasematch.search.stored import Confirmation, StudyRecord
+
+
+def counts(record: StudyRecord) -> str:
+    outcomes = Counter(trial.outcome for trial in record.trials)
+    text = f"{len(record.trials)} trials: " + ", ".join(f"{n} {o}" for o, n in outcomes.items())
+    if outcomes["pruned"]:
+        text += f". Pruning saved {record.saved_by_pruning:.0%} of the training time"
+    return f"{text}."
+
+
+def winner(record: StudyRecord) -> str:
+    best, first = record.best, record.trials[0]
+    assert best
+    where = _folds(record.definition.folds) + " of the SAMPLE" * record.definition.sample
+    text = f"Best: trial {best.number}, Pearson {best.pearson:.4f} on {where}."
+    if best is first:
+        text += " Those are the settings as given: no trial beat them."
+    elif first.outcome == "complete":
+        text += f" The settings as given, trial 0, score {first.pearson:.4f}."
+    return f"{text}\nThe best score is flattered: it was selected on these same rows."
+
+
+def changes(record: StudyRecord) -> list[tuple[str, object, object]]:
+    """Each searched setting, with its value in the first trial and in the best."""
+    base, best = record.definition.settings, record.best
+    won = {**base, **best.params} if best else base
+    return [(name, base[name], won[name]) for name in record.definition.space]
+
+
+def confirmed(found: Confirmation) -> str:
+    lines = [f"On {_folds(found.folds)}, which the search never scored, seed by seed:"]
+    for number, scores in {0: found.base, found.trial: found.winner}.items():
+        lines.append(f"  trial {number}: " + ", ".join(f"{score:.4f}" for score in scores))
+    if found.noise is not None:
+        lines.append(f"Noise between seeds: a standard deviation of {found.noise:.4f}.")
+    if found.trial:
+        span = found.interval
+        spread = f" (95% interval over anchors {span[0]:+.4f} to {span[1]:+.4f})" if span else ""
+        lines.append(f"The winner differs by {found.difference:+.4f}{spread}. {_verdict(found)}")
+    return "\n".join(lines)
+
+
+def _verdict(found: Confirmation) -> str:
+    if found.noise is None:
+        return "One seed cannot tell that from noise: add --seeds 3."
+    error = found.noise * math.sqrt(2 / len(found.base))
+    clear = found.interval and found.interval[0] * found.interval[1] > 0
+    if not clear or abs(found.difference) <= 2 * error:
+        return "That is within the noise."
+    return "It is better." if found.difference > 0 else "It is worse: keep the settings as given."
+
+
+def _folds(folds: list[int]) -> str:
+    return f"fold{'s' * (len(folds) > 1)} {', '.join(map(str, folds))}"

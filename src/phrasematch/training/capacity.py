@@ -1,0 +1,55 @@
+"""How many trainings this machine should run at once."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from phrasematch.config import Config
+from phrasematch.errors import PhraseMatchError
+from phrasematch.hardware import Hardware
+from phrasematch.model.hub import backbone_folder, read_architecture
+from phrasematch.training.job import Job
+
+# Below this many rows times epochs, starting a process costs more than it saves.
+WORTH_A_PROCESS = 30_000
+
+
+def check_workers(workers: int | None) -> None:
+    if workers is not None and workers < 1:
+        raise PhraseMatchError(f"--workers is {workers}. Give 1 or more.")
+
+
+def gpus(machine: Hardware) -> int:
+    return torch.cuda.device_count() if machine.device.type == "cuda" else 0
+
+
+def fold_workers(job: Job, machine: Hardware) -> int:
+    """On a CPU, folds side by side measure faster than threads within one: see docs/results.md."""
+    config = job.config
+    if len(job.pairs) * config.epochs < WORTH_A_PROCESS:
+        return 1
+    if machine.device.type != "cpu" or config.threads:  # given threads are all the user will spare
+        return max(gpus(machine), 1)
+    return max(min(torch.get_num_threads(), free_memory() // needed_memory(config)), 1)
+
+
+def needed_memory(config: Config) -> int:
+    """Bytes for one fold on a CPU: an estimate, and half as much again."""
+    architecture = read_architecture(backbone_folder(config.backbone))
+    width, depth = architecture.get("hidden_size", 1024), architecture.get("num_hidden_layers", 24)
+    table = architecture.get("vocab_size", 128_000) * width
+    # A trained weight has a gradient and two moments, and may have copies.
+    copies = 4 + bool(config.ema) + bool(config.awp) + (config.keep == "best")
+    floats = 12 * width**2 * depth * copies + table * (1 if config.freeze_embeddings else copies)
+    activations = 30 * max(config.batch_tokens, config.max_length) * width * depth
+    return int(1.5 * (4 * (floats + activations) + 700e6))
+
+
+def free_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    limits = [int(psutil.virtual_memory().available)]
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # no such cgroup version, or a limit of "max"
+            limits.append(int((cgroup / file).read_text()) - psutil.Process().memory_info().rss)
+    return min(limits)

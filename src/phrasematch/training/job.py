@@ -1,0 +1,79 @@
+"""What `train` and `tune` start from: the rows with their folds, and the settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phrasematch.config import Config, validated
+from phrasematch.data import contexts, sources
+from phrasematch.data.folds import make_folds, read_folds
+from phrasematch.data.pairs import read_training_pairs
+from phrasematch.errors import PhraseMatchError
+from phrasematch.runs import Manifest, anchor_key, data_digest
+from phrasematch.training.defaults import resolve
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    pairs: pd.DataFrame
+    """With a column `fold`."""
+    manifest: Manifest
+    default_name: str
+
+    @classmethod
+    def read(
+        cls,
+        config: str | Path | None,
+        input: str | Path | None,
+        folds_file: str | Path | None,
+        cpc_titles: str | Path | None,
+        settings: Mapping[str, Any],
+    ) -> "Job":
+        source = sources.locate_training(input)
+        sample = source.resolve() == sources.SAMPLE.resolve()
+        pairs = read_training_pairs(source)
+        if pairs["score"].nunique() == 1:
+            raise PhraseMatchError(f"every score in {source} is the same. Add pairs that differ.")
+        titles = contexts.read_titles(Path(cpc_titles or contexts.DESCRIPTIONS).expanduser())
+
+        chosen, name = resolve(config, settings)
+        if folds_file is None:
+            pairs["fold"] = make_folds(pairs, chosen.folds)
+        else:
+            pairs["fold"] = read_folds(Path(folds_file).expanduser(), pairs)
+            count = pairs["fold"].nunique()
+            if settings.get("folds", count) != count:
+                raise PhraseMatchError(f"{folds_file} has {count} folds. Leave out --folds.")
+            chosen = chosen.model_copy(update={"folds": count})
+        anchors = dict(zip(pairs["anchor"].tolist(), pairs["fold"].tolist(), strict=True))
+        manifest = Manifest(
+            settings=chosen.recipe(),
+            source="the bundled sample" if sample else source.name,
+            sample=sample,
+            rows=len(pairs),
+            has_contexts=any(pairs["context"]),
+            data_digest=data_digest(pairs),
+            titles=titles,
+            anchor_folds=dict(sorted((anchor_key(text), fold) for text, fold in anchors.items())),
+        )
+        return cls(chosen, pairs, manifest, "sample-" * sample + name)
+
+    @property
+    def titles(self) -> dict[str, str]:
+        return self.manifest.titles
+
+    def changed(self, **settings: Any) -> "Job":
+        config = validated({**self.config.model_dump(), **settings})
+        manifest = replace(self.manifest, settings=config.recipe())
+        return replace(self, config=config, manifest=manifest)
+
+    def describe_data(self) -> str:
+        manifest = self.manifest
+        return (
+            f"Data: {manifest.source}, {manifest.rows:,} rows, {len(manifest.anchor_folds):,} "
+            f"anchors, {len(manifest.folds)} folds{', no contexts' * (not manifest.has_contexts)}."
+        )

@@ -1,0 +1,63 @@
+"""One fold's training rows and held-out rows, tokenised once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from phrasematch.data.groups import group_pairs
+from phrasematch.hardware import Hardware
+from phrasematch.metrics import pearson
+from phrasematch.model.scorer import Scorer, means
+from phrasematch.model.tokens import TokenisedGroup, Tokeniser
+from phrasematch.runs import FULL, Fold
+from phrasematch.training.teams import ALONE, Team
+
+
+class HeldOut:
+    def __init__(self, rows: pd.DataFrame, titles: Mapping[str, str], tokeniser: Tokeniser) -> None:
+        self.rows, self.grouping = rows, group_pairs(rows, titles)
+        self.tokenised = tokeniser(self.grouping.groups)
+
+    def quick_pearson(self, scorer: Scorer, hardware: Hardware, team: Team = ALONE) -> float | None:
+        """With one order, to follow the training."""
+        return pearson(self.rows["score"], self._scores(scorer, hardware, 1, team))
+
+    def predicted(
+        self, scorer: Scorer, hardware: Hardware, orders: int, team: Team = ALONE
+    ) -> pd.DataFrame:
+        """In float32, as `predict` scores, and rounded as the file will hold them."""
+        scores = self._scores(scorer, Hardware(hardware.device), orders, team)
+        return self.rows.assign(prediction=scores.round(7))
+
+    def _scores(
+        self, scorer: Scorer, hardware: Hardware, orders: int, team: Team
+    ) -> NDArray[np.float64]:
+        totals = team.sum(scorer.totals(self.tokenised, hardware, orders, part=team.part))
+        return means(totals, hardware)[self.grouping.pair_of_row]
+
+
+@dataclass(frozen=True)
+class Split:
+    fold: Fold
+    rows: int
+    groups: list[TokenisedGroup]
+    labels: torch.Tensor
+    held_out: HeldOut | None
+
+    @classmethod
+    def of(
+        cls, pairs: pd.DataFrame, titles: Mapping[str, str], fold: Fold, tokeniser: Tokeniser
+    ) -> "Split":
+        rows = pairs if fold == FULL else pairs[pairs["fold"] != fold]
+        grouping = group_pairs(rows, titles)
+        return cls(
+            fold,
+            len(rows),
+            tokeniser(grouping.groups),
+            torch.tensor(grouping.labels(rows["score"])),
+            None if fold == FULL else HeldOut(pairs[pairs["fold"] == fold], titles, tokeniser),
+        )

@@ -1,0 +1,146 @@
+"""Real workers on real databases, racing and killed."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import optuna
+import pandas as pd
+import pytest
+import torch
+from waiting import free_port, read_until
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+
+PASSWORD, IN_URL = "hunter@2/x", "hunter%402%2Fx"
+
+
+def table(folder="studies/tiny"):
+    return pd.read_csv(Path(folder, "trials.csv"))
+
+
+@pytest.fixture
+def postgres(needs):
+    """The URL of a new server on loopback, which asks for the password."""
+    found = [shutil.which("initdb"), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+    needs(any(found), "PostgreSQL")
+    programs, port = Path(next(filter(None, found))).resolve().parent, free_port()
+    user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", "data", *arguments]
+            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-U", "me", "-A", "scram-sha-256", "--pwfile", "password", "--no-sync")
+        options = f"-h 127.0.0.1 -p {port} -k '' -F"
+        run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
+        yield f"postgresql://me:{IN_URL}@127.0.0.1:{port}/postgres"
+        run("pg_ctl", "stop", "-m", "immediate")
+
+
+def test_two_machines_share_postgresql_and_one_is_killed(postgres, cli, spawn, tuning, monkeypatch):
+    command = [*tuning, 8, "--epochs", 6, "--storage", postgres]
+    root, workers = Path.cwd(), []
+    for machine in ("doomed", "survivor"):
+        shutil.copytree(root / "input", root / machine / "input")
+        shutil.copy(root / "tiny.toml", root / machine)
+        monkeypatch.chdir(root / machine)
+        workers.append(spawn(*command, "--no-pruning"))
+    monkeypatch.chdir(root)
+    doomed, survivor = workers
+
+    first = read_until(doomed, ": Pearson") + read_until(doomed, "epoch 1 of")
+    doomed.send_signal(signal.SIGSTOP)  # alive, so the other must leave its trial alone
+    second = read_until(survivor, "Waiting for")
+    study = optuna.load_study(study_name="tiny", storage=postgres.replace(":", "+psycopg:", 1))
+    before = study.trials
+    assert [trial.state.name for trial in before].count("RUNNING") == 1
+    doomed.kill()
+    second += survivor.stdout.read()
+    assert survivor.wait() == 0 and second.count("lost its worker") == 1
+
+    after = study.trials
+    assert [trial.state.name for trial in after] == ["COMPLETE"] * 8
+    assert all(old in after for old in before if old.state.is_finished())
+    assert len({trial.params["learning_rate"] for trial in after}) == 8
+    assert all((first + second).count(f"trial {n}: Pearson") == 1 for n in range(8))
+    assert table("survivor/studies/tiny").value.tolist() == pytest.approx([t.value for t in after])
+
+    joined = cli(*command, "--no-pruning", "--trials", 10, "--workers", 2).out
+    assert table().state.tolist() == ["COMPLETE"] * 10
+    cli("report")
+    wrong = cli(*command, "--storage", postgres.replace("hunter", "hunter-"), ok=False).err
+    assert "password authentication failed" in wrong
+    assert "hunter" not in first + second + joined + wrong
+    assert not [f for f in root.rglob("*") if f.is_file() and b"hunter" in f.read_bytes()]
+
+
+def test_workers_and_the_dashboard_share_the_embedded_storage(spawn, tuning):
+    search = spawn(*tuning, 12, "--workers", 2, "--seeds", 2)
+    output = read_until(search, "To watch it: ")
+    program, url = output.split("To watch it: ")[1].split()
+    port = free_port()
+    command = [Path(sys.executable).with_name(program), url, "--port", str(port), "--quiet"]
+    fetch, seen = build_opener(ProxyHandler({})).open, set()
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as dashboard:
+        try:
+            while search.poll() is None:
+                time.sleep(0.2)
+                try:
+                    detail = json.load(fetch(f"http://127.0.0.1:{port}/api/studies/1"))
+                except OSError:
+                    assert not seen  # once it is up, it answers every time
+                else:
+                    seen |= {trial["state"] for trial in detail["trials"]} | {"up"}
+        finally:
+            dashboard.kill()
+    output += search.stdout.read()
+    assert search.returncode == 0 and "between seeds" in output, output
+    assert {"Running", "Complete"} <= seen
+    trials = table()
+    assert len(trials) == 12 and set(trials.state) <= {"COMPLETE", "PRUNED"}
+    assert not trials.duplicated(["params_learning_rate", "params_warmup"]).any()
+
+
+@pytest.mark.parametrize(("number", "left"), [("SIGKILL", "RUNNING"), ("SIGINT", "WAITING")])
+def test_an_interrupted_search_ends_as_an_unbroken_one(number, left, cli, spawn, tuning):
+    command = [*tuning, 3, "--epochs", 4, "--fold", "0,1", "--no-pruning", "--overwrite"]
+    search = spawn(*command)
+    output = read_until(search, "trial 1, fold 1: epoch 1")
+    search.send_signal(getattr(signal, number))
+    assert "Traceback" not in output + search.stdout.read()
+    search.wait()
+    study = optuna.load_study(study_name="tiny", storage="sqlite:///studies/tiny/study.db")
+    assert [trial.state.name for trial in study.trials] == ["COMPLETE", left]
+
+    resumed = cli(*command).out
+    assert "trial 1, fold 1" in resumed and "trial 1, fold 0" not in resumed
+    cli(*command, "--name", "unbroken")
+    kept = "^(number|value|state|params_)"
+    assert table().filter(regex=kept).equals(table("studies/unbroken").filter(regex=kept))
+
+
+def test_a_trial_that_keeps_being_killed_is_given_up(cli, tuning):
+    cli(*tuning, 1)
+    study = optuna.load_study(study_name="tiny", storage="sqlite:///studies/tiny/study.db")
+    study.ask().set_user_attr("kills", 2)  # running, with no worker
+    assert "killed 3 times" in cli(*tuning, 3).out
+    assert table().state[1] == "FAIL" and len(table()) == 3
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_each_gpu_gets_a_worker(cli, tuning):
+    cli(*tuning, 6, "--device", "cuda", "--epochs", 20, "--no-pruning")
+    trials = table()
+    assert (trials.datetime_start[1:].to_numpy() < trials.datetime_complete[:-1].to_numpy()).any()

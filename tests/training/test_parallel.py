@@ -1,0 +1,192 @@
+"""Folds side by side, and one fold shared by several processes."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+from waiting import free_port, read_until, wait_for
+
+from phrasematch.config import Config
+from phrasematch.hardware import Hardware
+from phrasematch.training import capacity
+from phrasematch.training.job import Job
+from phrasematch.training.processes import environment
+from phrasematch.training.teams import Team
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+
+PROGRAMS = Path(sys.executable).parent
+TRAIN_PY = Path(__file__).parents[2] / "train.py"
+
+
+def oof(run, fold=0, folder="."):
+    return pd.read_csv(f"{folder}/oof/{run}/fold{fold}.csv", dtype={"id": str})
+
+
+def losses(run):
+    lines = Path(f"models/{run}/fold0.metrics.jsonl").read_text().splitlines()
+    return [json.loads(line)["loss"] for line in lines]
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=9), st.integers(1, 5))
+def test_a_team_shares_out_every_sequence_once(lengths, size):
+    step = [[(at, row) for row in range(length)] for at, length in enumerate(lengths)]
+    shares = [Team(rank, size).share(step) for rank in range(size)]
+    assert all(batch for share in shares for batch in share)
+    dealt = [sequence for share in shares for batch in share for sequence in batch]
+    assert sorted(dealt) == [sequence for batch in step for sequence in batch]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "flags"),
+    [
+        # Batches of one sequence leave a process empty; with accumulation, the shares differ.
+        ("torchrun", "--batch-tokens 48 --awp 0.01 --fgm 0.01 --ema 0.9 --keep best"),
+        ("accelerate", "--batch-tokens 128 --accumulation 3 --loss bce --no-freeze-embeddings"),
+        pytest.param("torchrun", "--batch-tokens 128 --device cuda", marks=two_gpus),
+    ],
+)
+def test_two_processes_make_the_updates_of_one(launcher, flags, cli, training):
+    command = [*training, "--dropout", "0", *flags.split()]
+    port = str(free_port())
+    launch = {
+        "torchrun": ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", port],
+        "accelerate": ["launch", "--multi_gpu", "--num_processes=2", "--main_process_port", port],
+    }[launcher]
+    done = subprocess.run(
+        [PROGRAMS / launcher, *launch, TRAIN_PY, *command[1:]],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "in each of 2 processes" in done.stdout and done.stdout.count("Saved:") == 1
+
+    cli(*command, "--name", "alone")
+    assert losses("run") == pytest.approx(losses("alone"), abs=1e-5)
+    assert oof("run").id.tolist() == oof("alone").id.tolist()
+    assert oof("run").prediction.tolist() == pytest.approx(oof("alone").prediction, abs=1e-4)
+    together, alone = (load_file(f"models/{n}/fold0/model.safetensors") for n in ("run", "alone"))
+    torch.testing.assert_close(together, alone, atol=2e-4, rtol=0)
+
+
+@pytest.fixture
+def nodes(spawn, monkeypatch):
+    """Two processes, each in a folder of its own, with the environment that a launcher gives."""
+
+    def start(*commands):
+        root, port, started = Path.cwd(), free_port(), []
+        for rank, command in enumerate(commands):
+            (root / f"node{rank}").mkdir(exist_ok=True)
+            with monkeypatch.context() as patch:
+                patch.chdir(root / f"node{rank}")
+                found = {"RANK": rank, "WORLD_SIZE": 2, "MASTER_PORT": port}
+                for name, value in {**found, "MASTER_ADDR": "127.0.0.1"}.items():
+                    patch.setenv(name, str(value))
+                started.append(spawn(*command, "--input", root / "input"))
+        return started
+
+    return start
+
+
+def test_nodes_with_no_shared_disk_resume_after_a_kill_and_a_signal(nodes, cli, training):
+    command = [*training, "--dropout", 0, "--epochs", 6, "--batch-tokens", 48, "--ema", 0.9]
+    checkpoint = Path("node0/models/run/fold0.checkpoint")
+    leader, other = nodes(command, command)
+    wait_for(checkpoint, leader)
+    other.kill()
+    output = leader.communicate()[0]
+    assert leader.returncode == 1 and "another process" in output and "Traceback" not in output
+
+    leader, other = nodes(command, command)
+    read_until(leader, "epoch")
+    other.terminate()
+    assert (leader.wait(), other.wait()) == (130, 130)
+
+    leader, other = nodes(command, command)
+    assert "resuming after step" in leader.communicate()[0]
+    assert (leader.returncode, other.wait()) == (0, 0)
+    assert other.stdout.read() == "" and not list(Path("node1").iterdir())
+    cli(*command)
+    shared, alone = oof("run", folder="node0"), oof("run")
+    assert shared.id.tolist() == alone.id.tolist()
+    assert shared.prediction.tolist() == pytest.approx(alone.prediction, abs=1e-4)
+
+
+def test_nodes_that_differ_are_refused(nodes, training):
+    for process in nodes(training, [*training, "--seed", 1]):
+        assert "differ in their data or settings" in process.communicate()[0]
+
+
+def test_processes_that_are_given_different_folds_train_alone(nodes, training):
+    assert [process.wait() for process in nodes(training, [*training, "--fold", 1])] == [0, 0]
+    assert set(oof("run", 0, "node0").fold) == {0} and set(oof("run", 1, "node1").fold) == {1}
+
+
+def test_folds_side_by_side_stop_with_their_parent_and_end_as_in_turn(cli, spawn, training):
+    command = [*training, "--fold", "all", "--folds", 3, "--epochs", 12, "--threads", 1]
+    parent = spawn(*command, "--workers", 2)
+    for fold in (0, 1):
+        wait_for(f"models/run/fold{fold}.metrics.jsonl", parent)
+    workers = psutil.Process(parent.pid).children()
+    assert len(workers) == 2
+    parent.send_signal(signal.SIGKILL)
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            while worker.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.05)
+    assert list(Path("models/run").glob("*.checkpoint"))
+
+    assert "resuming after" in cli(*command, "--workers", 3).out
+    assert "side by side" not in cli(*command, "--name", "in-turn").out
+    for fold in range(3):
+        assert oof("run", fold).equals(oof("in-turn", fold))
+
+
+def test_a_workers_error_reaches_the_user(cli, training):
+    flags = ["--fold", "all", "--folds", 2, "--workers", 2, "--learning-rate", 1e30]
+    outcome = cli(*training, *flags, ok=False)
+    assert "is not finite" in outcome.err and "Traceback" not in outcome.out + outcome.err
+
+
+def test_workers_follow_the_gpus_the_cores_and_the_memory(training, backbone, monkeypatch):
+    job = Job.read(None, None, None, None, {"backbone": backbone(), "epochs": 1000})
+    cpu, cuda = Hardware(torch.device("cpu")), Hardware(torch.device("cuda"))
+    need = capacity.needed_memory(Config(backbone=backbone()))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    for free, expected in ((9 * need, 4), (3 * need, 3), (need // 2, 1)):
+        monkeypatch.setattr(capacity, "free_memory", lambda free=free: free)
+        assert capacity.fold_workers(job, cpu) == expected
+    monkeypatch.setattr(capacity, "free_memory", lambda: 9 * need)
+    assert capacity.fold_workers(job, cuda) == 2
+    assert capacity.fold_workers(job.changed(threads=2), cpu) == 1
+    assert capacity.fold_workers(job.changed(epochs=2), cpu) == 1
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 7")
+    assert [environment(at, 2, 1)["CUDA_VISIBLE_DEVICES"] for at in range(3)] == ["5", "7", "5"]
+
+
+def test_a_containers_memory_limit_counts(tmp_path):
+    (tmp_path / "memory.max").write_text("max\n")
+    assert capacity.free_memory(tmp_path) > 10**8
+    (tmp_path / "memory.max").write_text("100000000\n")
+    assert capacity.free_memory(tmp_path) < 10**8
+
+
+@two_gpus
+def test_each_gpu_trains_a_fold(cli, training):
+    flags = ["--fold", "all", "--folds", 2, "--device", "cuda", "--epochs", 200]
+    assert "Folds 0, 1 train side by side" in cli(*training, *flags).out
