@@ -1,8 +1,10 @@
 import gc
 import json
 import shlex
+import shutil
 import sqlite3
 import weakref
+from contextlib import chdir
 from pathlib import Path
 
 import optuna
@@ -197,6 +199,10 @@ def test_a_study_is_replaced_only_when_asked(cli, tuning):
     assert "--storage that it had" in cli(*tuning, 2, "--storage", "sqlite:///b.db", ok=False).err
     assert table().equals(before)
 
+    Path("studies/mine").mkdir()
+    Path("studies/mine/best.toml").write_text("epochs = 3")
+    assert "another search" in cli(*tuning, 1, "--name", "mine", ok=False).err
+
     (STUDY / "study.json").write_text("{")
     cli(*tuning, 1, "--threads", 1)
     assert table().equals(before) and StudyFolder.named("tiny").record().best
@@ -216,8 +222,24 @@ def test_a_later_format_a_foreign_study_and_a_damaged_file_are_refused(cli, tuni
     record = STUDY / "study.json"
     record.write_text(json.dumps({**json.loads(record.read_text()), "format": 2}))
     assert "Upgrade" in cli("report", "tiny", ok=False).err
+    with sqlite3.connect("theirs.db") as old:
+        old.execute("UPDATE alembic_version SET version_num = 'v2.4.0.a'")
+    assert "optuna storage upgrade" in cli(*foreign, ok=False).err
     Path("cut.db").write_text("not a database" * 100)
     assert "not a database" in cli(*tuning, 1, "--storage", "sqlite:///cut.db", ok=False).err
+
+
+def test_a_study_opens_after_a_move_to_an_odd_folder_and_without_a_newer_setting(cli, tuning):
+    assert "trial 0 is itself the winner" in cli(*tuning, 1, "--confirm").out
+    study = optuna.load_study(study_name="tiny", storage=f"sqlite:///{STUDY}/study.db")
+    mark = study.user_attrs["phrasematch"]
+    del mark["settings"]["fgm"]
+    study.set_user_attr("phrasematch", mark)
+    odd = Path.cwd().with_name(f"{Path.cwd().name} {{100%41}} é?")
+    shutil.copytree(".", odd)
+    with chdir(odd):
+        assert "trial 0:" not in cli(*tuning, 2).out
+        assert len(table()) == 2
 
 
 def test_a_reader_does_not_block_the_search(tuning):

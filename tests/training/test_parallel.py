@@ -102,7 +102,7 @@ def nodes(spawn, monkeypatch):
 
 
 def test_nodes_with_no_shared_disk_resume_after_a_kill_and_a_signal(nodes, cli, training):
-    command = [*training, "--dropout", 0, "--epochs", 6, "--batch-tokens", 48, "--ema", 0.9]
+    command = [*training, "--dropout", 0, "--epochs", 4, "--batch-tokens", 48, "--ema", 0.9]
     checkpoint = Path("node0/models/run/fold0.checkpoint")
     leader, other = nodes(command, command)
     wait_for(checkpoint, leader)

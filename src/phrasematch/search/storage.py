@@ -47,7 +47,13 @@ class Storage:
         """Within it, the database's errors become short ones that hold no password."""
         try:
             with self.lock("tables"):  # or two new workers would both create them
-                database = self._connect()
+                try:
+                    database = self._connect()
+                except RuntimeError:  # how Optuna refuses the tables of its other versions
+                    raise PhraseMatchError(
+                        f"{self} was made by another version of Optuna. Upgrade the older side: "
+                        "the package, or the tables with `optuna storage upgrade`."
+                    ) from None
             try:
                 yield database
             finally:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from phrasematch.config import CONFIG_FORMAT
+from phrasematch.config import CONFIG_FORMAT, validated
 from phrasematch.runs import check_name, read_record, typed
 
 STUDIES = Path("studies")
@@ -33,7 +33,8 @@ class Definition:
     def differences(self, new: "Definition") -> list[str]:
         found = []
         for prefix, before, after in (
-            ("", self.settings, new.settings),
+            # Through the config, which fills in settings that an earlier release lacked.
+            ("", validated(self.settings, "the study").recipe(), new.settings),
             ("the space of ", self.space, new.space),
             ("", self._method(), new._method()),
         ):

@@ -161,6 +161,8 @@ class Study:
                     f"{folder.path} holds the results of a study that is not in {self.storage}. "
                     "To go on with it, give the --storage that it had."
                 )
+        elif not mark and (folder.trials_file.exists() or folder.best_file.exists()):
+            return f"{folder.path} holds the results of another search."
         return None
 
     def _discard(self, exists: bool) -> None:

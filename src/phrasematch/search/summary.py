@@ -10,7 +10,7 @@ def counts(record: StudyRecord) -> str:
     outcomes = Counter(trial.outcome for trial in record.trials)
     text = f"{len(record.trials)} trials: " + ", ".join(f"{n} {o}" for o, n in outcomes.items())
     if outcomes["pruned"]:
-        text += f". Pruning saved {record.saved_by_pruning:.0%} of the training time"
+        text += f". Pruning saved about {record.saved_by_pruning:.0%} of the training time"
     return f"{text}."
 
 

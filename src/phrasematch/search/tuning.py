@@ -95,9 +95,9 @@ def tune(
     record = search.export()
     best = _conclude(search, record)
 
-    if fresh and time.time() > deadline:
-        log.info("Nothing is confirmed, as the time is up.")
-    elif fresh and (best.number or (seeds or 1) > 1):
+    if fresh and (obstacle := _obstacle(record, seeds or 1, deadline)):
+        log.info("Nothing is confirmed, as %s.", obstacle)
+    elif fresh:
         comparison = Comparison(folder, best, fresh, seeds or 1)
         _share(comparison.train, min(workers, len(comparison.untrained(job))), job, machine)
         log.info("%s", summary.confirmed(comparison.conclude(job)))
@@ -142,6 +142,16 @@ def _conclude(search: Search, record: StudyRecord) -> TrialRecord:
             log.info("  %s: %s, from %s", name, after, before)
     log.info("Saved: trials.csv and best.toml in studies/%s", search.folder.name)
     return record.best
+
+
+def _obstacle(record: StudyRecord, seeds: int, deadline: float) -> str | None:
+    if time.time() > deadline:
+        return "the time is up"
+    if record.trials[0].failed:
+        return "trial 0 failed, and cannot be compared with"
+    if record.best is record.trials[0] and seeds == 1:
+        return "trial 0 is itself the winner"
+    return None
 
 
 def _searched(space: Space, flags: Mapping[str, Any]) -> Space:

@@ -47,7 +47,8 @@ def train(
 
     team = teams.join(job.config.device)
     if not team.agrees((run.name, wanted)):
-        team = teams.ALONE  # a program that gives each of its processes work of its own
+        log.info("The processes of this launch ask for different runs or folds: each trains alone.")
+        team = teams.ALONE
     elif not team.agrees(job.manifest):
         raise PhraseMatchError(
             "the processes of this launch differ in their data or settings. Give every node the "
