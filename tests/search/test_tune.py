@@ -211,6 +211,18 @@ def test_a_study_is_replaced_only_when_asked(cli, tuning):
     assert "epochs = 1" in (STUDY / "best.toml").read_text()
 
 
+def test_an_interrupted_confirmation_does_not_cost_an_overwriting_search(cli, tuning, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    command = [*tuning, 1, "--seeds", 2, "--overwrite"]
+    with monkeypatch.context() as patch:
+        patch.setattr("phrasematch.training.fold.FoldTrainer.train", interrupt)
+        assert "resumes" in cli(*command, ok=False).err
+    resumed = cli(*command).out
+    assert "between seeds" in resumed and "trial 0: Pearson" not in resumed
+
+
 def test_a_later_format_a_foreign_study_and_a_damaged_file_are_refused(cli, tuning):
     optuna.create_study(study_name="tiny", storage="sqlite:///theirs.db").ask()
     foreign = [*tuning, 1, "--storage", "sqlite:///theirs.db", "--overwrite"]

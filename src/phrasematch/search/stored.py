@@ -82,6 +82,10 @@ class StudyRecord:
     importance: dict[str, float]
 
     @property
+    def finished(self) -> int:
+        return sum(trial.finished for trial in self.trials)
+
+    @property
     def best(self) -> TrialRecord | None:
         complete = [trial for trial in self.trials if trial.outcome == "complete"]
         return max(complete, key=lambda trial: trial.pearson or 0.0, default=None)

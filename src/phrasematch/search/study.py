@@ -84,6 +84,10 @@ class Study:
                 mark = {"format": STUDY_FORMAT, "identity": uuid.uuid4().hex}
                 self.optuna.set_user_attr("phrasematch", {**mark, **asdict(self.definition)})
 
+    def settle(self) -> None:
+        """From now on, `--overwrite` replaces this study too."""
+        self.optuna.set_user_attr("replacing", False)
+
     @contextmanager
     def next_trial(self, total: int) -> Iterator[Trial | None]:
         """One that no worker has, or None. If it is left unfinished, it waits for another turn."""

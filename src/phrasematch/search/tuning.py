@@ -107,6 +107,9 @@ def tune(
             "command with --confirm. Add --seeds 3 to see how much is noise.",
             unscored[0],
         )
+    if record.finished >= trials:
+        with search.opened() as study:
+            study.settle()  # only now, or resuming a confirmation would discard its search
     files = {"--input": input, "--folds-file": folds_file, "--cpc-titles": cpc_titles}
     log.info("To train it: %s", _train_command(folder, best.number, files))
     return folder.best_file
@@ -121,15 +124,10 @@ def _share(task: Task, workers: int, job: Job, machine: hardware.Hardware) -> No
 
 def _conclude(search: Search, record: StudyRecord) -> TrialRecord:
     log.info("%s", summary.counts(record))
-    done = sum(trial.finished for trial in record.trials)
-    if done >= search.total:
-        with search.opened() as study:
-            study.optuna.set_user_attr("replacing", False)
-    elif time.time() > search.deadline:
-        log.info(
-            "The time is up after %d of %d trials. The same command goes on.", done, search.total
-        )
-    else:
+    done, total = record.finished, search.total
+    if done < total and time.time() > search.deadline:
+        log.info("The time is up after %d of %d trials. The same command goes on.", done, total)
+    elif done < total:
         log.info("The space has only %d different trials, and all were tried.", size(search.space))
     if not record.best:
         raise PhraseMatchError(
