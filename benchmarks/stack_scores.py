@@ -9,8 +9,8 @@ import os
 from pathlib import Path
 
 import phrasematch
-from phrasematch.metrics import shown
-from phrasematch.stacking import members, summary, validation
+from phrasematch.metrics import shown, span
+from phrasematch.stacking import members, validation
 from phrasematch.stacking.blenders import BLENDERS
 from phrasematch.stacking.features import Features
 
@@ -32,5 +32,5 @@ blends = {name: fit(parts).predict(scores, features) for name, fit in BLENDERS.i
 print("\nOn validation.csv, with the gain over the member that is best there:")
 found = validation.compare(pairs, scores, blends)
 for one in found.members + found.blenders:
-    gain = "" if one.gain is None else f"{one.gain:+.4f}, {summary.span(one.gain_interval, '+.4f')}"
+    gain = "" if one.gain is None else f"{one.gain:+.4f}, {span(one.gain_interval, '+.4f')}"
     print(f"{one.name:16}{shown(one.pearson, one.interval)}  {gain}")

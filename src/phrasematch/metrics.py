@@ -113,7 +113,11 @@ def shown(value: float | None, interval: Interval | None = None) -> str:
         return "undefined"
     if interval is None:
         return f"{value:.4f}"
-    return f"{value:.4f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
+    return f"{value:.4f} (95% interval {span(interval, '.3f')})"
+
+
+def span(interval: Interval | None, form: str) -> str:
+    return "" if interval is None else f"{interval[0]:{form}} to {interval[1]:{form}}"
 
 
 def _ranks(level_of_row: NDArray[np.intp], weights: Floats) -> Floats:

@@ -11,7 +11,7 @@ import pandas as pd
 from phrasematch import __version__, atomic, catalogue
 from phrasematch.console import console
 from phrasematch.errors import PhraseMatchError
-from phrasematch.metrics import shown
+from phrasematch.metrics import shown, span
 from phrasematch.reporting import charts, subjects
 from phrasematch.reporting.subjects import Subject
 from phrasematch.search import summary as study_summary
@@ -56,6 +56,7 @@ def write_report(
             for frame in subjects.shared_predictions(found)
         ],
         shown=shown,
+        span=span,
         summary=summary,
     )
     atomic.write_text(path, page)

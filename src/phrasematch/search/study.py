@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -95,12 +95,12 @@ class Study:
             with self.turn():
                 number = self._free_number(total)
                 if number is not None:
-                    held.enter_context(self.storage.lock(f"trial {self.folder.name} {number}"))
+                    held.enter_context(self._trial_lock(number))
                     self._set_state(number, TrialState.RUNNING)
             try:
                 yield None if number is None else Trial(self.optuna, self._id(number))
             finally:
-                if number is not None and not self.optuna.trials[number].state.is_finished():
+                if number is not None and not self._trial(number).state.is_finished():
                     self._set_state(number, TrialState.WAITING)
 
     def unfinished(self, total: int) -> list[FrozenTrial]:
@@ -111,8 +111,8 @@ class Study:
     def take_back(self) -> None:
         """From workers that were killed. The caller has the turn."""
         for number in [trial.number for trial in self._running()]:
-            with self.storage.lock(f"trial {self.folder.name} {number}", wait=False) as free:
-                trial = self.optuna.trials[number]  # read again, as it may just have ended
+            with self._trial_lock(number, wait=False) as free:
+                trial = self._trial(number)  # read again, as it may just have ended
                 if not free or trial.state != TrialState.RUNNING:
                     continue
                 kills = trial.user_attrs.get("kills", 0) + 1
@@ -185,6 +185,12 @@ class Study:
 
     def _running(self) -> list[FrozenTrial]:
         return self.optuna.get_trials(states=[TrialState.RUNNING])
+
+    def _trial_lock(self, number: int, wait: bool = True) -> AbstractContextManager[bool]:
+        return self.storage.lock(f"trial {self.folder.name} {number}", wait)
+
+    def _trial(self, number: int) -> FrozenTrial:
+        return self.database.get_trial(self._id(number))
 
     def _id(self, number: int) -> int:
         study = self.database.get_study_id_from_name(self.folder.name)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from phrasematch.metrics import span
 from phrasematch.search.stored import Confirmation, StudyRecord
 
 
@@ -26,13 +27,6 @@ def winner(record: StudyRecord) -> str:
     return f"{text}\nThe best score is flattered: it was selected on these same rows."
 
 
-def changes(record: StudyRecord) -> list[tuple[str, object, object]]:
-    """Each searched setting, with its value in the first trial and in the best."""
-    base, best = record.definition.settings, record.best
-    won = {**base, **best.params} if best else base
-    return [(name, base[name], won[name]) for name in record.definition.space]
-
-
 def confirmed(found: Confirmation) -> str:
     lines = [f"On {_folds(found.folds)}, which the search never scored, seed by seed:"]
     for number, scores in {0: found.base, found.trial: found.winner}.items():
@@ -40,8 +34,8 @@ def confirmed(found: Confirmation) -> str:
     if found.noise is not None:
         lines.append(f"Noise between seeds: a standard deviation of {found.noise:.4f}.")
     if found.trial:
-        span = found.interval
-        spread = f" (95% interval over anchors {span[0]:+.4f} to {span[1]:+.4f})" if span else ""
+        ends = span(found.interval, "+.4f")
+        spread = f" (95% interval over anchors {ends})" if ends else ""
         lines.append(f"The winner differs by {found.difference:+.4f}{spread}. {_verdict(found)}")
     return "\n".join(lines)
 

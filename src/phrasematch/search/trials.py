@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import math
 import time
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -39,7 +38,7 @@ class TrialRunner:
     job: Job
     folds: list[int]
     hardware: Hardware
-    deadline: float = math.inf
+    deadline: float
     splits: dict[tuple[int, str, int], Split] = field(default_factory=dict)
 
     def run(self, trial: Trial) -> None:

@@ -135,8 +135,9 @@ def _conclude(search: Search, record: StudyRecord) -> TrialRecord:
             "a longer --timeout, more --trials, or settings with which `train` succeeds."
         )
     log.info("%s", summary.winner(record))
-    for name, before, after in summary.changes(record):
-        if before != after:
+    for name in record.definition.space:
+        before = record.definition.settings[name]
+        if (after := record.best.params.get(name, before)) != before:
             log.info("  %s: %s, from %s", name, after, before)
     log.info("Saved: trials.csv and best.toml in studies/%s", search.folder.name)
     return record.best

@@ -1,6 +1,6 @@
 """A stack's comparison in words, for the terminal and the report."""
 
-from phrasematch.metrics import Interval, shown
+from phrasematch.metrics import shown, span
 from phrasematch.stacking.stored import StackRecord, Standing
 
 HEADER = ("", "", "Pearson", "95% interval", "Gain", "Paired 95% interval", "Weight")
@@ -17,10 +17,6 @@ def table(record: StackRecord) -> list[tuple[str, ...]]:
     return members + [
         row("blender", b, "kept" * (b.name == record.blender)) for b in record.blenders
     ]
-
-
-def span(interval: Interval | None, form: str) -> str:
-    return "" if interval is None else f"{interval[0]:{form}} to {interval[1]:{form}}"
 
 
 def verdict(record: StackRecord) -> str:

@@ -48,9 +48,13 @@ class Learner:
         if config.fgm:
             self.adversaries.append(FGM(network.inputs, config.fgm))
 
+    @property
+    def averages(self) -> dict[str, torch.Tensor]:
+        return self.ema.average if self.ema else {}
+
     def averaged(self) -> AbstractContextManager[None]:
         """For a while, the network has the weights that it would be saved with now."""
-        return substituted(self.weights, self.ema.average if self.ema else {})
+        return substituted(self.weights, self.averages)
 
     def step(self, batches: list[Labelled], step: int, steps: int) -> StepReport:
         config = self.config

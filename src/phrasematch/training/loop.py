@@ -74,9 +74,8 @@ class Loop:
         if self.files and team.leads:
             _write_metrics(self.files.metrics, state)
 
-        averages = self.learner.ema.average if self.learner.ema else {}
         with torch.no_grad():
-            for name, value in (state.best or averages).items():
+            for name, value in (state.best or self.learner.averages).items():
                 self.learner.weights[name].copy_(value)
         picked = _best_epoch(state) if state.best else None
         return picked or config.epochs, state.seconds
