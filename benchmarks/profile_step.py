@@ -10,7 +10,7 @@ import torch
 from phrasematch import hardware, read_pairs
 from phrasematch.data.contexts import read_titles
 from phrasematch.data.groups import group_pairs
-from phrasematch.model.batches import collate
+from phrasematch.model.network import collate
 from phrasematch.model.scorer import Scorer
 from phrasematch.training.defaults import resolve
 from phrasematch.training.learner import Learner

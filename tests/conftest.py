@@ -166,5 +166,5 @@ def namespace(needs):
 
 def _training(backbone):
     flags = "--name run --fold 0 --epochs 2 --batch-tokens 96 --learning-rate 3e-3"
-    machine = "--head-learning-rate 1e-2 --device cpu --precision fp32"
+    machine = "--head-learning-rate 3e-3 --device cpu --precision fp32"
     return ["train", "--backbone", backbone, *flags.split(), *machine.split()]

@@ -4,19 +4,19 @@ from pathlib import Path
 import pytest
 
 from phrasematch import PhraseMatchError
-from phrasematch.config import Config, preset_names, read_settings
+from phrasematch.config import preset_names, read_settings
 from phrasematch.training.defaults import preset_for_backbone, preset_for_memory, resolve
 
 
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"cpu-best"}))
 def test_a_preset_names_its_run_and_is_found_by_its_backbone(preset):
     config, name = resolve(preset, {})
     assert name == preset
     assert resolve(None, {"backbone": config.backbone}) == (config, name)
 
 
-def test_the_defaults_are_the_cpu_s_preset():
-    assert resolve(None, {"device": "cpu"}) == (Config(device="cpu"), "minilm-l6")
+def test_a_cpu_gets_minilm():
+    assert resolve(None, {"device": "cpu"}) == resolve("minilm-l6", {"device": "cpu"})
 
 
 def test_a_flag_beats_the_file_which_beats_the_default():
@@ -56,7 +56,7 @@ def test_a_backbone_gets_the_settings_of_its_family_and_size(family, width, pres
         ('epoch = 3\nloss = "l1"', r"(?s)loss is 'l1'.*Did you mean epochs"),
         ("epochs = 2\nloss: bce", "line 2"),
         ("learning_rate = nan", "learning_rate"),
-        ("format = 2", "Upgrade"),
+        ("format = 3", "Upgrade"),
     ],
 )
 def test_a_bad_file_reports_every_problem(content, message):

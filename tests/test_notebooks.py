@@ -11,7 +11,7 @@ def test_the_notebooks_run_in_turn_on_the_sample(backbone, monkeypatch):
     Path("notebooks").mkdir()
     Path("input").mkdir()
     Path("input/test.csv").write_text("id,anchor,target,context\n007,pump,fan,F04\n")
-    quick = {"epochs": 1, "folds": 2, "learning_rate": 3e-3, "head_learning_rate": 1e-2}
+    quick = {"epochs": 1, "folds": 2, "learning_rate": 3e-3, "head_learning_rate": 3e-3}
     members = [{"backbone": backbone(family), **quick} for family in ("bert", "roberta")]
     printed, pictures = [], 0
     for path in NOTEBOOKS:

@@ -7,6 +7,8 @@ from phrasematch.errors import PhraseMatchError
 
 if TYPE_CHECKING:
     from phrasematch.data.pairs import read_pairs
+    from phrasematch.distilling.course import distill
+    from phrasematch.exporting.build import export
     from phrasematch.kaggle.fetch import download
     from phrasematch.kaggle.kernel import build_kernel
     from phrasematch.listing import list_runs, read_oof
@@ -21,7 +23,9 @@ __all__ = [
     "Matcher",
     "PhraseMatchError",
     "build_kernel",
+    "distill",
     "download",
+    "export",
     "list_runs",
     "read_oof",
     "read_pairs",
@@ -35,7 +39,9 @@ __all__ = [
 _HOMES = {
     "Matcher": "matcher",
     "build_kernel": "kaggle.kernel",
+    "distill": "distilling.course",
     "download": "kaggle.fetch",
+    "export": "exporting.build",
     "list_runs": "listing",
     "read_oof": "listing",
     "read_pairs": "data.pairs",

@@ -3,22 +3,25 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from phrasematch.data.text import decode
 from phrasematch.errors import PhraseMatchError, suggestion
 
-CONFIG_FORMAT = 1
+CONFIG_FORMAT = 2
 PRESET_FOLDER = Path(__file__).parent / "presets"
+# Runs, studies and config files of format 1 began with these, and so they never change.
+FORMER_PRESETS = PRESET_FOLDER / "format-1"
 
+Settings = TypeVar("Settings", bound=BaseModel)
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 
 class Config(BaseModel):
-    """The defaults are those of the `minilm-l6` preset."""
+    """A stored run lacks the settings that came after it, so a new one is off by default."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
@@ -34,6 +37,10 @@ class Config(BaseModel):
     """Most targets in a sequence. A larger group is split evenly."""
     overlap_marks: bool = True
     """Tell the model which words of a target are also in the anchor."""
+    wording_clues: bool = False
+    """Also tell it how the wording of each target compares with the anchor's and the others'."""
+    attention_links: bool = False
+    """Let attention favour a token's own phrase, the anchor, and the same word elsewhere."""
     small_groups: float = Field(default=0.1, ge=0, le=1)
     """Share of the targets shown alone or in small groups each epoch, so lone pairs score well."""
     orders: int = Field(default=4, ge=1)
@@ -48,7 +55,7 @@ class Config(BaseModel):
     learning_rate: float = Field(default=3e-4, gt=0)
     """Peak rate of the backbone's top layer."""
     head_learning_rate: float = Field(default=1e-3, gt=0)
-    """Peak rate of the head and the overlap marks."""
+    """Peak rate of all that is not pretrained: the head, marks, clues and links."""
     layer_decay: float = Field(default=0.9, gt=0, le=1)
     """Each layer's rate as a share of the rate of the layer above."""
     weight_decay: float = Field(default=0.01, ge=0)
@@ -109,15 +116,19 @@ MACHINE_SETTINGS = {
 
 
 def validated(settings: Mapping[str, Any], origin: str = "settings") -> Config:
-    """Build a config, or report every problem at once."""
+    return validated_as(Config, settings, origin)
+
+
+def validated_as(kind: type[Settings], settings: Mapping[str, Any], origin: str) -> Settings:
+    """Build the settings, or report every problem at once."""
     try:
-        return Config.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
         problems = []
         for problem in error.errors():
             name = str(problem["loc"][0])
             if problem["type"] == "extra_forbidden":
-                problems.append(f"{name} is not a setting.{suggestion(name, Config.model_fields)}")
+                problems.append(f"{name} is not a setting.{suggestion(name, kind.model_fields)}")
             else:
                 problems.append(f"{name} is {problem['input']!r}. {problem['msg']}.")
         raise PhraseMatchError(f"{origin}: " + "\n  ".join(problems)) from None
@@ -127,9 +138,11 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESET_FOLDER.glob("*.toml"))
 
 
-def read_settings(source: str | Path) -> dict[str, Any]:
+def read_settings(source: str | Path, former: bool = False) -> dict[str, Any]:
     """The settings that a preset or a TOML file states, and no others."""
     path = PRESET_FOLDER / f"{source}.toml" if source in preset_names() else Path(source)
+    if former and source in preset_names() and (FORMER_PRESETS / path.name).exists():
+        path = FORMER_PRESETS / path.name
     if not path.is_file():
         raise PhraseMatchError(
             f"{source} is neither a file nor a preset.{suggestion(str(source), preset_names())} "
@@ -139,8 +152,17 @@ def read_settings(source: str | Path) -> dict[str, Any]:
     return validated(settings, str(path)).model_dump(exclude_unset=True)
 
 
+def has_format_1(path: Path) -> bool:
+    """Whether it says so. A file that names no format is taken to be of the present one."""
+    return _entries(path, "format = 2").get("format") == 1
+
+
 def read_toml(path: Path, example: str) -> dict[str, Any]:
     """A file with an entry for each of some settings, whose names may be spelt as flags are."""
+    return {name: value for name, value in _entries(path, example).items() if name != "format"}
+
+
+def _entries(path: Path, example: str) -> dict[str, Any]:
     try:
         content = tomllib.loads("\n".join(decode(path.read_bytes(), str(path)).splitlines()))
     except tomllib.TOMLDecodeError as error:
@@ -150,9 +172,9 @@ def read_toml(path: Path, example: str) -> dict[str, Any]:
     entries = {key.lower().replace("-", "_"): value for key, value in content.items()}
     if len(entries) < len(content):
         raise PhraseMatchError(f"{path} gives one setting in two spellings. Remove one.")
-    if (version := entries.pop("format", 1)) not in range(1, CONFIG_FORMAT + 1):
+    if (version := entries.get("format", 1)) not in range(1, CONFIG_FORMAT + 1):
         raise PhraseMatchError(
-            f"{path} has format {version!r}, and this release reads format {CONFIG_FORMAT}. "
+            f"{path} has format {version!r}, and this release reads up to format {CONFIG_FORMAT}. "
             "Upgrade phrasematch."
         )
     return entries

@@ -1,5 +1,6 @@
 """Which fold models a run or a stack needs, and how their scores become one. No torch."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from phrasematch.catalogue import Model
+from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import Floats
-from phrasematch.runs import Fold, Manifest, Run
+from phrasematch.runs import FOLD_RECORD, Fold, FoldResult, Manifest, Run
 from phrasematch.stacking.external import Predictions
 from phrasematch.stacking.features import Features
 from phrasematch.stacking.stored import StackRecord
@@ -26,6 +28,17 @@ class FoldModel:
     @property
     def folder(self) -> Path:
         return self.run.model(self.fold)
+
+    @property
+    def result(self) -> FoldResult:
+        result = self.run.result(self.fold)
+        assert result is not None
+        return result
+
+    @property
+    def identity(self) -> str:
+        """It changes when the fold is trained again."""
+        return digest(self, (self.folder / FOLD_RECORD).read_text("utf-8"))
 
     def __str__(self) -> str:
         return f"{self.run.name}/{self.folder.name}"
@@ -49,6 +62,13 @@ class Ensemble:
         each = [[FoldModel(run, k, manifests[run]) for k in run.usable_folds()] for run in runs]
         # A fold of each member in turn: if time runs out, variety is worth more than folds.
         self.models = [one for turn in zip_longest(*each) for one in turn if one]
+
+    def copy_records(self, target: Path) -> None:
+        """All of the folder but its models."""
+        for stored in {self.stored, *(one.run for one in self.models)}:
+            folder = target / stored.folder.relative_to(self.stored.folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(stored.folder / stored.RECORD, folder / stored.RECORD)
 
     def has_trained_on(self, key: str) -> bool:
         home = self.record.anchor_folds.get(key)

@@ -9,6 +9,7 @@ import pandas as pd
 from phrasematch import catalogue
 from phrasematch.catalogue import Model
 from phrasematch.errors import PhraseMatchError
+from phrasematch.exporting.stored import Export
 from phrasematch.metrics import pearson
 from phrasematch.runs import FULL, Run
 from phrasematch.stacking.stored import Stack
@@ -19,11 +20,15 @@ COLUMNS = ["name", "backbone", "layout", "folds", "complete", "pearson", "sample
 
 
 def list_runs() -> pd.DataFrame:
-    """One row a run or stack. `pearson` is over all of its out-of-fold rows together."""
+    """One row a run, stack or export. `pearson` is over all of its out-of-fold rows together."""
     rows = []
-    for model in catalogue.everything():
+    for model in (*catalogue.everything(), *Export.all()):
         try:
-            rows.append(summary(model, held_out_rows(model)))
+            rows.append(
+                _of_export(model)
+                if isinstance(model, Export)
+                else summary(model, held_out_rows(model))
+            )
         except PhraseMatchError as error:
             log.warning("%s is left out: %s", model.name, error)
     return pd.DataFrame(rows, columns=COLUMNS)
@@ -62,7 +67,7 @@ def summary(model: Model, oof: pd.DataFrame | None) -> dict[str, Any]:
 def _of_run(run: Run) -> dict[str, Any]:
     manifest, results = run.manifest(), run.results()
     finished = [result.fold for result in results]
-    notes = []
+    notes = [f"student of {manifest.teaching['teacher']}"] if manifest.teaching else []
     if any(result.picked_on_held_out for result in results):
         notes.append("flattered: best epoch picked on the held-out fold")
     notes += [f"fold {result.fold} collapsed" for result in results if result.collapsed]
@@ -77,6 +82,14 @@ def _of_run(run: Run) -> dict[str, Any]:
         "sample": manifest.sample,
         "notes": notes,
     }
+
+
+def _of_export(export: Export) -> dict[str, Any]:
+    record, content = export.record(), export.content()
+    facts = _of_run(content) if isinstance(content, Run) else _of_stack(content)
+    notes = ["SAMPLE data"] * facts["sample"]
+    notes.append(f"{'int8' if record.int8 else 'float32'} export of {record.source}")
+    return {**facts, "name": export.name, "pearson": None, "notes": "; ".join(notes)}
 
 
 def _of_stack(stack: Stack) -> dict[str, Any]:

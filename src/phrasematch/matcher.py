@@ -1,7 +1,7 @@
-"""Scores phrases with a run or a stack."""
+"""Scores phrases with a run, a stack or an export."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,18 +9,24 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phrasematch import catalogue, hardware, metrics
-from phrasematch.config import Device, Precision, validated
+from phrasematch import catalogue, metrics
+from phrasematch.config import Config, Device, Precision, validated
+from phrasematch.cores import available_cores
 from phrasematch.data.formats import cell_text
 from phrasematch.data.groups import Grouping, group_pairs
 from phrasematch.data.pairs import pairs_from_frame
 from phrasematch.data.text import canonical
 from phrasematch.ensemble import Ensemble
 from phrasematch.errors import PhraseMatchError
-from phrasematch.model.storage import load_scorer
+from phrasematch.exporting.runtime import ExportedScorer
+from phrasematch.exporting.stored import Export
 from phrasematch.runs import anchor_key
 
 log = logging.getLogger(__name__)
+
+ScoreRows = Callable[[Grouping, int, bool], NDArray[np.float64]]
+"""From the rows, the number of orders and `independent`."""
+Loader = Callable[[Path], ScoreRows]
 
 
 class Matcher:
@@ -31,10 +37,10 @@ class Matcher:
     orders to average: fewer are faster, and the default is the run's own.
     """
 
-    def __init__(self, ensemble: Ensemble, machine: hardware.Hardware, keep_loaded: bool) -> None:
-        self._ensemble, self._hardware = ensemble, machine
-        kept = ensemble.models if keep_loaded else []
-        self._scorers = {one: load_scorer(one.folder, machine.device) for one in kept}
+    def __init__(self, ensemble: Ensemble, load: Loader, keep_loaded: bool) -> None:
+        self._ensemble, self._load = ensemble, load
+        self._loaded = {one: load(one.folder) for one in ensemble.models if keep_loaded}
+        self._orders = {one: one.manifest.config.orders for one in ensemble.models}
 
     @classmethod
     def load(
@@ -46,15 +52,16 @@ class Matcher:
         threads: int = 0,
         keep_loaded: bool = True,
     ) -> "Matcher":
-        """Load a run or a stack by its name in `models/`, or by the path of its folder.
+        """Load a run, a stack or an export by its name in `models/`, or by the path of its folder.
 
         float32 is the default because its scores are the same on every machine. Without
         `keep_loaded`, every call loads the models again and holds one at a time in memory.
         """
         asked = validated({"device": device, "precision": precision, "threads": threads})
-        ensemble = Ensemble(catalogue.find(name))
-        machine = hardware.set_up(asked.device, asked.precision, asked.threads)
-        return cls(ensemble, machine, keep_loaded)
+        found = catalogue.find_any(name)
+        if isinstance(found, Export):
+            return cls(Ensemble(found.content()), _onnx_loader(found, asked), keep_loaded)
+        return cls(Ensemble(found), _torch_loader(asked), keep_loaded)
 
     def score(
         self,
@@ -143,10 +150,31 @@ class Matcher:
         for one in self._ensemble.models:
             if one.run.name not in groupings:
                 groupings[one.run.name] = group_pairs(pairs, one.manifest.titles)
-            scorer = self._scorers.get(one) or load_scorer(one.folder, self._hardware.device)
-            count = orders or one.manifest.config.orders
-            scores[one] = scorer.score_rows(
-                groupings[one.run.name], self._hardware, count, independent
-            )
-            del scorer  # before the next one is loaded
+            score = self._loaded.get(one) or self._load(one.folder)
+            count = orders or self._orders[one]
+            scores[one] = score(groupings[one.run.name], count, independent)
+            del score  # before the next one is loaded
         return self._ensemble.combine(pairs, scores, looked_up, independent)
+
+
+def _torch_loader(asked: Config) -> Loader:
+    from phrasematch import hardware
+    from phrasematch.model.storage import load_scorer
+
+    machine = hardware.set_up(asked.device, asked.precision, asked.threads)
+
+    def load(folder: Path) -> ScoreRows:
+        scorer = load_scorer(folder, machine.device)
+        return lambda grouping, orders, alone: scorer.score_rows(grouping, machine, orders, alone)
+
+    return load
+
+
+def _onnx_loader(export: Export, asked: Config) -> Loader:
+    if asked.device not in ("auto", "cpu") or asked.precision not in ("auto", "fp32"):
+        raise PhraseMatchError(
+            f"{export.name} is an export, which runs on the CPU in the precision that it was "
+            "written in. Leave out --device and --precision."
+        )
+    threads, int8 = asked.threads or available_cores(), export.record().int8
+    return lambda folder: ExportedScorer.checked(folder, threads, int8).score_rows

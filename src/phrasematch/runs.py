@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -22,7 +22,7 @@ from phrasematch.errors import PhraseMatchError, first_line, quoted
 log = logging.getLogger(__name__)
 
 MODELS, OOF = Path("models"), Path("oof")
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 RUN_RECORD, FOLD_RECORD = "run.json", "fold.json"
 OOF_COLUMNS = ("id", "anchor", "target", "context", "score", "fold", "prediction")
 FULL = "full"
@@ -57,6 +57,8 @@ class Manifest:
     titles: dict[str, str]
     anchor_folds: dict[str, int]
     """By `anchor_key`, so that a model can be shared without its training phrases."""
+    teaching: dict[str, Any] = field(default_factory=dict)
+    """For a student: its teacher's name, and the settings of `distill`."""
 
     @property
     def config(self) -> Config:
@@ -153,8 +155,13 @@ class Run(Stored):
     def metrics(self, fold: Fold) -> Path:
         return self.folder / f"{_stem(fold)}.metrics.jsonl"
 
+    def lesson(self, fold: Fold) -> Path:
+        """A teacher's scores, kept while its student trains."""
+        return self.folder / f"{_stem(fold)}.lesson"
+
     def files(self, fold: Fold) -> list[Path]:
-        return [self.oof(fold), self.model(fold), self.checkpoint(fold), self.metrics(fold)]
+        kinds = (self.oof, self.model, self.checkpoint, self.metrics, self.lesson)
+        return [kind(fold) for kind in kinds]
 
     def manifest(self) -> Manifest:
         file = self.folder / RUN_RECORD

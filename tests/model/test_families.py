@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 from phrasematch import Matcher
 from phrasematch.data.groups import Group
 from phrasematch.hardware import Hardware
-from phrasematch.model.batches import collate
+from phrasematch.model.network import collate
 from phrasematch.model.tokens import COVERAGE, NEW_WORD, SHARED_WORD
 from phrasematch.training.learner import Learner
 from phrasematch.training.optimiser import parameter_groups
@@ -86,7 +86,7 @@ def test_padding_changes_no_score(family, scorer, grouping):
     def logits(chosen):
         return model.network.eval()(collate(chosen, model.tokeniser.specials.padding, CPU.device))
 
-    alone = torch.cat([logits([sequence]) for sequence in sequences])
+    alone = torch.cat([logits([sequence]) for sequence in sequences], dim=1)
     torch.testing.assert_close(logits(sequences), alone)
 
 

@@ -8,15 +8,19 @@ from hypothesis import strategies as st
 from tiny import LAYOUTS
 
 from phrasematch.data.groups import Group
-from phrasematch.model.batches import by_token_budget, collate
+from phrasematch.model.batches import by_token_budget
+from phrasematch.model.clues import group_clues
 from phrasematch.model.layouts import Layout
+from phrasematch.model.network import collate
 from phrasematch.model.tokens import TokenisedGroup
 
 
 def group(lengths):
     text = Group("anchor", "", [f"t{n}" for n in range(len(lengths))], 0)
     targets = [[10 + n] * length + [2] for n, length in enumerate(lengths)]
-    return TokenisedGroup(text, [1, 5, 2], 1, targets, [[1] * len(ids) for ids in targets])
+    words = [["word"] * len(ids) for ids in targets]
+    clues = group_clues(text.anchor, text.targets, ["", text.anchor, ""], 1, words)
+    return TokenisedGroup(text, [1, 5, 2], 1, targets, [[1] * len(ids) for ids in targets], clues)
 
 
 @given(
@@ -31,7 +35,7 @@ def test_each_target_is_scored_once_within_the_limits(name, lengths, max_targets
     for sequences in (training, layout.for_scoring(groups, orders=1)):
         assert all(s.length <= 32 and len(s.targets) <= max_targets for s in sequences)
         batches = [collate(b, 0, torch.device("cpu")) for b in by_token_budget(sequences, 64)]
-        assert all(batch.ids.numel() <= 64 for batch in batches)
+        assert all(batch.inputs.ids.numel() <= 64 for batch in batches)
         assert sorted(pair for b in batches for pair in b.pairs) == list(range(len(lengths)))
 
 

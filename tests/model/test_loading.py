@@ -134,8 +134,8 @@ def shift_the_head():
         (shift_the_head, "no longer gives"),
         (lambda: (FOLD / "head.safetensors").write_bytes(b"cut"), "cannot be loaded"),
         (lambda: (FOLD / "fold.json").write_text("{"), "damaged"),
-        (lambda: edit(FOLD / "fold.json", lambda r: r.update(format=2)), "Upgrade"),
-        (lambda: edit("models/run/run.json", lambda r: r.update(format=2)), "Upgrade"),
+        (lambda: edit(FOLD / "fold.json", lambda r: r.update(format=3)), "Upgrade"),
+        (lambda: edit("models/run/run.json", lambda r: r.update(format=3)), "Upgrade"),
         (lambda: shutil.rmtree(FOLD), "no finished fold"),
     ],
 )

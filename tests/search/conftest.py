@@ -11,6 +11,6 @@ def tuning(backbone):
     tiny.pairs().to_csv("input/train.csv", index=False)
     Path("tiny.toml").write_text(
         f"backbone = '{backbone()}'\nepochs = 2\nbatch_tokens = 96\n"
-        "learning_rate = 3e-3\nhead_learning_rate = 1e-2\n"
+        "learning_rate = 3e-3\nhead_learning_rate = 3e-3\n"
     )
     return ["tune", "--config", "tiny.toml", "--device", "cpu", "--precision", "fp32", "--trials"]

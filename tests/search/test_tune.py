@@ -86,7 +86,7 @@ def test_trials_that_diverge_or_run_out_of_memory_are_recorded(cli, tuning, monk
     forward = Network.forward
 
     def greedy(network, batch):
-        if network.training and batch.ids.numel() > 200:
+        if network.training and batch.inputs.ids.numel() > 200:
             torch.empty(2**55)
         return forward(network, batch)
 

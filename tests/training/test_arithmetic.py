@@ -11,7 +11,7 @@ from phrasematch import PhraseMatchError
 from phrasematch.config import Config
 from phrasematch.hardware import Hardware
 from phrasematch.model import layouts
-from phrasematch.model.batches import collate
+from phrasematch.model.network import collate
 from phrasematch.training.learner import Learner
 from phrasematch.training.losses import LOSSES
 from phrasematch.training.optimiser import parameter_groups

@@ -27,6 +27,14 @@ def tune(**arguments: Any) -> None:
     phrasematch.tune(**arguments)
 
 
+def distill(**arguments: Any) -> None:
+    phrasematch.distill(**arguments)
+
+
+def export(**arguments: Any) -> None:
+    phrasematch.export(**arguments)
+
+
 def stack(**arguments: Any) -> None:
     phrasematch.stack(**arguments)
 
@@ -51,7 +59,7 @@ def predict(
     orders: int | None,
     **machine: Any,
 ) -> None:
-    run, source = catalogue.find(name), locate(input, "test")
+    run, source = catalogue.find_any(name), locate(input, "test")
     pairs = read_pairs(source)
     path = Path(output).expanduser() if output else Path("submissions", f"{run.name}.csv")
     if path.is_dir() or path.suffix.lower() in (".tsv", ".xlsx", ".parquet", ".zip"):
@@ -68,7 +76,7 @@ def predict(
 def evaluate(
     name: str, input: str, json: bool, independent: bool, orders: int | None, **machine: Any
 ) -> None:
-    run, pairs = catalogue.find(name), read_pairs(Path(input).expanduser(), labelled=True)
+    run, pairs = catalogue.find_any(name), read_pairs(Path(input).expanduser(), labelled=True)
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     result = matcher.evaluate(pairs, independent=independent, orders=orders)
     if json:
@@ -91,7 +99,7 @@ def rank(
     orders: int | None,
     **machine: Any,
 ) -> None:
-    run = catalogue.find(name)
+    run = catalogue.find_any(name)
     candidates = candidates or read_candidates(Path(str(input)).expanduser())
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     best = matcher.rank(

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, get_args
 
 from phrasematch import __version__
 from phrasematch.config import Config, preset_names
+from phrasematch.distilling.settings import Teaching
 from phrasematch.errors import suggestion
 
 NAME_HELP = "The name of a run or a stack, or the path of its folder."
@@ -45,6 +46,11 @@ def build_parser() -> Parser:
     _train(command("train", "Fine-tune a backbone on one fold, or on all.", usage=usage))
     usage = "%(prog)s --trials TOTAL [options]"
     _tune(command("tune", "Search for better settings with Optuna.", usage=usage))
+    usage = "%(prog)s TEACHER --fold K|all|full [options]"
+    _distill(
+        command("distill", "Train a small student on a run's or a stack's scores.", usage=usage)
+    )
+    _export(command("export", "Write a run or a stack as ONNX, which scores without torch."))
 
     predict = _scoring(command("predict", "Score a table of pairs, and write id,score."))
     predict.add_argument("--input", metavar="FILE", help="Default: input/test.csv.")
@@ -81,12 +87,7 @@ def build_parser() -> Parser:
 
 def _train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--fold",
-        metavar="K|all|full",
-        required=True,
-        help="The fold to hold out, all of them, or one more model on all the rows.",
-    )
+    _add_fold(parser)
     add("--name", metavar="RUN", help="Default: the preset's or the backbone's.")
     add(
         "--workers",
@@ -95,6 +96,43 @@ def _train(parser: argparse.ArgumentParser) -> None:
         help="Folds to train side by side. Default: one for each GPU or share of the cores.",
     )
     _training(parser, "settings (a preset may have other defaults)")
+
+
+def _distill(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("teacher", metavar="TEACHER", help=NAME_HELP)
+    _add_fold(parser)
+    add("--name", metavar="RUN", help="Default: TEACHER-student.")
+    add(
+        "--config",
+        metavar="PRESET|FILE",
+        help="The student's settings. Default: minilm-l6, or for the teacher's layers its own.",
+    )
+    add("--input", metavar="DIR|FILE", help="The teacher's training data. Default: input/.")
+    add("--unlabelled", metavar="FILE", help="Further pairs, for the teacher to score.")
+    add("--overwrite", action="store_true", help="Replace finished work under this name.")
+    _add_settings(parser.add_argument_group("teaching"), Teaching.model_fields)
+    settings = [name for name in Config.model_fields if name != "folds"]
+    _add_settings(parser.add_argument_group("the student's settings, as in train"), settings)
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="NAME", help=NAME_HELP)
+    add("--name", metavar="EXPORT", help="Default: NAME-onnx, or NAME-int8.")
+    add("--fold", metavar="K|full", help="Only this fold's model. Default: all that predict.")
+    add("--int8", action="store_true", help="Round the backbone to 8 bits: smaller and faster.")
+    add("--input", metavar="FILE", help="Pairs to check it on. Default: held-out rows.")
+    add("--overwrite", action="store_true", help="Replace another export of this name.")
+
+
+def _add_fold(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fold",
+        metavar="K|all|full",
+        required=True,
+        help="The fold to hold out, all of them, or one more model on all the rows.",
+    )
 
 
 def _tune(parser: argparse.ArgumentParser) -> None:
@@ -193,7 +231,7 @@ def _download(parser: argparse.ArgumentParser) -> None:
 
 def _scoring(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add = parser.add_argument
-    add("name", metavar="NAME", help=NAME_HELP)
+    add("name", metavar="NAME", help="A run, a stack or an export, or the path of its folder.")
     add("--independent", action="store_true", help="Score each pair as if it came alone.")
     add("--orders", metavar="N", type=int, help="Target orders to average. Default: the run's.")
     _add_settings(parser, ["device", "threads"])
@@ -209,7 +247,7 @@ def _scoring(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
 def _add_settings(parser: Any, names: Iterable[str]) -> None:
     """A flag that is not given stays absent, so that it does not override a config file."""
     for name in names:
-        field = Config.model_fields[name]
+        field = (Config.model_fields | Teaching.model_fields)[name]
         options: dict[str, Any]
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}

@@ -75,7 +75,7 @@ def _rehearsed(
     name, count = ensemble.stored.name, len(ensemble.models)
     log.info("Predicting %s pairs with the %d model(s) of %s.", f"{len(pairs):,}", count, name)
     machine = hardware.set_up("auto", "fp32", threads=0)
-    expected = Matcher(ensemble, machine, keep_loaded=False).predict(pairs).to_numpy()
+    expected = Matcher.load(ensemble.stored.folder, keep_loaded=False).predict(pairs).to_numpy()
     for judges in (rehearsal.default_pairs(HALF_CHECK_ROWS), None):
         work = at / ("float32" if judges is None else "half")
         log.info("Packing.")

@@ -12,12 +12,12 @@ from phrasematch.console import console
 from phrasematch.data.submissions import read_submission, write_submission
 from phrasematch.data.tables import read_table
 from phrasematch.data.text import canonical, tidy
+from phrasematch.data.wording import Phrase, overlap
 from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
 from phrasematch.kaggle.script import SUBMISSION
 from phrasematch.kaggle.workers import score_all
 from phrasematch.metrics import Floats
-from phrasematch.stacking.wording import Phrase, overlap
 
 log = logging.getLogger("phrasematch.kaggle.submit")  # run by -m, its own name is __main__
 

@@ -1,7 +1,6 @@
 """Copies a run or a stack for shipping, in half precision where that leaves its scores alone."""
 
 import logging
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,18 +25,13 @@ def copy_models(ensemble: Ensemble, target: Path, pairs: pd.DataFrame | None, on
     Each model is saved anew, so that no stray file in its folder is shipped.
     """
     source, halved = ensemble.stored.folder, 0
-    for stored in {ensemble.stored, *(one.run for one in ensemble.models)}:
-        folder = target / stored.folder.relative_to(source)
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(stored.folder / stored.RECORD, folder / stored.RECORD)
+    ensemble.copy_records(target)
     for one in ensemble.models:
         halved += _copy(one, target / one.folder.relative_to(source), pairs, on)
     return halved
 
 
 def _copy(model: FoldModel, target: Path, pairs: pd.DataFrame | None, on: Hardware) -> bool:
-    result = model.run.result(model.fold)
-    assert result is not None
     scorer = load_scorer(model.folder, on.device)
     if pairs is not None:
         grouping = group_pairs(pairs, model.manifest.titles)
@@ -47,9 +41,9 @@ def _copy(model: FoldModel, target: Path, pairs: pd.DataFrame | None, on: Hardwa
                 weight.copy_(weight.half())
         with suppress(PhraseMatchError):  # a weight too large for float16 gives no numbers
             if abs(scorer.score_rows(grouping, on, orders=1) - before).max() <= HALF_TOLERANCE:
-                save_scorer(scorer, on, result, target, half=True)
+                save_scorer(scorer, on, model.result, target, half=True)
                 return True
         log.info("%s stays in float32: half precision moves its scores.", model)
         scorer = load_scorer(model.folder, on.device)
-    save_scorer(scorer, on, result, target)
+    save_scorer(scorer, on, model.result, target)
     return False

@@ -10,6 +10,7 @@ import transformers
 from tokenizers import Tokenizer
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel
 
+from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError, first_line, some
 from phrasematch.model.families import FAMILIES
 from phrasematch.model.hub import read_architecture
@@ -29,6 +30,14 @@ def quietly() -> Iterator[None]:
         logs.set_verbosity(verbosity)
         if bars:
             logs.enable_progress_bar()
+
+
+def dropouts(config: Config) -> dict[str, float]:
+    """As options of `load_backbone`."""
+    return {
+        "hidden_dropout_prob": config.dropout,
+        "attention_probs_dropout_prob": config.attention_dropout,
+    }
 
 
 def load_backbone(folder: Path, **options: Any) -> PreTrainedModel:

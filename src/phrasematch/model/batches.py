@@ -1,30 +1,41 @@
-"""Gathers sequences of like length into batches, and turns a batch into tensors."""
+"""Gathers sequences of like length into batches, and turns a batch into arrays. No torch."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from phrasematch.model import clues
 from phrasematch.model.layouts import Sequence
 from phrasematch.model.tokens import UNMARKED
 
 # A token's span: none, the anchor, or FIRST_TARGET plus the place of its target.
 NO_SPAN, ANCHOR, FIRST_TARGET = range(3)
 
+Array = TypeVar("Array")
+
+
+class Inputs(NamedTuple, Generic[Array]):
+    """All that a network reads. Each has a row for each sequence; see `clues` for the last four."""
+
+    ids: Array
+    mask: Array
+    segments: Array
+    marks: Array
+    spans: Array
+    details: Array
+    links: Array
+    overlaps: Array
+    circles: Array
+
 
 @dataclass(frozen=True)
-class Batch:
-    ids: torch.Tensor
-    mask: torch.Tensor
-    segments: torch.Tensor
-    marks: torch.Tensor
-    spans: torch.Tensor
-    width: int
-    """The most scores in one sequence."""
-    slots: torch.Tensor
-    """Where the real scores lie in the flattened grid of sequences by `width`."""
+class Batch(Generic[Array]):
+    inputs: Inputs[Array]
+    slots: Array
+    """Where the real scores lie in the flattened grid of sequences by targets."""
     pairs: NDArray[np.int64]
     """The number of the pair that each score belongs to."""
 
@@ -40,12 +51,15 @@ def by_token_budget(sequences: Iterable[Sequence], budget: int) -> list[list[Seq
     return batches
 
 
-def collate(sequences: list[Sequence], padding: int, device: torch.device) -> Batch:
-    length = max(sequence.length for sequence in sequences)
+def arrays(sequences: list[Sequence], padding: int) -> Batch[NDArray[Any]]:
+    count, length = len(sequences), max(sequence.length for sequence in sequences)
     width = max(sequence.scored for sequence in sequences)
-    grid = np.zeros((5, len(sequences), length), dtype=np.int64)
-    ids, mask, segments, marks, spans = grid
+    ids, mask, segments, marks, spans = np.zeros((5, count, length), dtype=np.int64)
     ids[:], marks[:], spans[:] = padding, UNMARKED, NO_SPAN
+    details = np.zeros((count, length, 3), dtype=np.int64)
+    links = np.full((count, length, length), clues.PADDING, dtype=np.uint8)
+    overlaps = np.zeros((count, width, clues.OVERLAP_COUNT), dtype=np.float32)
+    circles = np.zeros((count, clues.CIRCLE_COUNT, width, width), dtype=np.float32)
     slots, pairs = [], []
     for row, (group, targets, scored, _) in enumerate(sequences):
         end = len(group.prefix)
@@ -61,14 +75,11 @@ def collate(sequences: list[Sequence], padding: int, device: torch.device) -> Ba
                 pairs.append(group.text.first + target)
         mask[row, :end] = 1
         segments[row, len(group.prefix) : end] = 1
-    moved = torch.from_numpy(grid).to(device)
-    return Batch(
-        ids=moved[0],
-        mask=moved[1],
-        segments=moved[2],
-        marks=moved[3],
-        spans=moved[4],
-        width=width,
-        slots=torch.tensor(slots, device=device),
-        pairs=np.array(pairs, dtype=np.int64),
+        found = clues.sequence_clues(group.clues, group.anchor_length, list(targets))
+        details[row, :end], links[row, :end, :end] = found.details, found.links
+        overlaps[row, :scored] = found.overlaps[:scored]
+        circles[row, :, :scored, :scored] = found.circles[:, :scored, :scored]
+    inputs = Inputs[NDArray[Any]](
+        ids, mask, segments, marks, spans, details, links, overlaps, circles
     )
+    return Batch(inputs, np.array(slots, dtype=np.int64), np.array(pairs, dtype=np.int64))

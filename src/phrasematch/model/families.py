@@ -17,8 +17,12 @@ class Family:
     below_layers: tuple[str, ...] = ("embeddings.",)
     """Prefixes of the parameters that get the lowest rate. Those that all layers share do too."""
     beside_first_layer: tuple[str, ...] = ()
-    float32_part: str | None = None
-    """A module of each layer that must be kept out of autocast."""
+    self_attention: str = "attention.self"
+    """Its path within a layer."""
+    float32_attention: bool = False
+    position_scores: str | None = None
+    """The method by which a DeBERTa's attention scores relative positions."""
+    trims_distances: bool = False
 
 
 _DEBERTA = ("deberta-v3-base", "deberta-v3-large")
@@ -33,6 +37,7 @@ FAMILIES = {
         has_pooler=True,
         reserved_positions=2,
         below_layers=("embeddings.", "encoder.relative_attention_bias."),
+        self_attention="attention.attn",
     ),
     "electra": Family(
         ("electra-base", "electra-large"),
@@ -43,7 +48,8 @@ FAMILIES = {
         _DEBERTA,
         "eager",
         below_layers=("embeddings.", "encoder.rel_embeddings."),
-        float32_part="attention.self",  # it fills its mask with a value that only float32 holds
+        float32_attention=True,  # it fills its mask with a value that only float32 holds
+        position_scores="disentangled_att_bias",
     ),
     # Version 3 is stored as deberta-v2. Its encoder.LayerNorm normalises the relative embeddings.
     "deberta-v2": Family(
@@ -51,6 +57,8 @@ FAMILIES = {
         "eager",
         below_layers=("embeddings.", "encoder.rel_embeddings.", "encoder.LayerNorm."),
         beside_first_layer=("encoder.conv.",),
+        position_scores="disentangled_attention_bias",
+        trims_distances=True,
     ),
 }
 

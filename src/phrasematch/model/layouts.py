@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -63,13 +63,17 @@ class Layout:
                 sequences += self._arrange(group, piece)
         return sequences
 
-    def for_scoring(self, groups: list[TokenisedGroup], orders: int) -> list[Sequence]:
+    def for_scoring(
+        self, groups: list[TokenisedGroup], orders: int, independent: bool = False
+    ) -> list[Sequence]:
         """Every target in up to `orders` orders, which depend on the group's text alone."""
+        if independent:
+            return replace(self, name="pair").for_scoring(groups, orders)
         sequences: list[Sequence] = []
         for group in groups:
             targets = group.text.targets
             order: Piece = ()
-            for turn in range(orders):
+            for turn in range(1 if self.name == "pair" else orders):
                 if turn % 2:
                     order = order[::-1]  # cancels the effect of position better than a new draw
                 else:

@@ -1,6 +1,6 @@
 """A network together with all that it needs to turn groups of text into scores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,11 +10,11 @@ from phrasematch.config import Config
 from phrasematch.data.groups import Grouping
 from phrasematch.errors import PhraseMatchError, TrainingFailedError
 from phrasematch.hardware import Hardware, memory_advice
-from phrasematch.model.backbones import load_backbone, load_tokeniser
-from phrasematch.model.batches import by_token_budget, collate
+from phrasematch.model.backbones import dropouts, load_backbone, load_tokeniser
+from phrasematch.model.batches import by_token_budget
 from phrasematch.model.hub import backbone_folder
 from phrasematch.model.layouts import Layout
-from phrasematch.model.network import Network
+from phrasematch.model.network import Network, Parts, collate
 from phrasematch.model.tokens import TokenisedGroup, Tokeniser
 from phrasematch.runs import FOLD_RECORD
 
@@ -37,14 +37,11 @@ class Scorer:
                 f"{folder} is a trained fold, which may have seen the rows that this run holds "
                 "out. Start from a pretrained backbone."
             )
-        backbone = load_backbone(
-            folder,
-            hidden_dropout_prob=config.dropout,
-            attention_probs_dropout_prob=config.attention_dropout,
-        )
+        backbone = load_backbone(folder, **dropouts(config))
         tokeniser = load_tokeniser(folder, backbone, config.max_length)
         layout = Layout(config.layout, tokeniser.max_length, config.max_targets)
-        return cls(Network(backbone, config.overlap_marks), tokeniser, layout)
+        parts = Parts(*(getattr(config, name) for name in Parts._fields))
+        return cls(Network(backbone, parts), tokeniser, layout)
 
     def score_rows(
         self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
@@ -71,8 +68,7 @@ class Scorer:
         part: slice = slice(None),
     ) -> NDArray[np.float64]:
         """Each pair's sum of scores, and their number, in a part of the batches."""
-        layout = replace(self.layout, name="pair") if independent else self.layout
-        sequences = layout.for_scoring(groups, 1 if layout.name == "pair" else orders)
+        sequences = self.layout.for_scoring(groups, orders, independent)
         totals = np.zeros((2, sum(len(group.targets) for group in groups)))
         self.network.eval()
         with (
@@ -82,7 +78,7 @@ class Scorer:
         ):
             for batched in by_token_budget(sequences, SCORING_TOKENS[hardware.device.type])[part]:
                 batch = collate(batched, self.tokeniser.specials.padding, hardware.device)
-                np.add.at(totals[0], batch.pairs, self.network(batch).sigmoid().cpu().numpy())
+                np.add.at(totals[0], batch.pairs, self.network(batch)[-1].sigmoid().cpu().numpy())
                 np.add.at(totals[1], batch.pairs, 1)
         return totals
 

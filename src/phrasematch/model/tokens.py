@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tokenizers import Tokenizer
 
 from phrasematch.data.groups import Group
+from phrasematch.model.clues import GroupClues, group_clues
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ STEM_LETTERS = 5
 _WORD = re.compile(r"\w+")
 
 Tokens = tuple[list[int], list[str]]
-"""Token ids, and for each the stem of its word."""
+"""Token ids, and for each its word."""
 
 
 class Specials(NamedTuple):
@@ -41,6 +42,7 @@ class TokenisedGroup:
     targets: list[list[int]]
     """Each with its closing separator."""
     marks: list[list[int]]
+    clues: GroupClues
 
 
 class Tokeniser:
@@ -63,30 +65,33 @@ class Tokeniser:
 
         def encode(phrase: str, limit: int) -> Tokens:
             ids: list[int] = []
-            stems: list[str] = []
+            owners: list[str] = []
             for word in phrase.split():
                 ids += words[word][0]
-                stems += words[word][1]
+                owners += words[word][1]
             if len(ids) > limit:
                 cut.add(phrase)
-            return ids[:limit], stems[:limit]
+            return ids[:limit], owners[:limit]
 
         start, separator = self.specials.start, self.specials.separator
         tokenised = []
         for group in groups:
             # No limit depends on other rows, so a pair is cut the same way in any company.
-            context, _ = encode(group.context, self.max_length // 4)
-            anchor, anchor_stems = encode(group.anchor, (self.max_length - len(context) - 4) // 2)
+            context, context_words = encode(group.context, self.max_length // 4)
+            anchor, anchor_words = encode(group.anchor, (self.max_length - len(context) - 4) // 2)
             prefix = [start, *anchor, separator, *context, *([separator] if context else [])]
             targets = [encode(text, self.max_length - len(prefix) - 1) for text in group.targets]
-            in_anchor = set(anchor_stems) - {""}
+            in_anchor = {word[:STEM_LETTERS] for word in anchor_words if word}
+            prefix_words = ["", *anchor_words, "", *context_words, ""][: len(prefix)]
+            closed = [[*own, ""] for _, own in targets]
             tokenised.append(
                 TokenisedGroup(
                     group,
                     prefix,
                     len(anchor),
                     [[*ids, separator] for ids, _ in targets],
-                    [_marks(stems, in_anchor) for _, stems in targets],
+                    [_marks(own, in_anchor) for _, own in targets],
+                    group_clues(group.anchor, group.targets, prefix_words, len(anchor), closed),
                 )
             )
         if cut:
@@ -102,17 +107,18 @@ class Tokeniser:
         encodings = self.tokenizer.encode_batch(spaced, add_special_tokens=False)
         tokens = {}
         for text, encoding in zip(spaced, encodings, strict=True):
-            stem_at = {
-                position: match[0][:STEM_LETTERS]
+            word_at = {
+                position: match[0]
                 for match in _WORD.finditer(text)
                 for position in range(*match.span())
             }
-            stems = [stem_at.get(end - 1, "") for _, end in encoding.offsets]
-            tokens[text[1:]] = (encoding.ids, stems) if stems else ([self.specials.unknown], [""])
+            owners = [word_at.get(end - 1, "") for _, end in encoding.offsets]
+            tokens[text[1:]] = (encoding.ids, owners) if owners else ([self.specials.unknown], [""])
         return tokens
 
 
-def _marks(stems: list[str], in_anchor: set[str]) -> list[int]:
+def _marks(words: list[str], in_anchor: set[str]) -> list[int]:
+    stems = [word[:STEM_LETTERS] for word in words]
     covered = len(in_anchor.intersection(stems)) / max(len(in_anchor), 1)
     level = (covered > 0) + (covered >= 0.5) + (covered == 1)
     return [SHARED_WORD if stem in in_anchor else NEW_WORD for stem in stems] + [COVERAGE + level]

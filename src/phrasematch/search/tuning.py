@@ -5,6 +5,7 @@ import math
 import shlex
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,12 +67,15 @@ def tune(
     shared = storage_at(storage) if storage is not None else None
 
     job = Job.read(config, input, folds_file, cpc_titles, settings)
+    folder = StudyFolder.named(job.default_name if name is None else name)
+    if not overwrite:
+        with suppress(PhraseMatchError):  # there is no such study yet, or its record is damaged
+            job = job.continuing(folder.record().definition.settings)
     searched = _searched(stated or default_space(job.config), settings)
     scored = job.manifest.folds[:1] if fold is None else _folds(fold, job.manifest.folds)
     unscored = [number for number in job.manifest.folds if number not in scored]
     fresh = _fresh_folds(True if confirm is False and seeds else confirm, job, unscored)
     _check_trainable(job, searched, scored + fresh)
-    folder = StudyFolder.named(job.default_name if name is None else name)
     definition = _definition(job, searched, scored, pruning)
     kept = shared or Embedded(folder.database)
     search = Search(folder, definition, searched, kept, trials, deadline)

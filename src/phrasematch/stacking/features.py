@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from phrasematch.data.contexts import code_of
 from phrasematch.data.text import canonical
+from phrasematch.data.wording import Overlap, Phrase, overlap
 from phrasematch.metrics import Floats
-from phrasematch.stacking.wording import Overlap, Phrase, overlap
 
 SCORED = "score:"
 """Begins the name of a feature that is in units of the score, and continuous in the members'."""

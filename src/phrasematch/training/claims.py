@@ -82,6 +82,9 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
         for name in after
         if before[name] != after[name]
     ]
+    for name in {**old.teaching, **new.teaching}:
+        if (was := old.teaching.get(name)) != (now := new.teaching.get(name)):
+            found.append(f"{name}: was {was}, now {now}")
     if (old.data_digest, old.sample) != (new.data_digest, new.sample):
         was, now = (f"{m.source} ({m.rows:,} rows, digest {m.data_digest})" for m in (old, new))
         found.append(f"data: was {was}, now {now}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from phrasematch import hardware
-from phrasematch.config import Config, preset_names, read_settings, validated
+from phrasematch.config import Config, has_format_1, preset_names, read_settings, validated
 from phrasematch.model.families import FAMILIES
 from phrasematch.model.hub import backbone_folder, read_architecture
 
@@ -17,9 +17,13 @@ log = logging.getLogger(__name__)
 NEIGHBOURS_ACCUMULATION = 8
 
 
-def resolve(source: str | Path | None, flags: Mapping[str, Any]) -> tuple[Config, str]:
-    """The config, and the default name of its run."""
-    stated = {**(read_settings(source) if source else {}), **flags}
+def resolve(
+    source: str | Path | None, flags: Mapping[str, Any], former: bool = False
+) -> tuple[Config, str]:
+    """The config, and the default name of its run. With `former`, by the presets of format 1."""
+    stated = {**(read_settings(source, former) if source else {}), **flags}
+    # Such a file was written when those presets filled its gaps, and must go on meaning the same.
+    former = former or bool(source and source not in preset_names() and has_format_1(Path(source)))
     asked = validated(stated)
     if source in preset_names():
         preset = str(source)
@@ -32,7 +36,7 @@ def resolve(source: str | Path | None, flags: Mapping[str, Any]) -> tuple[Config
         preset = preset_for_memory(gigabytes)
         machine = f"a GPU with {gigabytes:.0f} GB" if gigabytes else "a CPU"
         log.info("Preset: %s, chosen for %s. --config picks another.", preset, machine)
-    base = read_settings(preset)
+    base = read_settings(preset, former)
     if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(stated):
         base["accumulation"] = NEIGHBOURS_ACCUMULATION
     config = validated({**base, **stated})
@@ -58,7 +62,7 @@ def preset_for_backbone(backbone: str) -> str:
     """The preset of this very backbone, or else that of the nearest in family and size."""
     for preset in preset_names():
         own = read_settings(preset)["backbone"]
-        if backbone in (own, own.removeprefix("FacebookAI/")):
+        if preset != "cpu-best" and backbone in (own, own.removeprefix("FacebookAI/")):
             return preset
     architecture = read_architecture(backbone_folder(backbone))
     width, depth = architecture.get("hidden_size", 768), architecture.get("num_hidden_layers", 12)

@@ -1,9 +1,11 @@
 """Trains one fold, and writes its model and its out-of-fold predictions."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 import torch
@@ -21,6 +23,7 @@ from phrasematch.training.loop import Files, Loop
 from phrasematch.training.plan import Plan, seed_for
 from phrasematch.training.split import HeldOut, Split
 from phrasematch.training.teams import ALONE, Team
+from phrasematch.training.techniques import Tutor
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +45,7 @@ def fit(
     label: str,
     *,
     team: Team = ALONE,
+    tutors: Sequence[Tutor] = (),
     files: Files | None = None,
     watch: Callable[[float, Learner], None] | None = None,
 ) -> tuple[FoldResult, pd.DataFrame | None]:
@@ -49,8 +53,10 @@ def fit(
     held_out, validate = split.held_out, None
     if held_out and (files or config.keep == "best"):  # or nothing would read an epoch's score
         validate = partial(held_out.quick_pearson, scorer, hardware, team)
-    with memory_advice(MEMORY_ADVICE):
-        learner = Learner(scorer.network, config, hardware, team)
+    with memory_advice(MEMORY_ADVICE), ExitStack() as stack:
+        for tutor in tutors:
+            stack.enter_context(tutor.attached())
+        learner = Learner(scorer.network, config, hardware, team, tutors)
         plan = Plan(split.groups, scorer.layout, config, split.fold)
         loop = Loop(learner, plan, split.labels, scorer.tokeniser.specials.padding, validate, files)
         epoch, seconds = loop.run(label, (lambda done: watch(done, learner)) if watch else None)
@@ -69,6 +75,12 @@ def fit(
     return result, oof
 
 
+class Start(NamedTuple):
+    scorer: Scorer
+    split: Split
+    tutors: Sequence[Tutor] = ()
+
+
 @dataclass(frozen=True)
 class FoldTrainer:
     run: Run
@@ -76,19 +88,28 @@ class FoldTrainer:
     hardware: Hardware
     team: Team = ALONE
 
+    def check(self, fold: Fold) -> None:
+        """Refuse what could not start, without the slow parts of starting."""
+        untrained(self.job.config, fold)
+
+    def start(self, fold: Fold) -> Start:
+        scorer = untrained(self.job.config, fold)
+        return Start(scorer, Split.of(self.job.pairs, self.job.titles, fold, scorer.tokeniser))
+
     def train(self, fold: Fold) -> FoldResult:
         run, job, hardware = self.run, self.job, self.hardware
         label = "full model" if fold == FULL else f"fold {fold}"
-        scorer = untrained(job.config, fold)
-        split = Split.of(job.pairs, job.titles, fold, scorer.tokeniser)
+        scorer, split, tutors = self.start(fold)
         log.info("%s: training on %s rows.", label, f"{split.rows:,}")
         files = Files(run.checkpoint(fold), run.metrics(fold))
-        result, oof = fit(scorer, split, job.config, hardware, label, team=self.team, files=files)
+        result, oof = fit(
+            scorer, split, job.config, hardware, label, team=self.team, tutors=tutors, files=files
+        )
         if self.team.leads:
             save_scorer(scorer, hardware, result, run.model(fold))
             if oof is not None:
                 run.write_oof(fold, oof)
-            atomic.discard(run.checkpoint(fold))
+            self.complete(fold)
         return result
 
     def complete(self, fold: Fold) -> None:
@@ -99,3 +120,4 @@ class FoldTrainer:
             held_out = HeldOut(job.pairs[job.pairs["fold"] == fold], job.titles, scorer.tokeniser)
             run.write_oof(fold, held_out.predicted(scorer, self.hardware, job.config.orders))
         atomic.discard(run.checkpoint(fold))
+        atomic.discard(run.lesson(fold))

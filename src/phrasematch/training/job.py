@@ -1,5 +1,6 @@
 """What `train` and `tune` start from: the rows with their folds, and the settings."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Any
 import pandas as pd
 
 from phrasematch.config import Config, validated
+from phrasematch.console import muted
 from phrasematch.data import contexts, sources
 from phrasematch.data.folds import make_folds, read_folds
 from phrasematch.data.pairs import read_training_pairs
 from phrasematch.errors import PhraseMatchError
 from phrasematch.runs import Manifest, anchor_key, data_digest
 from phrasematch.training.defaults import resolve
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Job:
     """With a column `fold`."""
     manifest: Manifest
     default_name: str
+    former: Config | None = None
+    """What the same request meant under the presets of format 1."""
 
     @classmethod
     def read(
@@ -34,13 +40,14 @@ class Job:
         settings: Mapping[str, Any],
     ) -> "Job":
         source = sources.locate_training(input)
-        sample = source.resolve() == sources.SAMPLE.resolve()
         pairs = read_training_pairs(source)
         if pairs["score"].nunique() == 1:
             raise PhraseMatchError(f"every score in {source} is the same. Add pairs that differ.")
         titles = contexts.read_titles(Path(cpc_titles or contexts.DESCRIPTIONS).expanduser())
 
         chosen, name = resolve(config, settings)
+        with muted():
+            former, _ = resolve(config, settings, former=True)
         if folds_file is None:
             pairs["fold"] = make_folds(pairs, chosen.folds)
         else:
@@ -49,9 +56,17 @@ class Job:
             if settings.get("folds", count) != count:
                 raise PhraseMatchError(f"{folds_file} has {count} folds. Leave out --folds.")
             chosen = chosen.model_copy(update={"folds": count})
+        former = former.model_copy(update={"folds": chosen.folds})
+        return replace(cls.of(chosen, pairs, source, titles, name), former=former)
+
+    @classmethod
+    def of(
+        cls, config: Config, pairs: pd.DataFrame, source: Path, titles: dict[str, str], name: str
+    ) -> "Job":
+        sample = source.resolve() == sources.SAMPLE.resolve()
         anchors = dict(zip(pairs["anchor"].tolist(), pairs["fold"].tolist(), strict=True))
         manifest = Manifest(
-            settings=chosen.recipe(),
+            settings=config.recipe(),
             source="the bundled sample" if sample else source.name,
             sample=sample,
             rows=len(pairs),
@@ -60,7 +75,7 @@ class Job:
             titles=titles,
             anchor_folds=dict(sorted((anchor_key(text), fold) for text, fold in anchors.items())),
         )
-        return cls(chosen, pairs, manifest, "sample-" * sample + name)
+        return cls(config, pairs, manifest, "sample-" * sample + name)
 
     @property
     def titles(self) -> dict[str, str]:
@@ -70,6 +85,15 @@ class Job:
         config = validated({**self.config.model_dump(), **settings})
         manifest = replace(self.manifest, settings=config.recipe())
         return replace(self, config=config, manifest=manifest)
+
+    def continuing(self, begun: Mapping[str, Any] | None) -> "Job":
+        """Work that was `begun` with these settings goes on with them, if only a preset changed."""
+        if not begun or not self.former or self.former.recipe() == self.config.recipe():
+            return self
+        if validated(begun).recipe() != self.former.recipe():
+            return self
+        log.info("It was begun with an earlier preset, and keeps it. A new --name gets today's.")
+        return self.changed(**self.former.recipe())
 
     def describe_data(self) -> str:
         manifest = self.manifest

@@ -1,6 +1,7 @@
 """One optimiser step, and the state that steps leave behind."""
 
 import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple
 
@@ -15,9 +16,9 @@ from phrasematch.training.losses import LOSSES
 from phrasematch.training.optimiser import build_optimiser
 from phrasematch.training.schedules import rate_share
 from phrasematch.training.teams import ALONE, Team
-from phrasematch.training.techniques import AWP, EMA, FGM, Adversary, substituted
+from phrasematch.training.techniques import AWP, EMA, FGM, Adversary, Tutor, substituted
 
-Labelled = tuple[Batch, torch.Tensor]
+Labelled = tuple[Batch[torch.Tensor], torch.Tensor]
 
 
 class StepReport(NamedTuple):
@@ -27,10 +28,15 @@ class StepReport(NamedTuple):
 
 class Learner:
     def __init__(
-        self, network: Network, config: Config, hardware: Hardware, team: Team = ALONE
+        self,
+        network: Network,
+        config: Config,
+        hardware: Hardware,
+        team: Team = ALONE,
+        tutors: Sequence[Tutor] = (),
     ) -> None:
         self.network, self.config, self.hardware = network.to(hardware.device), config, hardware
-        self.team = team
+        self.team, self.tutors = team, tutors
         team.align(network.parameters())
         network.word_embeddings.requires_grad_(not config.freeze_embeddings)
         if config.gradient_checkpointing:
@@ -81,6 +87,8 @@ class Learner:
     def gather_gradients(self, batches: list[Labelled], progress: float) -> float:
         """The mean over the clean pass and each adversary's. Returns the clean loss of a row."""
         self.network.train()
+        for tutor in self.tutors:
+            tutor.begin_step(progress)
         active = [adversary for adversary in self.adversaries if progress >= adversary.start]
         share = 1 / (1 + len(active))
         rows = int(self.team.sum(sum(len(labels) for _, labels in batches)))
@@ -101,8 +109,10 @@ class Learner:
         total = torch.zeros((), device=self.hardware.device)
         for batch, labels in batches:
             with self.hardware.autocast():
-                logits = self.network(batch)
-            loss = LOSSES[self.config.loss](logits, labels) / rows
+                passes = self.network(batch)
+                taught = sum(tutor.loss(batch) for tutor in self.tutors)
+            losses = [LOSSES[self.config.loss](logits, labels) for logits in passes]
+            loss = (torch.stack(losses).mean() + taught) / rows
             self.scaler.scale(loss * share).backward()
             total += loss.detach()
         return total.item()

@@ -15,7 +15,7 @@ import torch
 
 from phrasematch import atomic
 from phrasematch.metrics import shown
-from phrasematch.model.batches import collate
+from phrasematch.model.network import collate
 from phrasematch.training.checkpoints import State, load_checkpoint, save_checkpoint
 from phrasematch.training.interrupts import deferred_interrupts
 from phrasematch.training.learner import Labelled, Learner

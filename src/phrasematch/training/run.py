@@ -10,7 +10,6 @@ from phrasematch import hardware
 from phrasematch.console import console, muted
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import evaluate, shown
-from phrasematch.model.scorer import Scorer
 from phrasematch.runs import FULL, Fold, FoldResult, Manifest, Run
 from phrasematch.training import capacity, claims, teams
 from phrasematch.training.fold import FoldTrainer
@@ -43,7 +42,7 @@ def train(
     with muted() if teams.follows() else nullcontext():
         job = Job.read(config, input, folds_file, cpc_titles, settings)
     run = Run.named(job.default_name if name is None else name)
-    wanted = _wanted_folds(fold, job.manifest.folds)
+    wanted = wanted_folds(fold, job.manifest.folds)
 
     team = teams.join(job.config.device)
     if not team.agrees((run.name, wanted)):
@@ -56,6 +55,7 @@ def train(
         )
     elif team.size > 1 and workers not in (None, 1):
         raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
+    job = job.continuing(team.from_leader(_begun_with(run, wanted if overwrite else [])))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     trainer = FoldTrainer(run, job, machine, team)
     if not team.leads:
@@ -64,18 +64,35 @@ def train(
                 trainer.train(ordered)
         return run.name
 
+    carry_out(trainer, wanted, overwrite, workers)
+    team.from_leader(None)
+    return run.name
+
+
+def carry_out(
+    trainer: FoldTrainer, wanted: list[Fold], overwrite: bool, workers: int | None
+) -> None:
+    run, job, team = trainer.run, trainer.job, trainer.team
     log.info(
         "Run %s: %s, %s layout, on %s%s.\n%s",
-        *(run.name, job.config.backbone, job.config.layout, machine),
+        *(run.name, job.config.backbone, job.config.layout, trainer.hardware),
         f", in each of {team.size} processes" * (team.size > 1),
         job.describe_data(),
     )
     if overwrite:
-        Scorer.pretrained(job.config)  # a backbone that does not load must not cost the old run
+        trainer.check(wanted[0])  # a backbone that does not load must not cost the old run
     with claims.overwriting(run, job.manifest, wanted) if overwrite else nullcontext():
         _train_folds(trainer, wanted, workers)
-    team.from_leader(None)
-    return run.name
+
+
+def _begun_with(run: Run, replaced: list[Fold]) -> dict[str, Any] | None:
+    """The settings of the run, unless there is none, or nothing of it would remain."""
+    try:
+        manifest = run.manifest()
+    except PhraseMatchError:
+        return None
+    kept = [fold for fold in manifest.models if fold not in replaced]
+    return manifest.settings if any(p.exists() for k in kept for p in run.files(k)) else None
 
 
 def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) -> None:
@@ -148,7 +165,7 @@ def _score_line(run: Run, manifest: Manifest, folds: list[Fold], picked: bool) -
     )
 
 
-def _wanted_folds(fold: int | str, folds: list[int]) -> list[Fold]:
+def wanted_folds(fold: int | str, folds: list[int]) -> list[Fold]:
     choices: dict[str, list[Fold]] = {str(number): [number] for number in folds}
     choices |= {"all": list(folds), FULL: [FULL]}
     if str(fold).lower() not in choices:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from phrasematch.model.batches import Batch
+
 Weights = Mapping[str, torch.Tensor]
 
 
@@ -22,6 +24,22 @@ class Adversary:
     @contextmanager
     def attacking(self) -> Iterator[None]:
         yield
+
+
+class Tutor:
+    """Guides a student from within its steps."""
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """From before the optimiser is built until the training ends."""
+        yield
+
+    def begin_step(self, progress: float) -> None:
+        pass
+
+    def loss(self, batch: Batch[torch.Tensor]) -> torch.Tensor | float:
+        """Asked after the student's pass over the batch. A sum over its rows, as the losses are."""
+        return 0.0
 
 
 class AWP(Adversary):

@@ -1,4 +1,4 @@
-"""How much two phrases have in common as text. Stored trees rely on these exact definitions."""
+"""How much two phrases have in common as text. Stored trees and models rely on every detail."""
 
 import re
 from itertools import takewhile
@@ -36,7 +36,7 @@ class Phrase(NamedTuple):
         words = re.findall(r"\w+", text) or [text]
         padded = f" {text} "
         trigrams = {padded[at : at + 3] for at in range(len(text))}
-        return cls(text, words, [_stem(word) for word in words], trigrams)
+        return cls(text, words, [stem(word) for word in words], trigrams)
 
 
 class Overlap(NamedTuple):
@@ -110,7 +110,7 @@ def overlap(anchor: Phrase, target: Phrase) -> Overlap:
     )
 
 
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     return (word.removesuffix("s") if len(word) > 3 else word)[:STEM_LETTERS]
 
 

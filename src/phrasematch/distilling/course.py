@@ -1,0 +1,105 @@
+"""From a user's request to a trained student."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phrasematch import catalogue, hardware
+from phrasematch.config import Config, read_settings, validated, validated_as
+from phrasematch.console import console
+from phrasematch.data import sources
+from phrasematch.data.pairs import read_pairs, read_training_pairs
+from phrasematch.distilling.settings import Teaching
+from phrasematch.distilling.teacher import Teacher
+from phrasematch.distilling.trainer import StudentTrainer
+from phrasematch.errors import PhraseMatchError, some
+from phrasematch.model.network import Parts
+from phrasematch.runs import Run, anchor_key, data_digest
+from phrasematch.training import teams
+from phrasematch.training.defaults import resolve
+from phrasematch.training.job import Job
+from phrasematch.training.run import carry_out, wanted_folds
+
+log = logging.getLogger(__name__)
+
+# A student that is made of the teacher's layers cannot differ from it in these.
+INHERITED = ("backbone", "max_length", *Parts._fields)
+
+
+@console()
+def distill(
+    teacher: str | Path,
+    fold: int | str,
+    *,
+    config: str | Path | None = None,
+    name: str | None = None,
+    input: str | Path | None = None,
+    unlabelled: str | Path | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> str:
+    """Train a student of a run or a stack, as `phrasematch distill` does. Returns its name.
+
+    `settings` are those of the teaching and those of `train`. The student is an ordinary run.
+    """
+    if teams.launched():
+        raise PhraseMatchError("distill trains in one process. Start it without a launcher.")
+    own = {key: settings.pop(key) for key in Teaching.model_fields if key in settings}
+    teaching, master = validated_as(Teaching, own, "settings"), Teacher(catalogue.find(teacher))
+    run = Run.named(f"{master.stored.name[:92]}-student" if name is None else name)
+    if run.folder.resolve() == master.stored.folder:
+        raise PhraseMatchError(f"{run.name} is the teacher. Give the student another --name.")
+    wanted = wanted_folds(fold, master.ensemble.record.folds)
+    for one in wanted:
+        master.models(one)  # refuses now, and not after the first folds have trained
+
+    job = _job(master, _student_config(master, teaching, config, settings), input)
+    extra = None if unlabelled is None else read_pairs(Path(unlabelled).expanduser())
+    taught = teaching.teacher_weight or teaching.made_pairs or teaching.hidden_weight
+    if not taught and extra is None and teaching.student == "backbone":
+        raise PhraseMatchError("with these settings the teacher teaches nothing. Use `train`.")
+    record = {
+        "teacher": master.stored.name,
+        "teacher's recipe": master.recipe(),
+        "unlabelled": None if extra is None else data_digest(extra.assign(id="", score=0)),
+        **teaching.model_dump(),
+    }
+    job = replace(job, manifest=replace(job.manifest, teaching=record))
+    machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
+    trainer = StudentTrainer(run, job, machine, teacher=master, teaching=teaching, extra=extra)
+    log.info("Teacher: %s.", master.stored.name)
+    carry_out(trainer, wanted, overwrite, workers=1)
+    return run.name
+
+
+def _student_config(
+    teacher: Teacher, teaching: Teaching, source: str | Path | None, flags: Mapping[str, Any]
+) -> Config:
+    if "folds" in flags:
+        raise PhraseMatchError("a student has the folds of its teacher. Leave out --folds.")
+    if teaching.student == "backbone":
+        return resolve(source or (None if "backbone" in flags else "minilm-l6"), flags)[0]
+    if fixed := [f"--{name.replace('_', '-')}" for name in INHERITED if name in flags]:
+        raise PhraseMatchError(f"this student is cut from its teacher. Leave out {some(fixed)}.")
+    recipe = teacher.ensemble.models[0].manifest.config.recipe()
+    stated = {**(read_settings(source) if source else {}), **flags}
+    return validated({**recipe, **stated, **{name: recipe[name] for name in INHERITED}})
+
+
+def _job(teacher: Teacher, config: Config, input: str | Path | None) -> Job:
+    """With the teacher's rows, folds and contexts, which is what keeps the held-out fold unseen."""
+    record = teacher.ensemble.record
+    source = sources.SAMPLE if record.sample and input is None else sources.locate(input, "train")
+    pairs: pd.DataFrame = read_training_pairs(source)
+    if data_digest(pairs) != record.data_digest:
+        raise PhraseMatchError(
+            f"{teacher.stored.name} was trained on other rows than those of {source}. Name its "
+            "training data with --input, and give new pairs as --unlabelled."
+        )
+    pairs["fold"] = [record.anchor_folds[anchor_key(anchor)] for anchor in pairs["anchor"]]
+    config = config.model_copy(update={"folds": len(record.folds)})
+    return Job.of(config, pairs, source, teacher.ensemble.models[0].manifest.titles, "student")

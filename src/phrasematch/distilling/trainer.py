@@ -1,0 +1,130 @@
+"""Prepares one fold of a student: its network, its rows with their soft labels, and its tutors."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import torch
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from phrasematch import atomic
+from phrasematch.data.text import canonical, digest
+from phrasematch.distilling.settings import Teaching
+from phrasematch.distilling.teacher import Teacher
+from phrasematch.distilling.transfer import COLUMNS, made_pairs, without_anchors
+from phrasematch.distilling.tutors import HiddenStates, Theseus, blocks
+from phrasematch.errors import PhraseMatchError
+from phrasematch.metrics import Floats
+from phrasematch.model.backbones import dropouts
+from phrasematch.model.scorer import Scorer
+from phrasematch.model.storage import load_scorer
+from phrasematch.runs import FULL, Fold
+from phrasematch.training.fold import FoldTrainer, Start, untrained
+from phrasematch.training.plan import seed_for
+from phrasematch.training.split import Split
+from phrasematch.training.techniques import Tutor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudentTrainer(FoldTrainer):
+    teacher: Teacher
+    teaching: Teaching
+    extra: pd.DataFrame | None
+    """The user's unlabelled pairs."""
+
+    def check(self, fold: Fold) -> None:
+        self._tutors(self._student(fold), fold)
+
+    def start(self, fold: Fold) -> Start:
+        student = self._student(fold)
+        tutors = self._tutors(student, fold)
+        split = Split.of(self._taught_rows(fold), self.job.titles, fold, student.tokeniser)
+        return Start(student, split, tutors)
+
+    def _student(self, fold: Fold) -> Scorer:
+        config, count = self.job.config, self.teaching.layers
+        if self.teaching.student == "backbone":
+            student = untrained(config, fold)
+            depth = len(student.network.layers)
+            count = count or depth
+        else:
+            folder = self.teacher.models(fold)[0].folder
+            student = load_scorer(folder, self.hardware.device, **dropouts(config))
+            layout = replace(student.layout, name=config.layout, max_targets=config.max_targets)
+            student, depth = replace(student, layout=layout), len(student.network.layers)
+            count = count or max(depth // 2, 1)
+        if count > depth:
+            raise PhraseMatchError(f"there are only {depth} layers to keep. Lower --layers.")
+        # Theseus needs a layer that fits into the place of each block. Otherwise the lower layers
+        # are kept, as they still work without those above.
+        spread = [block[0] for block in blocks(depth, count)]
+        student.network.keep_layers(
+            spread if self.teaching.student == "theseus" else [*range(count)]
+        )
+        return student
+
+    def _tutors(self, student: Scorer, fold: Fold) -> list[Tutor]:
+        weight, theseus = self.teaching.hidden_weight, self.teaching.student == "theseus"
+        if not (weight or theseus):
+            return []
+        model = self.teacher.models(fold)[0]
+        teacher = load_scorer(model.folder, self.hardware.device)
+        teacher.network.requires_grad_(False)
+        tutors: list[Tutor] = [Theseus(student.network, teacher.network)] if theseus else []
+        if weight:
+            own, other = student.tokeniser, teacher.tokeniser
+            if own.tokenizer.get_vocab() != other.tokenizer.get_vocab():
+                problem = "has another vocabulary"
+            elif own.max_length > other.max_length:
+                problem = "reads longer sequences"
+            elif len(student.network.layers) > len(teacher.network.layers):
+                problem = "has more layers"
+            else:
+                torch.manual_seed(seed_for(self.job.config, fold, "projections"))
+                return [*tutors, HiddenStates(student.network, teacher.network, weight)]
+            raise PhraseMatchError(
+                f"the student {problem} than {model}, so their hidden states cannot be compared. "
+                "Leave out --hidden-weight."
+            )
+        return tutors
+
+    def _taught_rows(self, fold: Fold) -> pd.DataFrame:
+        """The training rows and the unlabelled ones with soft labels, then the held-out rows."""
+        pairs, teaching = self.job.pairs, self.teaching
+        held_out = pairs["fold"] == fold
+        rows, seed = pairs[~held_out], seed_for(self.job.config, fold, "made pairs")
+        # Nor a training anchor: its labelled group would be mixed with unlabelled targets.
+        barred = set(map(canonical, pairs["anchor"]))
+        parts = [made_pairs(rows, round(teaching.made_pairs * len(rows)), barred, seed)]
+        if self.extra is not None:
+            parts.append(without_anchors(self.extra, barred))
+            if dropped := len(self.extra) - len(parts[-1]):
+                log.warning("%d unlabelled pairs are left out: their anchor is labelled.", dropped)
+        unlabelled = pd.concat(parts, ignore_index=True)
+        share = teaching.teacher_weight
+        shown = pd.concat([unlabelled, rows[COLUMNS]]) if share else unlabelled
+        scores = self._teacher_scores(shown, fold)
+        if share:
+            rows = rows.assign(
+                score=(1 - share) * rows["score"] + share * scores[len(unlabelled) :]
+            )
+        unlabelled = unlabelled.assign(id="", score=scores[: len(unlabelled)], fold=-1)
+        return pd.concat([rows, unlabelled, pairs[held_out]]).astype(pairs.dtypes)
+
+    def _teacher_scores(self, pairs: pd.DataFrame, fold: Fold) -> Floats:
+        """Kept on disk, so that resuming does not wait for the teacher again."""
+        file = self.run.lesson(fold)
+        key = digest(self.teacher.identity(fold), *map(tuple, pairs[COLUMNS].to_numpy()))
+        try:
+            return load(file.read_bytes())[key]
+        except (FileNotFoundError, SafetensorError, KeyError):
+            atomic.discard(self.run.checkpoint(fold))  # it learnt from other scores
+        label = "full model" if fold == FULL else f"fold {fold}"
+        log.info("%s: the teacher scores %s pairs.", label, f"{len(pairs):,}")
+        scores = self.teacher.scores(pairs, fold, self.hardware)
+        with atomic.staged(file) as draft:
+            draft.write_bytes(save({key: scores}))
+        return scores

@@ -1,0 +1,1 @@
+"""ONNX copies of runs and stacks. Running one needs no torch."""

@@ -1,0 +1,171 @@
+"""From a user's request to an export that has been checked against its original."""
+
+import logging
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from phrasematch import atomic, catalogue, hardware
+from phrasematch.catalogue import Model
+from phrasematch.console import console
+from phrasematch.cores import available_cores
+from phrasematch.data.groups import group_pairs
+from phrasematch.data.pairs import read_pairs
+from phrasematch.data.sources import SAMPLE
+from phrasematch.data.text import digest
+from phrasematch.ensemble import Ensemble, FoldModel
+from phrasematch.errors import PhraseMatchError
+from phrasematch.exporting.graph import round_to_int8, write_graph
+from phrasematch.exporting.runtime import ExportedScorer, extra
+from phrasematch.exporting.stored import GRAPH, Check, Export, ExportRecord
+from phrasematch.listing import held_out_rows
+from phrasematch.metrics import pearson
+from phrasematch.model.folders import TOKENIZER, probe
+from phrasematch.model.storage import load_scorer
+from phrasematch.runs import FOLD_RECORD, read_record
+
+log = logging.getLogger(__name__)
+
+CHECKED_ROWS = 2_000
+FLOAT_LIMIT = 1e-3
+# Noise of this size costs about 0.001 and 0.007 of Pearson, as scores spread by about 0.21.
+INT8_AIM, INT8_LIMIT = 0.012, 0.028
+
+
+@console()
+def export(
+    source: str | Path,
+    *,
+    name: str | None = None,
+    fold: int | str | None = None,
+    int8: bool = False,
+    input: str | Path | None = None,
+    overwrite: bool = False,
+) -> str:
+    """Write a run or a stack as ONNX, as `phrasematch export` does. Returns the export's name."""
+    extra("onnxruntime")
+    model = catalogue.find(source)
+    ensemble = Ensemble(model)
+    models = _chosen(ensemble, fold)
+    given = None if input is None else read_pairs(Path(input).expanduser())
+    if given is not None and given.empty:
+        raise PhraseMatchError(f"{input} has no pairs to check the export on. Leave out --input.")
+    target = Export.named(
+        f"{model.name[:95]}-{'int8' if int8 else 'onnx'}" if name is None else name
+    )
+    record_text = (model.folder / model.RECORD).read_text("utf-8")
+    request = digest(record_text, int8, *(one.identity for one in models))
+    with target.lock():
+        if not _may_write(target, request, overwrite):
+            log.info(
+                "%s is this very export, and is kept. --overwrite writes it again.", target.name
+            )
+            return target.name
+        atomic.sweep(target.folder)
+        with atomic.staged(target.folder) as draft:
+            content = draft / model.name
+            ensemble.copy_records(content)
+            checks = []
+            for one in models:
+                pairs = _check_rows(model, one) if given is None else given
+                folder = content / one.folder.relative_to(model.folder)
+                checks.append(_export(one, folder, pairs, int8))
+            Export(draft).write_record(ExportRecord(model.name, int8, checks, request))
+    size = sum(file.stat().st_size for file in target.folder.rglob("*"))
+    log.info("Saved: models/%s, %.0f MB", target.name, size / 1e6)
+    return target.name
+
+
+def _chosen(ensemble: Ensemble, fold: int | str | None) -> list[FoldModel]:
+    name = ensemble.stored.name
+    if ensemble.externals:
+        raise PhraseMatchError(f"a member of {name} is a file of predictions. Stack without it.")
+    if fold is None:
+        return ensemble.models
+    models = [one for one in ensemble.models if str(one.fold) == str(fold).lower()]
+    if {one.run for one in models} != {one.run for one in ensemble.models}:
+        raise PhraseMatchError(f"{name} has no usable fold {fold}. `phrasematch runs` lists them.")
+    return models
+
+
+def _may_write(target: Export, request: str, overwrite: bool) -> bool:
+    if not target.folder.exists():
+        return True
+    if not (target.folder / Export.RECORD).exists():
+        raise PhraseMatchError(
+            f"{target.folder} exists and is not an export. Choose another --name."
+        )
+    if not overwrite and target.record().request != request:
+        raise PhraseMatchError(
+            f"{target.name} is an export of other models or flags. Choose another --name, or "
+            "replace it with --overwrite."
+        )
+    return overwrite
+
+
+def _check_rows(model: Model, one: FoldModel) -> pd.DataFrame:
+    """Whole anchors that the model held out, or else the bundled sample without its labels."""
+    rows = held_out_rows(model)
+    if rows is None or not (rows["fold"] == one.fold).any():
+        return read_pairs(SAMPLE)
+    rows = rows[rows["fold"] == one.fold]
+    anchors = sorted(set(rows["anchor"]), key=digest)
+    count = max(len(anchors) * CHECKED_ROWS // len(rows), 1)
+    return rows[rows["anchor"].isin(anchors[:count])]
+
+
+def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Check:
+    machine = hardware.set_up("cpu", "fp32", threads=0)
+    scorer, grouping = (
+        load_scorer(one.folder, machine.device),
+        group_pairs(pairs, one.manifest.titles),
+    )
+    expected = scorer.score_rows(grouping, machine, orders=1)
+
+    def opened() -> ExportedScorer:
+        return ExportedScorer(folder, available_cores())
+
+    def check() -> Check:
+        found = opened().score_rows(grouping, orders=1)
+        lost = None
+        if "score" in pairs:
+            before, after = (pearson(pairs["score"], scores) for scores in (expected, found))
+            lost = None if before is None or after is None else before - after
+        gaps = abs(found - expected)
+        return Check(
+            str(one), len(pairs), float(gaps.max()), float(np.sqrt(np.mean(gaps**2))), lost
+        )
+
+    folder.mkdir()
+    for file in (FOLD_RECORD, TOKENIZER):
+        shutil.copyfile(one.folder / file, folder / file)
+    write_graph(scorer, folder / GRAPH)
+    result = check()
+    if not result.largest_difference <= FLOAT_LIMIT:
+        raise PhraseMatchError(
+            f"as ONNX, the scores of {one} move by up to {result.largest_difference:.4f}. "
+            "Install the tested versions: pip install -r requirements.txt"
+        )
+    if int8:
+        whole = (folder / GRAPH).replace(folder / "float32.onnx")
+        for careful in (False, True):
+            round_to_int8(whole, folder / GRAPH, scorer, careful)
+            if (result := check()).typical_difference <= INT8_AIM:
+                break
+        if not result.typical_difference <= INT8_LIMIT:
+            raise PhraseMatchError(
+                f"in int8, the scores of {one} typically move by {result.typical_difference:.3f}, "
+                "which is too much. Leave out --int8, or distil it into a MiniLM first."
+            )
+        for spent in (whole, *folder.glob("*.data")):
+            spent.unlink()
+    # From now on, loading compares with the export's own scores.
+    exported, record = opened(), read_record(folder / FOLD_RECORD)
+    record["probe"] = probe(exported.tokeniser, exported.score)
+    record["versions"]["onnxruntime"] = version("onnxruntime")
+    atomic.write_json(folder / FOLD_RECORD, record)
+    log.info("%s", result)
+    return result

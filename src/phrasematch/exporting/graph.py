@@ -1,0 +1,100 @@
+"""Turns a network into an ONNX graph that scores one sequence, and rounds it to int8."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.exporting.runtime import extra
+from phrasematch.model.batches import Inputs
+from phrasematch.model.folders import PROBE
+from phrasematch.model.layouts import Sequence
+from phrasematch.model.network import Network, collate
+from phrasematch.model.scorer import Scorer
+
+
+class Scores(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Inputs[torch.Tensor]) -> torch.Tensor:
+        return self.network.grid(inputs)[-1].sigmoid()
+
+
+def write_graph(scorer: Scorer, path: Path) -> None:
+    for module in ("onnx", "onnxscript"):
+        extra(module)
+    [group] = scorer.tokeniser([PROBE])
+    # Several targets, since the exporter takes a size of 1 for a constant.
+    length = len(group.prefix) + sum(map(len, group.targets))
+    sequence = Sequence(group, tuple(range(len(group.targets))), len(group.targets), length)
+    example = collate([sequence], scorer.tokeniser.specials.padding, torch.device("cpu")).inputs
+    any_size = torch.export.Dim.DYNAMIC
+    axes = {"links": (1, 2), "circles": (2, 3)}
+    shapes = Inputs(*(dict.fromkeys(axes.get(name, (1,)), any_size) for name in Inputs._fields))
+    # The fused kind is exported with extra steps that guard against empty rows.
+    scorer.network.backbone.set_attn_implementation("eager")
+    with _hushed():
+        try:
+            program = torch.onnx.export(
+                Scores(scorer.network).eval(),
+                (example,),
+                dynamo=True,
+                dynamic_shapes=(shapes,),
+                input_names=Inputs._fields,
+                output_names=["scores"],
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise PhraseMatchError(
+                f"torch cannot export this model ({first_line(error.__cause__ or error)}). "
+                "Install the tested versions: pip install -r requirements.txt"
+            ) from None
+        assert program is not None
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, with the paths of this machine
+        program.save(path)
+
+
+def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> None:
+    """The backbone's products. `careful` spares the second one of each feed-forward block.
+
+    Its inputs have rare, very large values, beside which the others would be rounded away.
+    """
+    config, graph = scorer.network.backbone.config, extra("onnx").load(source)
+    narrow, wide = config.hidden_size, config.intermediate_size
+    shapes = {(narrow, narrow), (narrow, wide), *([] if careful else [(wide, narrow)])}
+    weights = {weight.name for weight in graph.graph.initializer if tuple(weight.dims) in shapes}
+    nodes = [n.name for n in graph.graph.node if n.op_type == "MatMul" and n.input[1] in weights]
+    graph.graph.ClearField("value_info")  # the quantiser infers shapes again, and trips over these
+    with _hushed():
+        extra("onnxruntime.quantization").quantize_dynamic(
+            graph,
+            target,
+            op_types_to_quantize=["MatMul"],
+            nodes_to_quantize=nodes,
+            per_channel=True,
+            reduce_range=True,  # with all eight bits, sums overflow on processors without VNNI
+        )
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """Both tools give advice that is not for our users. The check afterwards is what counts."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    # The quantiser logs to the root, which would then get a handler and repeat every message.
+    logging.root.addHandler(idle := logging.NullHandler())
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.root.removeHandler(idle)
+        logging.disable(before)

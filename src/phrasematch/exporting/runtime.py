@@ -1,0 +1,90 @@
+"""Runs an exported model with ONNX Runtime."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phrasematch.data.groups import Grouping
+from phrasematch.errors import PhraseMatchError
+from phrasematch.exporting.stored import GRAPH
+from phrasematch.model import folders
+from phrasematch.model.batches import arrays
+from phrasematch.model.layouts import Sequence
+from phrasematch.model.tokens import TokenisedGroup
+from phrasematch.runs import FOLD_RECORD, read_record
+
+# An int8 score moves by a rounding step when another processor adds in another order.
+INT8_TOLERANCE = 0.05
+REMEDY = "export it again"
+
+
+@cache
+def extra(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError:
+        raise PhraseMatchError(
+            f'exports need {module}. In the clone, run: pip install ".[onnx]"'
+        ) from None
+
+
+class ExportedScorer:
+    """Each sequence is a call of its own, and the threads share the calls.
+
+    That is as fast as batches, and in int8 a batch would be rounded as a whole, so that a
+    pair's score would depend on other anchors' rows.
+    """
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        runtime, record = extra("onnxruntime"), read_record(folder / FOLD_RECORD)
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        self.threads = threads
+        with folders.loading(folder, REMEDY):
+            self.tokeniser, self.layout = folders.read_text_parts(folder, record)
+            self.session = runtime.InferenceSession(
+                folder / GRAPH, options, providers=["CPUExecutionProvider"]
+            )
+        self.wanted = [node.name for node in self.session.get_inputs()]
+
+    @classmethod
+    def checked(cls, folder: Path, threads: int, int8: bool) -> "ExportedScorer":
+        scorer, record = cls(folder, threads), read_record(folder / FOLD_RECORD)
+        tolerance = INT8_TOLERANCE if int8 else folders.PROBE_TOLERANCE
+        with folders.loading(folder, REMEDY):
+            folders.check_probe(folder, record, scorer.tokeniser, scorer.score, tolerance)
+        return scorer
+
+    def score_rows(
+        self, grouping: Grouping, orders: int, independent: bool = False
+    ) -> NDArray[np.float64]:
+        scores = self.score(self.tokeniser(grouping.groups), orders, independent)
+        return scores[grouping.pair_of_row]
+
+    def score(
+        self, groups: list[TokenisedGroup], orders: int = 1, independent: bool = False
+    ) -> NDArray[np.float64]:
+        sequences = self.layout.for_scoring(groups, orders, independent)
+        threads = min(self.threads, len(sequences))
+        if threads > 1:
+            with ThreadPoolExecutor(threads) as pool:
+                results = list(pool.map(self._run, sequences))
+        else:
+            results = list(map(self._run, sequences))
+        totals = np.zeros((2, sum(len(group.targets) for group in groups)))
+        for pairs, scores in results:
+            totals[0, pairs] += scores
+            totals[1, pairs] += 1
+        return np.asarray(totals[0] / totals[1])
+
+    def _run(self, sequence: Sequence) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        batch = arrays([sequence], self.tokeniser.specials.padding)
+        [scores] = self.session.run(
+            None, {name: getattr(batch.inputs, name) for name in self.wanted}
+        )
+        return batch.pairs, scores[0]

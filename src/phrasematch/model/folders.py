@@ -1,0 +1,66 @@
+"""What a fold's folder holds beside its weights, whether it is trained or exported. No torch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from phrasematch.data.groups import Group
+from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.model.layouts import Layout
+from phrasematch.model.tokens import Specials, TokenisedGroup, Tokeniser
+
+TOKENIZER = "tokenizer.json"
+# Short enough for the least `max_length`, so that probing never warns.
+PROBE = Group("valve", "", ["tap", "a-2", "café"], 0)
+# Devices and library versions differ by far less; a changed tokenizer or weight by far more.
+PROBE_TOLERANCE = 2e-3
+
+Score = Callable[[list[TokenisedGroup]], NDArray[np.float64]]
+
+
+@contextmanager
+def loading(folder: Path, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except PhraseMatchError:
+        raise
+    except Exception as error:  # tokenizers raises the bare class
+        raise PhraseMatchError(
+            f"{folder} cannot be loaded ({first_line(error)}). Copy it again, or {remedy}."
+        ) from None
+
+
+def read_text_parts(folder: Path, record: dict[str, Any]) -> tuple[Tokeniser, Layout]:
+    layout = Layout(**record["layout"])
+    tokenizer = Tokenizer.from_str((folder / TOKENIZER).read_text("utf-8"))
+    return Tokeniser(tokenizer, Specials(**record["specials"]), layout.max_length), layout
+
+
+def probe(tokeniser: Tokeniser, score: Score, group: Group = PROBE) -> dict[str, Any]:
+    [tokenised] = tokeniser([group])
+    ids = [tokenised.prefix, *tokenised.targets]
+    return {"group": asdict(group), "ids": ids, "scores": score([tokenised]).tolist()}
+
+
+def check_probe(
+    folder: Path,
+    record: dict[str, Any],
+    tokeniser: Tokeniser,
+    score: Score,
+    tolerance: float = PROBE_TOLERANCE,
+) -> None:
+    expected = record["probe"]
+    found = probe(tokeniser, score, Group(**expected["group"]))
+    if found["ids"] != expected["ids"] or not np.allclose(
+        found["scores"], expected["scores"], rtol=0, atol=tolerance
+    ):
+        raise PhraseMatchError(
+            f"{folder} no longer gives the tokens and scores that it gave when it was saved. "
+            f"Copy it again, or install the versions that saved it: {record.get('versions')}."
+        )
