@@ -36,12 +36,28 @@ def useful_flops(steps, network):
     return sum(6 * length * (weights + attention * length) for length in lengths)
 
 
+def compare_compiled(network, run, steps):
+    plain, start = network.grid, time.perf_counter()
+    network.grid = compiled = torch.compile(plain, dynamic=True)
+    run(steps)  # every shape is met before the timing
+    print(f"the first {len(steps)} compiled steps: {time.perf_counter() - start:.0f} seconds")
+    ratios = []
+    for turn in range(ROUNDS):
+        rates = []
+        for grid in (compiled, plain):
+            network.grid = grid
+            rates.append(run(steps[turn::ROUNDS]))
+        ratios.append(rates[0] / rates[1])
+    print(f"compiled steps then run {statistics.median(ratios):.2f} times as fast")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds train.csv")
     parser.add_argument("--config", default="minilm-l6")
     parser.add_argument("--steps", type=int, default=10, help=f"in each of {ROUNDS} rounds")
     parser.add_argument("--threads", type=int, default=0)
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     args = parser.parse_args()
 
     config, _ = resolve(args.config, {})
@@ -77,6 +93,8 @@ def main():
     )
     peak, achieved = (statistics.median(rates) for rates in zip(*rounds, strict=True))
     print(f"matrix multiply {peak / 1e9:.0f} GFLOP/s; training {achieved / 1e9:.0f} GFLOP/s")
+    if args.compile:
+        compare_compiled(scorer.network, run, epoch[: args.steps * ROUNDS])
     print(f"share of the rate: {statistics.median(step / mm for mm, step in rounds):.0%}")
 
 

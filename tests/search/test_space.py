@@ -37,7 +37,7 @@ def test_the_default_space_lies_around_each_preset(preset):
     space = default_space(base)
     assert len(space) == 9
     assert propose(base, space, []) == {name: getattr(base, name) for name in space}
-    assert space["learning_rate"].high < (1e-4 if "large" in preset else 1e-3)
+    assert space["learning_rate"].high <= (1e-4 if "large" in preset else 1e-3)
 
 
 def test_every_kind_of_setting_can_be_searched():

@@ -20,6 +20,7 @@ from phrasematch.runs import FOLD_RECORD, read_record
 
 # An int8 score moves by a rounding step when another processor adds in another order.
 INT8_TOLERANCE = 0.05
+QUEUED = 512  # each waiting call takes more memory than its pair
 REMEDY = "export it again"
 
 
@@ -70,16 +71,13 @@ class ExportedScorer:
         self, groups: list[TokenisedGroup], orders: int = 1, independent: bool = False
     ) -> NDArray[np.float64]:
         sequences = self.layout.for_scoring(groups, orders, independent)
-        threads = min(self.threads, len(sequences))
-        if threads > 1:
-            with ThreadPoolExecutor(threads) as pool:
-                results = list(pool.map(self._run, sequences))
-        else:
-            results = list(map(self._run, sequences))
         totals = np.zeros((2, sum(len(group.targets) for group in groups)))
-        for pairs, scores in results:
-            totals[0, pairs] += scores
-            totals[1, pairs] += 1
+        with ThreadPoolExecutor(self.threads) as pool:
+            share = pool.map if min(self.threads, len(sequences)) > 1 else map
+            for start in range(0, len(sequences), QUEUED):
+                for pairs, scores in share(self._run, sequences[start : start + QUEUED]):
+                    totals[0, pairs] += scores
+                    totals[1, pairs] += 1
         return np.asarray(totals[0] / totals[1])
 
     def _run(self, sequence: Sequence) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
