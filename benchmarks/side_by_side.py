@@ -17,7 +17,13 @@ from phrasematch import read_pairs
 
 
 def command(*arguments):
-    words = [*arguments, "--config", "minilm-l6", "--device", "cpu"]
+    words = [
+        *arguments,
+        "--config",
+        Path(__file__).resolve().with_name("plain.toml"),
+        "--device",
+        "cpu",
+    ]
     return [sys.executable, "-m", "phrasematch", *map(str, words)]
 
 

@@ -1,4 +1,4 @@
-"""Train and time the preset minilm-l6. `versus_peer.py` runs this as a process."""
+"""Train and time plain.toml. `versus_peer.py` runs this as a process."""
 
 import argparse
 import json
@@ -27,7 +27,14 @@ def main():
     machine = {"device": "cpu", "precision": "fp32", "threads": args.threads}
     files = {"input": args.train, "folds_file": args.folds}
     start = time.perf_counter()
-    train(0, config="minilm-l6", name=name, epochs=args.epochs, **files, **machine)
+    train(
+        0,
+        config=Path(__file__).with_name("plain.toml"),
+        name=name,
+        epochs=args.epochs,
+        **files,
+        **machine,
+    )
     seconds = time.perf_counter() - start
     peak = peak_megabytes()
 

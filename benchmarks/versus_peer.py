@@ -1,4 +1,4 @@
-"""Compare the preset minilm-l6 with sentence-transformers' CrossEncoder, on fold 0.
+"""Compare plain.toml with sentence-transformers' CrossEncoder, on fold 0.
 
 Each stage is a process of its own, and they run one after another: keep the machine idle.
 A finished stage is kept in --work and not repeated, so use a new folder on another machine.

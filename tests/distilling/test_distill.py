@@ -68,7 +68,10 @@ def test_the_held_out_labels_change_nothing_in_the_student(cli, training, distil
     assert found[0] == found[1]
 
 
-def test_a_stack_teaches_a_fold_by_that_folds_models_alone(stacked, distill, taught_rows):
+def test_a_stack_teaches_a_fold_by_that_folds_models_alone(
+    stacked, distill, taught_rows, monkeypatch
+):
+    monkeypatch.setattr("phrasematch.distilling.teacher.REPORTED_PAIRS", 100)
     distill("--teacher-weight", 0.25, teacher="stack")
     distill("--fold", "full", "--teacher-weight", 0.25, teacher="stack")
     in_fold, in_full = (rows[rows.fold == -1] for rows in taught_rows)

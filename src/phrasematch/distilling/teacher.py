@@ -1,5 +1,7 @@
 """Which of a teacher's models may teach which student, and what they say."""
 
+import logging
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,13 +10,17 @@ import pandas as pd
 
 from phrasematch.catalogue import Model
 from phrasematch.data.groups import group_pairs
-from phrasematch.data.text import digest
+from phrasematch.data.text import canonical, digest
 from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware
 from phrasematch.metrics import Floats
 from phrasematch.model.storage import load_scorer
 from phrasematch.runs import FULL, Fold
+
+log = logging.getLogger(__name__)
+
+REPORTED_PAIRS = 10_000
 
 
 @dataclass(frozen=True)
@@ -63,12 +69,21 @@ class Teacher:
         return digest(*(one.identity for one in self.models(fold)))
 
     def scores(self, pairs: pd.DataFrame, fold: Fold, hardware: Hardware) -> Floats:
-        scores = {}
-        for one in self.models(fold):
-            grouping = group_pairs(pairs, one.manifest.titles)
-            # One order: more would cost as much again each, and the student averages out the noise.
-            scores[one] = load_scorer(one.folder, hardware.device).score_rows(grouping, hardware, 1)
+        scores = {one: _scores(one, pairs, hardware) for one in self.models(fold)}
         if fold == FULL:
             return self.ensemble.combine(pairs, scores, {})
         # A stack's weights and trees were fitted on the labels of every fold.
         return np.asarray(np.mean(list(scores.values()), axis=0))
+
+
+def _scores(model: FoldModel, pairs: pd.DataFrame, hardware: Hardware) -> Floats:
+    """With one order: each further one would cost as much again, for little."""
+    scorer, scores = load_scorer(model.folder, hardware.device), np.empty(len(pairs))
+    count = math.ceil(len(pairs) / REPORTED_PAIRS)
+    parts = pd.factorize(pairs["anchor"].map(canonical))[0] % count
+    for part in range(count):
+        grouping = group_pairs(pairs[parts == part], model.manifest.titles)
+        scores[parts == part] = scorer.score_rows(grouping, hardware, orders=1)
+        if count > 1:
+            log.info("%s has scored part %d of %d.", model, part + 1, count)
+    return scores
