@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains a preset on folds 1 to 4, and gives its scores. Run it again to resume.
+# Trains a preset with fold 0 held out, and gives its scores. Run it again to resume.
 # Usage: benchmarks/scores.sh DATA WORK PRESET [train's flags]
 # DATA holds train.csv, folds.csv and validation.csv. RUN names the run, if not the preset.
 set -euo pipefail

@@ -1,3 +1,4 @@
+import copy
 import functools
 import os
 import shutil
@@ -18,7 +19,11 @@ from phrasematch.cli.main import main
 from phrasematch.config import Config
 from phrasematch.data.contexts import read_titles
 from phrasematch.data.groups import group_pairs
+from phrasematch.hardware import Hardware
 from phrasematch.model.scorer import Scorer
+from phrasematch.training.fold import fit
+from phrasematch.training.loop import Files
+from phrasematch.training.split import Split
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -51,6 +56,38 @@ def scorer(backbone):
         return Scorer.pretrained(config), config
 
     return make
+
+
+@pytest.fixture
+def interrupted():
+    """Check that a few steps, stopped halfway and resumed, give the weights of unbroken ones."""
+    pairs, cpu = tiny.pairs(4), Hardware(torch.device("cpu"))
+    pairs = pairs.assign(fold=0, rating=pairs.score.astype(str))
+
+    def stop(done, _):
+        if done > 0.5:
+            raise KeyboardInterrupt
+
+    def check(scorer, config):
+        config = config.model_copy(update={"epochs": 2})
+        split = Split.of(pairs, {}, "full", scorer.tokeniser)
+        files = Files(Path("checkpoint"), Path("metrics"))
+
+        def trained(**options):
+            own = copy.deepcopy(scorer)
+            fit(own, split, config, cpu, "test", **options)
+            return own
+
+        with pytest.raises(KeyboardInterrupt):
+            trained(files=files, watch=stop)
+        shares = []
+        resumed = trained(files=files, watch=lambda done, _: shares.append(done))
+        assert shares[0] > 0.5
+        weights = resumed.network.state_dict()
+        torch.testing.assert_close(weights, trained().network.state_dict(), rtol=0, atol=0)
+        return resumed
+
+    return check
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from phrasematch.config import preset_names, read_settings
 from phrasematch.training.defaults import preset_for_backbone, preset_for_memory, resolve
 
 
-@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"cpu-best"}))
+@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"cpu-best", "lexical", "frozen"}))
 def test_a_preset_names_its_run_and_is_found_by_its_backbone(preset):
     config, name = resolve(preset, {})
     assert name == preset
@@ -42,6 +42,7 @@ def test_a_gpu_gets_the_deberta_that_fits():
     [
         ("deberta-v2", 1536, "deberta-v3-large"),
         ("electra", 768, "electra-base"),
+        ("never-heard-of", 1024, "roberta-large"),
         ("bert", 384, "minilm-l12"),
     ],
 )

@@ -35,9 +35,10 @@ def earlier(cli, monkeypatch):
     return run
 
 
-def test_a_model_of_format_1_gives_the_scores_that_it_gave():
-    rows = pd.read_csv(STORED / "format-1.csv")
-    found = Matcher.load(STORED / "format-1").predict(rows)
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_an_earlier_model_gives_the_scores_that_it_gave(name):
+    rows = pd.read_csv(STORED / f"{name}.csv")
+    found = Matcher.load(STORED / name).predict(rows)
     np.testing.assert_allclose(found, rows.prediction, atol=1e-5)
 
 

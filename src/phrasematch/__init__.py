@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from phrasematch.kaggle.kernel import build_kernel
     from phrasematch.listing import list_runs, read_oof
     from phrasematch.matcher import Matcher
+    from phrasematch.pretraining.run import pretrain
     from phrasematch.reporting.page import write_report
     from phrasematch.search.tuning import tune
     from phrasematch.stacking.fit import stack
@@ -27,6 +28,7 @@ __all__ = [
     "download",
     "export",
     "list_runs",
+    "pretrain",
     "read_oof",
     "read_pairs",
     "stack",
@@ -43,6 +45,7 @@ _HOMES = {
     "download": "kaggle.fetch",
     "export": "exporting.build",
     "list_runs": "listing",
+    "pretrain": "pretraining.run",
     "read_oof": "listing",
     "read_pairs": "data.pairs",
     "stack": "stacking.fit",

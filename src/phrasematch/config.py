@@ -27,8 +27,12 @@ class Config(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
+    member: Literal["network", "lexical", "frozen"] = "network"
+    """A trained network, trees on wording alone, or trees on a frozen backbone's embeddings too."""
     backbone: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
-    """Hub name or folder of the pretrained model."""
+    """Hub name or folder of the pretrained model, or a file of word vectors."""
+    start_from: str = ""
+    """A run whose trained weights take the place of the backbone's."""
     layout: Literal["packed", "pair", "neighbours"] = "packed"
     """Score a whole group in one sequence, each pair alone, or each pair followed by its group."""
     max_length: int = Field(default=512, ge=16)
@@ -41,6 +45,20 @@ class Config(BaseModel):
     """Also tell it how the wording of each target compares with the anchor's and the others'."""
     attention_links: bool = False
     """Let attention favour a token's own phrase, the anchor, and the same word elsewhere."""
+    section_tokens: bool = False
+    """Begin the context with a learned token for its CPC section."""
+    prefix_mask: bool = False
+    """Let a decoder read the whole group in both directions."""
+    encoder_only: bool = False
+    """Drop the decoder of an encoder-decoder."""
+    head_layer: int = Field(default=0, ge=0)
+    """The layer that feeds the head, counted from 1. Those above it are dropped. 0: the last."""
+    layer_mix: bool = False
+    """Feed the head a learned mix of all layers."""
+    bilstm: bool = False
+    """Put a bidirectional LSTM between the backbone and the head."""
+    pooling: Literal["auto", "mean", "first", "last", "attention", "joined"] = "auto"
+    """From a phrase's tokens to one state. `joined`: last, mean and max. `auto`: mean or last."""
     small_groups: float = Field(default=0.1, ge=0, le=1)
     """Share of the targets shown alone or in small groups each epoch, so lone pairs score well."""
     orders: int = Field(default=4, ge=1)
@@ -55,7 +73,7 @@ class Config(BaseModel):
     learning_rate: float = Field(default=3e-4, gt=0)
     """Peak rate of the backbone's top layer."""
     head_learning_rate: float = Field(default=1e-3, gt=0)
-    """Peak rate of all that is not pretrained: the head, marks, clues and links."""
+    """Peak rate of all that is not pretrained: the head, marks, clues, links and adapters."""
     layer_decay: float = Field(default=0.9, gt=0, le=1)
     """Each layer's rate as a share of the rate of the layer above."""
     weight_decay: float = Field(default=0.01, ge=0)
@@ -66,6 +84,12 @@ class Config(BaseModel):
     """How the rate falls after the warm-up."""
     loss: Literal["mse", "bce", "pearson"] = "mse"
     """The training loss."""
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    """Share of the way that each label is moved towards 0.5."""
+    rating_weight: float = Field(default=0.0, ge=0)
+    """Weight of a second head that learns the column `rating`, such as 0.02. 0: off."""
+    mlm_weight: float = Field(default=0.0, ge=0)
+    """Weight of a loss on masked words, such as 0.002. 0: off."""
     clip: float = Field(default=1.0, ge=0)
     """Largest gradient norm. 0 turns clipping off."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
@@ -74,6 +98,16 @@ class Config(BaseModel):
     """Dropout on attention weights. Above 0, a CPU cannot use its fused attention."""
     freeze_embeddings: bool = True
     """Leave the word embeddings as they were pretrained."""
+    freeze_layers: int = Field(default=0, ge=0)
+    """Lower layers that stay as they were pretrained, with all that lies below them."""
+    unfreeze: float = Field(default=0.0, ge=0, lt=1)
+    """Share of the steps over which the layers join the training, the top one first. 0: off."""
+    reinit_layers: int = Field(default=0, ge=0)
+    """Top layers that start from random weights."""
+    layer_drop: float = Field(default=0.0, ge=0, lt=1)
+    """Chance that a layer is skipped in a training pass."""
+    lora_rank: int = Field(default=0, ge=0)
+    """Train LoRA adapters of this rank in place of the backbone's layers. 0: off."""
     awp: float = Field(default=0.0, ge=0)
     """Adversarial weight perturbation, as a share of each matrix's norm, such as 0.002. 0: off."""
     awp_start: float = Field(default=0.25, ge=0, lt=1)
@@ -82,6 +116,8 @@ class Config(BaseModel):
     """Norm of the adversarial change to each sequence's embeddings, such as 0.2. 0: off."""
     ema: float = Field(default=0.0, ge=0, lt=1)
     """Decay of a moving average of the weights that becomes the model, such as 0.995. 0: off."""
+    average_epochs: int = Field(default=1, ge=1)
+    """The model is the mean of the weights after this many last epochs."""
     keep: Literal["last", "best"] = "last"
     """Which epoch to keep. `best` is picked on the held-out fold, which flatters its score."""
     seed: int = Field(default=0, ge=0)
@@ -99,6 +135,11 @@ class Config(BaseModel):
     """Recompute activations in the backward pass: less memory, more time."""
     checkpoint_seconds: float = Field(default=300, ge=0)
     """Time between saves of the training state. It is also saved after each epoch."""
+
+    def outline(self) -> tuple[str, str]:
+        """The backbone and the layout, as far as they apply."""
+        backbone = "no backbone" if self.member == "lexical" else self.backbone
+        return backbone, self.layout if self.member == "network" else self.member
 
     def recipe(self) -> dict[str, Any]:
         """The settings that all folds of a run must share."""

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 
@@ -73,7 +74,11 @@ class Ensemble:
     def has_trained_on(self, key: str) -> bool:
         home = self.record.anchor_folds.get(key)
         held_out = self._blend is None and [one.fold for one in self.models] == [home]
-        return home is not None and not held_out
+        return (home is not None and not held_out) or key in self._priors
+
+    @cached_property
+    def _priors(self) -> set[str]:
+        return {key for one in self.models for key in one.manifest.prior_anchors}
 
     def looked_up(self, pairs: pd.DataFrame, independent: bool = False) -> dict[str, Floats]:
         """The external members' scores. Call it first, since it refuses rows that they lack."""

@@ -8,6 +8,10 @@ class PhraseMatchError(Exception):
     """A problem that the user can mend. The message names the cause and the remedy."""
 
 
+class MissingColumnError(PhraseMatchError):
+    """A table was read, and is not of the kind that was asked for."""
+
+
 class TrainingFailedError(PhraseMatchError):
     """These settings do not train here, but others may. A search notes it and goes on."""
 

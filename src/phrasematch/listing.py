@@ -68,6 +68,8 @@ def _of_run(run: Run) -> dict[str, Any]:
     manifest, results = run.manifest(), run.results()
     finished = [result.fold for result in results]
     notes = [f"student of {manifest.teaching['teacher']}"] if manifest.teaching else []
+    if start := manifest.config.start_from:
+        notes.append(f"started from {start}")
     if any(result.picked_on_held_out for result in results):
         notes.append("flattered: best epoch picked on the held-out fold")
     notes += [f"fold {result.fold} collapsed" for result in results if result.collapsed]
@@ -75,8 +77,7 @@ def _of_run(run: Run) -> dict[str, Any]:
         if fold not in finished and run.checkpoint(fold).exists():
             notes.append(f"fold {fold} unfinished")
     return {
-        "backbone": manifest.config.backbone,
-        "layout": manifest.config.layout,
+        **dict(zip(("backbone", "layout"), manifest.config.outline(), strict=True)),
         "folds": finished,
         "complete": set(manifest.folds) <= set(finished),
         "sample": manifest.sample,

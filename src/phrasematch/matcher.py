@@ -18,6 +18,7 @@ from phrasematch.data.pairs import pairs_from_frame
 from phrasematch.data.text import canonical
 from phrasematch.ensemble import Ensemble
 from phrasematch.errors import PhraseMatchError
+from phrasematch.explaining import Variants
 from phrasematch.exporting.runtime import ExportedScorer
 from phrasematch.exporting.stored import Export
 from phrasematch.runs import anchor_key
@@ -112,6 +113,21 @@ class Matcher:
         distinct = ranking.loc[~ranking["target"].map(canonical).duplicated()]
         return distinct.head(top).reset_index(drop=True)
 
+    def explain(self, anchor: str, target: str, context: str | None = None) -> pd.DataFrame:
+        """What each word adds to the pair's independent score.
+
+        The columns are part (anchor, context or target), word, without (the score if that word
+        is left out) and effect (the whole pair's score minus that).
+        """
+        given = pd.DataFrame({"anchor": [anchor], "target": [target], "context": [context]})
+        pair = pairs_from_frame(given).iloc[0]
+        titles = self._ensemble.models[0].manifest.titles
+        variants = Variants(pair["anchor"], pair["target"], pair["context"], titles)
+        table = variants.table()
+        scores = self._scores(table, True, None, variants.retitled)
+        table = table.assign(without=scores, effect=scores[0] - scores)
+        return table.loc[1:, ["part", "word", "without", "effect"]].reset_index(drop=True)
+
     def evaluate(
         self, pairs: pd.DataFrame, *, independent: bool = False, orders: int | None = None
     ) -> metrics.Evaluation:
@@ -142,14 +158,18 @@ class Matcher:
         return pairs
 
     def _scores(
-        self, pairs: pd.DataFrame, independent: bool, orders: int | None
+        self,
+        pairs: pd.DataFrame,
+        independent: bool,
+        orders: int | None,
+        retitled: Callable[[dict[str, str]], dict[str, str]] = dict,
     ) -> NDArray[np.float64]:
         orders = None if orders is None else validated({"orders": orders}).orders
         looked_up = self._ensemble.looked_up(pairs, independent)
         scores, groupings = {}, dict[str, Grouping]()
         for one in self._ensemble.models:
             if one.run.name not in groupings:
-                groupings[one.run.name] = group_pairs(pairs, one.manifest.titles)
+                groupings[one.run.name] = group_pairs(pairs, retitled(one.manifest.titles))
             score = self._loaded.get(one) or self._load(one.folder)
             count = orders or self._orders[one]
             scores[one] = score(groupings[one.run.name], count, independent)
@@ -159,12 +179,12 @@ class Matcher:
 
 def _torch_loader(asked: Config) -> Loader:
     from phrasematch import hardware
-    from phrasematch.model.storage import load_scorer
+    from phrasematch.members.storage import load_model
 
     machine = hardware.set_up(asked.device, asked.precision, asked.threads)
 
     def load(folder: Path) -> ScoreRows:
-        scorer = load_scorer(folder, machine.device)
+        scorer = load_model(folder, machine.device)
         return lambda grouping, orders, alone: scorer.score_rows(grouping, machine, orders, alone)
 
     return load

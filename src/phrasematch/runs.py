@@ -22,7 +22,7 @@ from phrasematch.errors import PhraseMatchError, first_line, quoted
 log = logging.getLogger(__name__)
 
 MODELS, OOF = Path("models"), Path("oof")
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 RUN_RECORD, FOLD_RECORD = "run.json", "fold.json"
 OOF_COLUMNS = ("id", "anchor", "target", "context", "score", "fold", "prediction")
 FULL = "full"
@@ -59,6 +59,8 @@ class Manifest:
     """By `anchor_key`, so that a model can be shared without its training phrases."""
     teaching: dict[str, Any] = field(default_factory=dict)
     """For a student: its teacher's name, and the settings of `distill`."""
+    prior_anchors: list[str] = field(default_factory=list)
+    """Anchors of other data, whose labels came down to it from a start or a teacher."""
 
     @property
     def config(self) -> Config:

@@ -119,4 +119,5 @@ def test_mistakes_get_a_short_message(arguments, message, cli, trained):
 def test_the_settings_page_lists_every_setting():
     page = (ROOT / "docs/settings.md").read_text()
     for name, field in Config.model_fields.items():
-        assert f"| `{name}` | `{field.default}` | {field.description} |" in page
+        default = "none" if field.default == "" else f"`{field.default}`"
+        assert f"| `{name}` | {default} | {field.description} |" in page

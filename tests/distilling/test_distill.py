@@ -121,7 +121,7 @@ def test_a_student_is_cut_from_its_teacher(student, trained, distill):
     np.testing.assert_allclose(Matcher.load("student").predict(oof), oof.prediction, atol=1e-5)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", [*tiny.BERT_LIKE, "modernbert", "llama"])
 def test_theseus_runs_the_teachers_blocks_at_first_and_never_at_the_end(family, scorer, grouping):
     (teacher, _), (student, _) = (scorer(family, attention_links=True, dropout=0) for _ in "ab")
     student.network.keep_layers([0])

@@ -13,7 +13,7 @@ import torch
 from phrasematch import Matcher, PhraseMatchError, export, list_runs
 from phrasematch.cli.main import main
 from phrasematch.exporting import build, graph
-from phrasematch.exporting.runtime import extra
+from phrasematch.extras import extra
 from phrasematch.hardware import Hardware
 from phrasematch.model.batches import arrays
 

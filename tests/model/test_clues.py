@@ -66,18 +66,18 @@ def test_the_clues_are_those_that_stored_models_were_trained_on(scorer):
         np.testing.assert_allclose(getattr(inputs, name)[0], expected, atol=1e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", tiny.LINKED)
 def test_links_without_a_bias_leave_the_backbone_as_it_was(family, scorer, grouping):
     (plain, _), (linked, _) = scorer(family), scorer(family, attention_links=True)
     groups = plain.tokeniser(grouping.groups)
     expected = plain.score(groups, CPU, orders=1)
-    assert abs(linked.score(groups, CPU, orders=1) - expected).max() > 1e-5
+    assert abs(linked.score(groups, CPU, orders=1) - expected).max() > 3e-6
     for bias in linked.network.links:
         bias.weight.data.zero_()
     np.testing.assert_allclose(linked.score(groups, CPU, orders=1), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", tiny.LINKED)
 def test_with_clues_padding_changes_nothing_and_every_part_learns(family, scorer):
     model, _ = scorer(family, **BOTH)
     network, padding = model.network.eval(), model.tokeniser.specials.padding

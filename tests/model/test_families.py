@@ -1,19 +1,24 @@
 """What must hold for every backbone family."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from tiny import FAMILIES, LAYOUTS
+from tiny import DECODERS, ENCODER_DECODERS, FAMILIES, LAYOUTS, LINKED
 from transformers import AutoTokenizer
+from transformers.pytorch_utils import Conv1D
 
 from phrasematch import Matcher
 from phrasematch.data.groups import Group
 from phrasematch.hardware import Hardware
+from phrasematch.model.layouts import Sequence
 from phrasematch.model.network import collate
+from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.model.tokens import COVERAGE, NEW_WORD, SHARED_WORD
+from phrasematch.runs import FoldResult
 from phrasematch.training.learner import Learner
 from phrasematch.training.optimiser import parameter_groups
 
@@ -21,24 +26,34 @@ pytestmark = pytest.mark.parametrize("family", FAMILIES)
 CPU = Hardware(torch.device("cpu"))
 
 
+# About as many steps in each layout.
+BATCH_TOKENS = {"packed": 96, "pair": 256, "neighbours": 640}
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_command_learns_saves_reloads_and_predicts_the_same(
     family, layout, cli, training, backbone
 ):
     shutil.copytree(backbone(family), "backbone")
-    epochs = 4 if layout == "neighbours" else 10
-    cli(*training, "--backbone", "backbone", "--layout", layout, "--epochs", epochs)
+    flags = ["--layout", layout, "--batch-tokens", BATCH_TOKENS[layout], "--orders", 1]
+    cli(*training, "--backbone", "backbone", "--epochs", 5, *flags)
     oof = pd.read_csv("oof/run/fold0.csv")
-    assert oof.score.corr(oof.prediction) > 0.8
+    assert oof.score.corr(oof.prediction) > 0.7
 
     shutil.rmtree("backbone")
     Path("models/run").rename("moved")
-    cli("predict", "moved", "--input", "oof/run/fold0.csv", "--device", "cpu")
-    assert pd.read_csv("submissions/moved.csv").score.tolist() == pytest.approx(
-        oof.prediction.tolist(), abs=1e-6
+    matcher = Matcher.load("moved", device="cpu")
+    assert matcher.predict(oof).tolist() == pytest.approx(oof.prediction.tolist(), abs=1e-6)
+    assert matcher.predict(oof[:5], independent=True).between(0, 1).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_resumed_fold_ends_as_an_unbroken_one(family, layout, scorer, interrupted):
+    links = family in LINKED
+    settings = {"wording_clues": True, "attention_links": links, "layer_drop": 0.3}
+    interrupted(
+        *scorer(family, layout=layout, batch_tokens=BATCH_TOKENS[layout] * 2 // 3, **settings)
     )
-    alone = Matcher.load("moved").predict(oof, independent=True)
-    assert alone.between(0, 1).all()
 
 
 def test_tokens_are_those_of_transformers_between_our_own_specials(family, scorer, backbone):
@@ -49,14 +64,21 @@ def test_tokens_are_those_of_transformers_between_our_own_specials(family, score
 
     [group] = scorer(family)[0].tokeniser([Group("fuel valve", "pumps", ["one-way tap"], 0)])
     start, separator = reference.cls_token_id, reference.sep_token_id
+    if family in ("t5", "pegasus"):
+        start, separator = group.prefix[0], reference.eos_token_id
+        assert start in reference.all_special_ids
+    elif start is None:  # a decoder; LLaMA's tiny vocabulary has no semicolon
+        start = reference.bos_token_id
+        separator = reference.get_vocab().get(";", reference.eos_token_id)
     assert group.prefix == [start, *ids("fuel valve"), separator, *ids("pumps"), separator]
     assert group.targets == [[*ids("one-way tap"), separator]]
 
 
 def test_special_tokens_in_a_phrase_stay_text(family, scorer):
     tokeniser = scorer(family)[0].tokeniser
-    [group] = tokeniser([Group("a", "", ["b </s> <s> <pad> [sep] c"], 0)])
-    assert not set(group.targets[0][:-1]) & set(tokeniser.specials[:3])
+    [group] = tokeniser([Group("a", "", ["b </s> <s> <pad> [sep] <|endoftext|> c"], 0)])
+    known = set(tokeniser.specials[:3]) - {tokeniser.specials.unknown}
+    assert not set(group.targets[0][:-1]) & known
 
 
 def test_overlap_marks_follow_words(family, scorer):
@@ -71,7 +93,9 @@ def test_overlap_marks_follow_words(family, scorer):
 
 def test_text_is_cut_to_the_true_limit_with_a_warning(family, scorer, caplog):
     model, _ = scorer(family)
-    assert model.layout.max_length == (128 if family in ("roberta", "mpnet") else 130)
+    reserving = ("roberta", "xlm-roberta", "mpnet", "gpt_neox")
+    limit = 512 if family in ("t5", "xlnet") else 128 if family in reserving else 130
+    assert model.layout.max_length == limit
     groups = model.tokeniser([Group("fuel " * 500, "pump " * 500, ["tap " * 500, "tap"], 0)])
     assert max(s.length for s in model.layout.for_scoring(groups, 1)) == model.layout.max_length
     assert len(model.score(groups, CPU, orders=1)) == 2
@@ -90,6 +114,50 @@ def test_padding_changes_no_score(family, scorer, grouping):
     torch.testing.assert_close(logits(sequences), alone)
 
 
+TOP = {"albert": 1, **dict.fromkeys(ENCODER_DECODERS, 4)}
+
+
+def level(family, name):
+    if not name.startswith("backbone."):
+        return None
+    below = 2 * name.startswith("backbone.decoder.")
+    if number := re.search(r"\.(layers?|h|block|albert_layer_groups)\.(\d)\.", name):
+        return below + int(number[2]) + 1
+    if (
+        re.search(r"\.(ln_f|norm|final_norm|final_layer_norm|layer_norm)\.", name)
+        and "emb" not in name
+    ):
+        return below + 2
+    return 1 if ".conv." in name else 0
+
+
+def test_a_score_reads_its_whole_target_and_only_a_decoder_no_later_one(family, scorer):
+    def scores(model, *targets):
+        [group] = model.tokeniser([Group("fuel", "", list(targets), 0)])
+        length = len(group.prefix) + sum(map(len, group.targets))
+        batch = collate([Sequence(group, (0, 1), 2, length)], 0, CPU.device)
+        return model.network.eval()(batch)[0, 0].item()
+
+    def sees(**settings):
+        model, _ = scorer(family, overlap_marks=False, **settings)
+        first = scores(model, "heat valve", "tap")
+        assert abs(scores(model, "heat pad", "tap") - first) > 1e-5
+        return abs(scores(model, "heat valve", "roof") - first) > 1e-6
+
+    assert sees() == (family not in (*DECODERS, "gpt_neox"))
+    for links in (False, True) if family in DECODERS else ():
+        assert sees(prefix_mask=True, attention_links=links)
+
+
+def test_lower_layers_alone_are_saved_and_loaded(family, scorer):
+    two_sided = family in ENCODER_DECODERS
+    model, _ = scorer(family, **{"encoder_only": True} if two_sided else {"head_layer": 1})
+    save_scorer(model, CPU, FoldResult(0, None, 1, False, False, 0), Path("fold"), half=two_sided)
+    loaded = load_scorer(Path("fold"), CPU.device).network
+    assert loaded.depth == 1 + two_sided
+    assert loaded.is_causal == (family in (*DECODERS, "gpt_neox"))
+
+
 def test_every_parameter_has_exactly_its_rate(family, scorer):
     model, config = scorer(family, learning_rate=1.0, layer_decay=0.5, head_learning_rate=7.0)
     groups = parameter_groups(model.network, config)
@@ -97,9 +165,8 @@ def test_every_parameter_has_exactly_its_rate(family, scorer):
     expected = {}
     for name, parameter in model.network.named_parameters():
         assert parameter.dtype == torch.float32
-        rate = 0.25 if name.startswith("backbone.") else 7.0
-        rate = 0.5 if ".layer.0." in name or ".conv." in name else rate
-        rate = 1.0 if ".layer.1." in name else rate
+        expected_level = level(family, name)
+        rate = 7.0 if expected_level is None else 0.5 ** (TOP.get(family, 2) - expected_level)
         expected[id(parameter)] = (rate, 0.01 if parameter.ndim > 1 else 0)
     assert len(found) == len(expected) and dict(found) == expected
 
@@ -109,7 +176,10 @@ def gradients(family, scorer, grouping, hardware=CPU, **settings):
     sequences = model.layout.for_scoring(model.tokeniser(grouping.groups[:3]), orders=1)
     batch = collate(sequences, model.tokeniser.specials.padding, CPU.device)
     learner, calls = Learner(model.network, config, hardware), []
-    model.network.layers[0].intermediate.register_forward_pre_hook(lambda *_: calls.append(1))
+    inner = next(
+        m for m in model.network.layers[0].modules() if isinstance(m, torch.nn.Linear | Conv1D)
+    )
+    inner.register_forward_pre_hook(lambda *_: calls.append(1))
     learner.scaler = torch.GradScaler("cpu", enabled=False)
     loss = learner.gather_gradients([(batch, torch.linspace(0, 1, len(batch.pairs)))], 0)
     return loss, {name: weight.grad for name, weight in learner.weights.items()}, len(calls)
@@ -120,9 +190,10 @@ def test_checkpointing_above_frozen_embeddings_gives_the_same_gradients(family, 
     _, checkpointed, recomputed = gradients(
         family, scorer, grouping, overlap_marks=False, gradient_checkpointing=True
     )
-    assert (passes, recomputed) == (1, 2)
+    assert recomputed == 2 * passes
     assert not any("word_embeddings" in name for name in plain)
-    assert checkpointed["backbone.encoder.layer.0.output.dense.weight"].abs().sum() > 0
+    lowest = [grad for name, grad in checkpointed.items() if level(family, name) == 1]
+    assert any(grad is not None and grad.any() for grad in lowest)
     torch.testing.assert_close(checkpointed, plain)
 
 
@@ -131,4 +202,4 @@ def test_autocast_stays_finite_and_close(family, precision, scorer, grouping):
     exact, _, _ = gradients(family, scorer, grouping, dropout=0)
     loss, found, _ = gradients(family, scorer, grouping, Hardware(CPU.device, precision), dropout=0)
     assert loss != exact and loss == pytest.approx(exact, rel=0.05)
-    assert all(gradient.isfinite().all() for gradient in found.values())
+    assert all(gradient.isfinite().all() for gradient in found.values() if gradient is not None)

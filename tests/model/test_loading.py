@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, FunnelConfig, FunnelModel
 
 from phrasematch import Matcher, PhraseMatchError
 from phrasematch.config import Config
@@ -50,6 +50,23 @@ def copy(backbone):
 def test_an_unusable_backbone_is_refused(damage, message, copy):
     damage()
     with pytest.raises(PhraseMatchError, match=message):
+        load()
+
+
+@pytest.mark.parametrize("entries", [{"model_type": "unilm"}, {}])
+def test_a_checkpoint_in_bert_s_format_loads_as_bert(entries, copy):
+    expected = load().network.backbone.state_dict()
+    edit("copy/config.json", lambda config: (config.pop("model_type"), config.update(entries)))
+    torch.testing.assert_close(load().network.backbone.state_dict(), expected)
+    edit("copy/config.json", lambda config: config.update(rel_pos_bins=32))
+    with pytest.raises(PhraseMatchError, match="known to work: bert"):
+        load()
+
+
+def test_an_unknown_family_whose_layers_cannot_be_found_is_refused(copy):
+    sizes = {"block_sizes": [1, 1], "d_model": 16, "n_head": 2, "d_head": 8, "d_inner": 16}
+    FunnelModel(FunnelConfig(vocab_size=2000, **sizes)).save_pretrained("copy")
+    with pytest.raises(PhraseMatchError, match="'funnel' model, and its layers cannot be found"):
         load()
 
 
@@ -134,8 +151,8 @@ def shift_the_head():
         (shift_the_head, "no longer gives"),
         (lambda: (FOLD / "head.safetensors").write_bytes(b"cut"), "cannot be loaded"),
         (lambda: (FOLD / "fold.json").write_text("{"), "damaged"),
-        (lambda: edit(FOLD / "fold.json", lambda r: r.update(format=3)), "Upgrade"),
-        (lambda: edit("models/run/run.json", lambda r: r.update(format=3)), "Upgrade"),
+        (lambda: edit(FOLD / "fold.json", lambda r: r.update(format=99)), "Upgrade"),
+        (lambda: edit("models/run/run.json", lambda r: r.update(format=99)), "Upgrade"),
         (lambda: shutil.rmtree(FOLD), "no finished fold"),
     ],
 )

@@ -89,9 +89,9 @@ def test_ema_warms_its_decay_up():
     weight = torch.zeros(1)
     ema = EMA({"weight": weight}, decay=0.5)
     weight += 1
-    ema.update(step=0)
+    ema.update(0, 2000)
     assert ema.average["weight"].item() == pytest.approx(0.9)
-    ema.update(step=1000)
+    ema.update(1000, 2000)
     assert ema.average["weight"].item() == pytest.approx(0.95)
 
 

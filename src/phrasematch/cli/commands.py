@@ -27,6 +27,10 @@ def tune(**arguments: Any) -> None:
     phrasematch.tune(**arguments)
 
 
+def pretrain(**arguments: Any) -> None:
+    phrasematch.pretrain(**arguments)
+
+
 def distill(**arguments: Any) -> None:
     phrasematch.distill(**arguments)
 
@@ -110,6 +114,23 @@ def rank(
         return
     for target, score in best.itertuples(index=False):
         print(f"{score:.3f}  {tidy(target)}")
+
+
+def explain(
+    name: str, anchor: str, target: str, context: str | None, json: bool, **machine: Any
+) -> None:
+    run = catalogue.find_any(name)
+    matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
+    words = matcher.explain(anchor, target, context)
+    score = float(words["without"][0] + words["effect"][0])
+    if json:
+        print(dumps({"score": score, "words": words.to_dict("records")}))
+        return
+    print(f"Score {score:.3f}, for the pair alone. What each word adds to it:")
+    width = max(map(len, words["word"]))
+    for part, word, _, effect in words.itertuples(index=False):
+        bar = "+-"[effect < 0] * round(40 * abs(effect))
+        print(f"{part:8} {word:{width}}  {effect:+.3f}  {bar}".rstrip())
 
 
 def runs(json: bool) -> None:

@@ -35,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}. Check the path, its permissions and the disk.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        advice = " The same command resumes." if command in ("train", "tune", "distill") else ""
+        resumes = command in ("train", "tune", "distill", "pretrain")
+        advice = " The same command resumes." * resumes
         print(f"\nInterrupted.{advice}", file=sys.stderr)
         return 130
     return 0

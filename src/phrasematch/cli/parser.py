@@ -5,12 +5,17 @@ import re
 from collections.abc import Iterable
 from typing import Any, NoReturn, get_args
 
+from pydantic import BaseModel
+
 from phrasematch import __version__
 from phrasematch.config import Config, preset_names
 from phrasematch.distilling.settings import Teaching
 from phrasematch.errors import suggestion
+from phrasematch.pretraining.settings import Pretraining
 
 NAME_HELP = "The name of a run or a stack, or the path of its folder."
+SCORER_HELP = "A run, a stack or an export, or the path of its folder."
+METAVARS = {"backbone": "HUB_NAME|DIR", "generator": "HUB_NAME|DIR", "start_from": "RUN"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -50,6 +55,8 @@ def build_parser() -> Parser:
     _distill(
         command("distill", "Train a small student on a run's or a stack's scores.", usage=usage)
     )
+    usage = "%(prog)s --input FILE --output DIR [options]"
+    _pretrain(command("pretrain", "Go on pretraining a backbone on your text.", usage=usage))
     _export(command("export", "Write a run or a stack as ONNX, which scores without torch."))
 
     predict = _scoring(command("predict", "Score a table of pairs, and write id,score."))
@@ -69,6 +76,13 @@ def build_parser() -> Parser:
     )
     rank.add_argument("--top", metavar="N", type=int, default=10, help="Default: 10.")
 
+    explain = command("explain", "Which words of a pair moved its score.")
+    explain.add_argument("name", metavar="NAME", help=SCORER_HELP)
+    for phrase in ("anchor", "target"):
+        explain.add_argument(f"--{phrase}", metavar="PHRASE", required=True, help=f"The {phrase}.")
+    explain.add_argument("--context", metavar="CODE", help="Their CPC class, such as F16.")
+    _add_settings(explain, ["device", "threads"])
+
     _stack(command("stack", "Blend several runs by their out-of-fold predictions."))
     _kernel(command("kernel", "Pack and rehearse an offline Kaggle kernel."))
     _download(command("download", "Bring the training and test files from Kaggle."))
@@ -80,7 +94,7 @@ def build_parser() -> Parser:
     )
 
     runs = command("runs", "List the runs and stacks in this folder.")
-    for reporting in (evaluate, rank, runs):
+    for reporting in (evaluate, rank, explain, runs):
         reporting.add_argument("--json", action="store_true", help="Print JSON.")
     return parser
 
@@ -111,9 +125,23 @@ def _distill(parser: argparse.ArgumentParser) -> None:
     add("--input", metavar="DIR|FILE", help="The teacher's training data. Default: input/.")
     add("--unlabelled", metavar="FILE", help="Further pairs, for the teacher to score.")
     add("--overwrite", action="store_true", help="Replace finished work under this name.")
-    _add_settings(parser.add_argument_group("teaching"), Teaching.model_fields)
+    _add_settings(parser.add_argument_group("teaching"), Teaching.model_fields, Teaching)
     settings = [name for name in Config.model_fields if name != "folds"]
     _add_settings(parser.add_argument_group("the student's settings, as in train"), settings)
+
+
+def _pretrain(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--input",
+        metavar="FILE",
+        required=True,
+        help="A .txt file with a passage on each line, a table with a column `text`, or pairs.",
+    )
+    add("--output", metavar="DIR", required=True, help="The folder to give to train's --backbone.")
+    add("--overwrite", action="store_true", help="Replace an earlier result in that folder.")
+    _add_settings(parser, Pretraining.model_fields, Pretraining)
+    _add_settings(parser, Pretraining.OF_MACHINE)
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
@@ -231,7 +259,7 @@ def _download(parser: argparse.ArgumentParser) -> None:
 
 def _scoring(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add = parser.add_argument
-    add("name", metavar="NAME", help="A run, a stack or an export, or the path of its folder.")
+    add("name", metavar="NAME", help=SCORER_HELP)
     add("--independent", action="store_true", help="Score each pair as if it came alone.")
     add("--orders", metavar="N", type=int, help="Target orders to average. Default: the run's.")
     _add_settings(parser, ["device", "threads"])
@@ -244,21 +272,20 @@ def _scoring(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     return parser
 
 
-def _add_settings(parser: Any, names: Iterable[str]) -> None:
+def _add_settings(parser: Any, names: Iterable[str], kind: type[BaseModel] = Config) -> None:
     """A flag that is not given stays absent, so that it does not override a config file."""
     for name in names:
-        field = (Config.model_fields | Teaching.model_fields)[name]
+        field = kind.model_fields[name]
         options: dict[str, Any]
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
         elif choices := get_args(field.annotation):
             options = {"choices": choices, "type": str.lower}
         else:
-            metavar = "HUB_NAME|DIR" if field.annotation is str else "N"
-            options = {"type": field.annotation, "metavar": metavar}
+            options = {"type": field.annotation, "metavar": METAVARS.get(name, "N")}
         parser.add_argument(
             f"--{name.replace('_', '-')}",
             default=argparse.SUPPRESS,
-            help=f"{field.description} Default: {field.default}.",
+            help=f"{field.description} Default: {str(field.default) or 'none'}.",
             **options,
         )

@@ -14,6 +14,7 @@ from phrasematch.errors import PhraseMatchError, quoted, some
 log = logging.getLogger(__name__)
 
 DESCRIPTIONS = Path(__file__).parent / "cpc_descriptions.tsv"
+SECTIONS = "ABCDEFGHY"
 
 _CODE = re.compile(r"[A-Z](\d\d?([A-Z]\d*(/\d+)?)?)?")
 _OFFICIAL_FILE = re.compile(r"(.*/)?cpc-section-\w+\.txt", re.IGNORECASE)
@@ -67,6 +68,12 @@ def describe(contexts: Iterable[str], titles: Mapping[str, str]) -> dict[str, st
 
 def code_of(context: str) -> str:
     return tidy(context).upper().replace(" ", "")
+
+
+def section_of(context: str) -> str:
+    """Empty unless the context is a CPC code."""
+    code = code_of(context)
+    return code[0] if _CODE.fullmatch(code) and code[0] in SECTIONS else ""
 
 
 def _plain(title: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phrasematch.data.contexts import describe
+from phrasematch.data.contexts import describe, section_of
 from phrasematch.data.text import canonical
 
 
@@ -20,6 +20,7 @@ class Group:
     targets: list[str]
     first: int
     """Distinct pairs are numbered through all groups. This is the number of `targets[0]`."""
+    section: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,15 @@ def group_pairs(pairs: pd.DataFrame, titles: Mapping[str, str]) -> Grouping:
     anchors, contexts, targets = (pairs[name].tolist() for name in ("anchor", "context", "target"))
     words = describe(contexts, titles)
     rows: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    codes: dict[tuple[str, str], set[str]] = defaultdict(set)
     for row, (anchor, context, target) in enumerate(zip(anchors, contexts, targets, strict=True)):
-        rows[canonical(anchor), words[context]][canonical(target)].append(row)
+        key = canonical(anchor), words[context]
+        rows[key][canonical(target)].append(row)
+        codes[key].add(context)
 
     groups, pair_of_row, pair = [], [0] * len(pairs), 0
     for key in sorted(rows):
-        groups.append(Group(*key, sorted(rows[key]), pair))
+        groups.append(Group(*key, sorted(rows[key]), pair, max(map(section_of, codes[key]))))
         for target in groups[-1].targets:
             for row in rows[key][target]:
                 pair_of_row[row] = pair

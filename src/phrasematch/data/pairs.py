@@ -35,6 +35,18 @@ def read_training_pairs(path: Path) -> pd.DataFrame:
     return pairs
 
 
+def read_ratings(path: Path) -> list[str]:
+    """For each row of `read_training_pairs`, its class. An empty one is unknown."""
+    cells = read_table(path, _required(True), (*OPTIONAL, "rating")).columns.get("rating", [])
+    ratings = [canonical(cell).removesuffix(".0") for cell in cells]
+    if len(set(ratings) - {""}) < 2:
+        raise PhraseMatchError(
+            f"{path} has no column `rating` with two or more classes. Train on Google's release "
+            "(`phrasematch download --source google`), or leave out --rating-weight."
+        )
+    return ratings
+
+
 def pairs_from_frame(frame: pd.DataFrame, *, labelled: bool = False) -> pd.DataFrame:
     if not isinstance(frame, pd.DataFrame):
         raise PhraseMatchError(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from phrasematch.data.formats import HEADER_SEARCH_ROWS, Row, Sheet, read_sheets
 from phrasematch.data.text import canonical
-from phrasematch.errors import PhraseMatchError, some
+from phrasematch.errors import MissingColumnError, PhraseMatchError, some
 
 
 @dataclass
@@ -49,7 +49,7 @@ def read_table(
         raise PhraseMatchError(f"{path} is empty. It needs the columns {', '.join(required)}.")
     line, cells = max(candidates, key=lambda row: rate(row[1]))
     missing = [name for name in required if name not in map(canonical, cells)]
-    raise PhraseMatchError(
+    raise MissingColumnError(
         f"{path}, {sheets[0].unit} {line}: no column is named {' or '.join(missing)}; "
         f"found {some(cells, 8)}. The header must name {', '.join(required)}."
     )

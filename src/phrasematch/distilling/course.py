@@ -17,17 +17,14 @@ from phrasematch.distilling.settings import Teaching
 from phrasematch.distilling.teacher import Teacher
 from phrasematch.distilling.trainer import StudentTrainer
 from phrasematch.errors import PhraseMatchError, some
-from phrasematch.model.network import Parts
 from phrasematch.runs import Run, anchor_key, data_digest
 from phrasematch.training import teams
 from phrasematch.training.defaults import resolve
 from phrasematch.training.job import Job
 from phrasematch.training.run import carry_out, wanted_folds
+from phrasematch.training.starts import INHERITED, lasting_settings, with_priors
 
 log = logging.getLogger(__name__)
-
-# A student that is made of the teacher's layers cannot differ from it in these.
-INHERITED = ("backbone", "max_length", *Parts._fields)
 
 
 @console()
@@ -58,6 +55,10 @@ def distill(
         master.models(one)  # refuses now, and not after the first folds have trained
 
     job = _job(master, _student_config(master, teaching, config, settings), input)
+    if job.config.member != "network":
+        raise PhraseMatchError(
+            f"a student is a network, and cannot be a {job.config.member} member."
+        )
     extra = None if unlabelled is None else read_pairs(Path(unlabelled).expanduser())
     taught = teaching.teacher_weight or teaching.made_pairs or teaching.hidden_weight
     if not taught and extra is None and teaching.student == "backbone":
@@ -68,7 +69,8 @@ def distill(
         "unlabelled": None if extra is None else data_digest(extra.assign(id="", score=0)),
         **teaching.model_dump(),
     }
-    job = replace(job, manifest=replace(job.manifest, teaching=record))
+    teachers = [one.manifest for one in master.ensemble.models]
+    job = replace(job, manifest=with_priors(replace(job.manifest, teaching=record), teachers))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     trainer = StudentTrainer(run, job, machine, teacher=master, teaching=teaching, extra=extra)
     log.info("Teacher: %s.", master.stored.name)
@@ -82,10 +84,16 @@ def _student_config(
     if "folds" in flags:
         raise PhraseMatchError("a student has the folds of its teacher. Leave out --folds.")
     if teaching.student == "backbone":
-        return resolve(source or (None if "backbone" in flags else "minilm-l6"), flags)[0]
-    if fixed := [f"--{name.replace('_', '-')}" for name in INHERITED if name in flags]:
+        decided = {"backbone", "start_from"} & flags.keys()
+        return resolve(source or (None if decided else "minilm-l6"), flags)[0]
+    if fixed := [
+        f"--{name.replace('_', '-')}" for name in (*INHERITED, "start_from") if name in flags
+    ]:
         raise PhraseMatchError(f"this student is cut from its teacher. Leave out {some(fixed)}.")
-    recipe = teacher.ensemble.models[0].manifest.config.recipe()
+    first = teacher.ensemble.models[0]
+    if first.manifest.config.member != "network":
+        raise PhraseMatchError(f"{first.run.name} has no layers to keep. Leave out --student.")
+    recipe = lasting_settings(first.manifest)
     stated = {**(read_settings(source) if source else {}), **flags}
     return validated({**recipe, **stated, **{name: recipe[name] for name in INHERITED}})
 

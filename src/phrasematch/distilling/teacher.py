@@ -14,8 +14,8 @@ from phrasematch.data.text import canonical, digest
 from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware
+from phrasematch.members.storage import load_model
 from phrasematch.metrics import Floats
-from phrasematch.model.storage import load_scorer
 from phrasematch.runs import FULL, Fold
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class Teacher:
 
 def _scores(model: FoldModel, pairs: pd.DataFrame, hardware: Hardware) -> Floats:
     """With one order: each further one would cost as much again, for little."""
-    scorer, scores = load_scorer(model.folder, hardware.device), np.empty(len(pairs))
+    scorer, scores = load_model(model.folder, hardware.device), np.empty(len(pairs))
     count = math.ceil(len(pairs) / REPORTED_PAIRS)
     parts = pd.factorize(pairs["anchor"].map(canonical))[0] % count
     for part in range(count):

@@ -1,7 +1,7 @@
 """Prepares one fold of a student: its network, its rows with their soft labels, and its tutors."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 import torch
@@ -16,13 +16,13 @@ from phrasematch.distilling.transfer import COLUMNS, made_pairs, without_anchors
 from phrasematch.distilling.tutors import HiddenStates, Theseus, blocks
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import Floats
-from phrasematch.model.backbones import dropouts
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
 from phrasematch.runs import FULL, Fold
-from phrasematch.training.fold import FoldTrainer, Start, untrained
+from phrasematch.training.fold import FoldTrainer, Start
 from phrasematch.training.plan import seed_for
 from phrasematch.training.split import Split
+from phrasematch.training.starts import continued, untrained
 from phrasematch.training.techniques import Tutor
 
 log = logging.getLogger(__name__)
@@ -47,14 +47,12 @@ class StudentTrainer(FoldTrainer):
     def _student(self, fold: Fold) -> Scorer:
         config, count = self.job.config, self.teaching.layers
         if self.teaching.student == "backbone":
-            student = untrained(config, fold)
-            depth = len(student.network.layers)
+            student = untrained(config, self.job.manifest, fold)
+            depth = student.network.depth
             count = count or depth
         else:
-            folder = self.teacher.models(fold)[0].folder
-            student = load_scorer(folder, self.hardware.device, **dropouts(config))
-            layout = replace(student.layout, name=config.layout, max_targets=config.max_targets)
-            student, depth = replace(student, layout=layout), len(student.network.layers)
+            student = continued(self.teacher.models(fold)[0].folder, config)
+            depth = student.network.depth
             count = count or max(depth // 2, 1)
         if count > depth:
             raise PhraseMatchError(f"there are only {depth} layers to keep. Lower --layers.")
@@ -73,11 +71,20 @@ class StudentTrainer(FoldTrainer):
         model = self.teacher.models(fold)[0]
         teacher = load_scorer(model.folder, self.hardware.device)
         teacher.network.requires_grad_(False)
+        for network in (student.network, teacher.network):
+            family = network.family
+            if len(family.layers) != 1 or family.shares_layers or family.time_first:
+                raise PhraseMatchError(
+                    f"the layers of a {network.backbone.config.model_type} model cannot be matched "
+                    "one by one. Use neither --hidden-weight nor --student theseus."
+                )
         tutors: list[Tutor] = [Theseus(student.network, teacher.network)] if theseus else []
         if weight:
             own, other = student.tokeniser, teacher.tokeniser
             if own.tokenizer.get_vocab() != other.tokenizer.get_vocab():
                 problem = "has another vocabulary"
+            elif own.sections != other.sections:
+                problem = "has other section tokens"
             elif own.max_length > other.max_length:
                 problem = "reads longer sequences"
             elif len(student.network.layers) > len(teacher.network.layers):

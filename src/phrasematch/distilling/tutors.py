@@ -11,8 +11,9 @@ from torch import nn
 from torch.nn import functional
 
 from phrasematch.model.batches import Batch
+from phrasematch.model.layers import states_of
 from phrasematch.model.network import Network
-from phrasematch.training.techniques import Tutor
+from phrasematch.training.techniques import Tutor, adopted
 
 # Theseus: the chance that a student's layer runs rises from the first to 1, over the second's
 # share of the steps. From then on the student trains whole.
@@ -40,14 +41,12 @@ class HiddenStates(Tutor):
     @contextmanager
     def attached(self) -> Iterator[None]:
         def keep(layer: nn.Module, _: object, output: Any) -> None:
-            self.states[layer] = _states(output)
+            self.states[layer] = states_of(output)
 
         with ExitStack() as stack:
             for layer in self.watched:
                 stack.enter_context(layer.register_forward_hook(keep))
-            # As part of the student, they are optimised and checkpointed with it.
-            self.student.add_module("projections", self.projections)
-            stack.callback(delattr, self.student, "projections")
+            stack.enter_context(adopted(self.student, "projections", self.projections))
             yield
 
     def loss(self, batch: Batch[torch.Tensor]) -> torch.Tensor:
@@ -94,11 +93,5 @@ class Theseus(Tutor):
             return own(states, *rest, **named)
         for layer in self.blocks[at]:
             output = layer(states, *rest, **named)
-            states = _states(output)
+            states = states_of(output)
         return output
-
-
-def _states(output: Any) -> torch.Tensor:
-    """Some families' layers return a tuple."""
-    states: torch.Tensor = output[0] if isinstance(output, tuple) else output
-    return states

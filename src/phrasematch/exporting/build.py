@@ -19,8 +19,9 @@ from phrasematch.data.text import digest
 from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
 from phrasematch.exporting.graph import round_to_int8, write_graph
-from phrasematch.exporting.runtime import ExportedScorer, extra
+from phrasematch.exporting.runtime import ExportedScorer
 from phrasematch.exporting.stored import GRAPH, Check, Export, ExportRecord
+from phrasematch.extras import extra
 from phrasematch.listing import held_out_rows
 from phrasematch.metrics import pearson
 from phrasematch.model.folders import TOKENIZER, probe
@@ -83,6 +84,13 @@ def _chosen(ensemble: Ensemble, fold: int | str | None) -> list[FoldModel]:
     name = ensemble.stored.name
     if ensemble.externals:
         raise PhraseMatchError(f"a member of {name} is a file of predictions. Stack without it.")
+    for one in ensemble.models:
+        config = one.manifest.config
+        if config.member != "network" or config.bilstm:
+            part = "a BiLSTM" if config.bilstm else "trees in place of a network"
+            raise PhraseMatchError(
+                f"{one.run.name} has {part}, which cannot be exported. Distil it into a student."
+            )
     if fold is None:
         return ensemble.models
     models = [one for one in ensemble.models if str(one.fold) == str(fold).lower()]

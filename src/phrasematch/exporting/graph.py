@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from phrasematch.errors import PhraseMatchError, first_line
-from phrasematch.exporting.runtime import extra
+from phrasematch.extras import extra
 from phrasematch.model.batches import Inputs
 from phrasematch.model.folders import PROBE
 from phrasematch.model.layouts import Sequence
@@ -67,9 +67,10 @@ def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> 
 
     Its inputs have rare, very large values, beside which the others would be rounded away.
     """
-    config, graph = scorer.network.backbone.config, extra("onnx").load(source)
-    narrow, wide = config.hidden_size, config.intermediate_size
-    shapes = {(narrow, narrow), (narrow, wide), *([] if careful else [(wide, narrow)])}
+    network, graph = scorer.network, extra("onnx").load(source)
+    narrow = network.backbone.config.hidden_size
+    sizes = {size for layer in network.layers for w in layer.parameters() for size in w.shape}
+    shapes = {(narrow, size) for size in sizes} | {(size, narrow) for size in sizes if not careful}
     weights = {weight.name for weight in graph.graph.initializer if tuple(weight.dims) in shapes}
     nodes = [n.name for n in graph.graph.node if n.op_type == "MatMul" and n.input[1] in weights]
     graph.graph.ClearField("value_info")  # the quantiser infers shapes again, and trips over these

@@ -1,17 +1,14 @@
 """Runs an exported model with ONNX Runtime."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phrasematch.data.groups import Grouping
-from phrasematch.errors import PhraseMatchError
 from phrasematch.exporting.stored import GRAPH
+from phrasematch.extras import extra
 from phrasematch.model import folders
 from phrasematch.model.batches import arrays
 from phrasematch.model.layouts import Sequence
@@ -22,16 +19,6 @@ from phrasematch.runs import FOLD_RECORD, read_record
 INT8_TOLERANCE = 0.05
 QUEUED = 512  # each waiting call takes more memory than its pair
 REMEDY = "export it again"
-
-
-@cache
-def extra(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ModuleNotFoundError:
-        raise PhraseMatchError(
-            f'exports need {module}. In the clone, run: pip install ".[onnx]"'
-        ) from None
 
 
 class ExportedScorer:

@@ -11,6 +11,8 @@ from phrasematch.data.groups import group_pairs
 from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware
+from phrasematch.members.forest import ForestScorer
+from phrasematch.members.storage import load_model, save_forest
 from phrasematch.model.storage import load_scorer, save_scorer
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,10 @@ def copy_models(ensemble: Ensemble, target: Path, pairs: pd.DataFrame | None, on
 
 
 def _copy(model: FoldModel, target: Path, pairs: pd.DataFrame | None, on: Hardware) -> bool:
-    scorer = load_scorer(model.folder, on.device)
+    scorer = load_model(model.folder, on.device)
+    if isinstance(scorer, ForestScorer):
+        save_forest(scorer, on, model.result, target)
+        return False
     if pairs is not None:
         grouping = group_pairs(pairs, model.manifest.titles)
         before = scorer.score_rows(grouping, on, orders=1)

@@ -103,13 +103,13 @@ def _score(model: FoldModel, pairs: pd.DataFrame, device: str) -> Scored:
     import torch
 
     from phrasematch import hardware
-    from phrasematch.model.storage import load_scorer
+    from phrasematch.members.storage import load_model
 
     gc.collect()  # the last model must be gone before this one comes
     hardware.set_up("cpu", "fp32", threads=0)
     # float32 even on a T4: the scores are then those that were rehearsed.
     machine = hardware.Hardware(torch.device(device))
-    scorer = load_scorer(model.folder, machine.device)
+    scorer = load_model(model.folder, machine.device)
     started = time.monotonic()
     grouping = group_pairs(pairs, model.manifest.titles)
     scores = scorer.score_rows(grouping, machine, model.manifest.config.orders)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,9 +40,17 @@ class Batch(Generic[Array]):
     """The number of the pair that each score belongs to."""
 
 
-def by_token_budget(sequences: Iterable[Sequence], budget: int) -> list[list[Sequence]]:
+class HasLength(Protocol):
+    @property
+    def length(self) -> int: ...
+
+
+Row = TypeVar("Row", bound=HasLength)
+
+
+def by_token_budget(sequences: Iterable[Row], budget: int) -> list[list[Row]]:
     """The longest come first. Sequences of equal length keep their order."""
-    batches: list[list[Sequence]] = []
+    batches: list[list[Row]] = []
     for sequence in sorted(sequences, key=lambda sequence: -sequence.length):
         if batches and batches[-1][0].length * (len(batches[-1]) + 1) <= budget:
             batches[-1].append(sequence)

@@ -1,72 +1,114 @@
 """What differs between backbone families. A new family is one entry in `FAMILIES`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
-from phrasematch.errors import PhraseMatchError
+WORD_VECTORS = "word-vectors"
 
 
 @dataclass(frozen=True)
 class Family:
-    presets: tuple[str, str]
+    layers: tuple[str, ...] = ("encoder.layer",)
+    """The paths of its lists of layers: an encoder-decoder has two."""
+    kind: Literal["encoder", "decoder", "encoder-decoder"] = "encoder"
+    presets: tuple[str, str] = ("roberta-base", "roberta-large")
     """The presets whose settings suit a base-size and a large member."""
-    attention: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What it needs otherwise than those presets have it."""
+    attention: str = "sdpa"
     """The fastest implementation that transformers has for it."""
+    links: Literal["each layer", "shared", "none"] = "shared"
+    """Shared links reach the layers as a ready attention mask."""
     has_pooler: bool = False
     reserved_positions: int = 0
-    layers: str = "encoder.layer"
-    below_layers: tuple[str, ...] = ("embeddings.",)
-    """Prefixes of the parameters that get the lowest rate. Those that all layers share do too."""
+    like_bert: bool = False
+    """Its embeddings and states have BERT's sizes, which the marks and the head expect."""
+    depths: tuple[str, ...] = ("num_hidden_layers",)
+    """For each list of layers, the entry of its config that counts them."""
+    shares_layers: bool = False
+    time_first: bool = False
+    """Its layers pass on (tokens, sequences, width)."""
+    below_layers: tuple[str, ...] = ()
+    """Prefixes of parameters that all layers share, and that so get the embeddings' rate."""
     beside_first_layer: tuple[str, ...] = ()
     self_attention: str = "attention.self"
-    """Its path within a layer."""
+    """Its path within a layer, for links in each layer."""
     float32_attention: bool = False
     position_scores: str | None = None
     """The method by which a DeBERTa's attention scores relative positions."""
     trims_distances: bool = False
 
 
-_DEBERTA = ("deberta-v3-base", "deberta-v3-large")
-_ROBERTA = ("roberta-base", "roberta-large")
+_BERT = Family(links="each layer", has_pooler=True, like_bert=True)
+_ROBERTA = replace(_BERT, reserved_positions=2)
+_DEBERTA = replace(
+    _BERT, presets=("deberta-v3-base", "deberta-v3-large"), attention="eager", has_pooler=False
+)
+_BART = Family(
+    ("encoder.layers", "decoder.layers"),
+    "encoder-decoder",
+    depths=("encoder_layers", "decoder_layers"),
+)
+_NO_LINKS = {"attention_links": False}
 
 FAMILIES = {
-    "bert": Family(("roberta-base", "bert-for-patents"), "sdpa", has_pooler=True),
-    "roberta": Family(_ROBERTA, "sdpa", has_pooler=True, reserved_positions=2),
-    "mpnet": Family(
+    "bert": replace(_BERT, presets=("roberta-base", "bert-for-patents")),
+    "ernie": _BERT,
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+    "mpnet": replace(
         _ROBERTA,
-        "eager",
-        has_pooler=True,
-        reserved_positions=2,
-        below_layers=("embeddings.", "encoder.relative_attention_bias."),
+        attention="eager",
+        below_layers=("encoder.relative_attention_bias.",),
         self_attention="attention.attn",
     ),
-    "electra": Family(
-        ("electra-base", "electra-large"),
-        "sdpa",
-        below_layers=("embeddings.", "embeddings_project."),
-    ),
-    "deberta": Family(
+    "electra": replace(_BERT, presets=("electra-base", "electra-large"), has_pooler=False),
+    "deberta": replace(
         _DEBERTA,
-        "eager",
-        below_layers=("embeddings.", "encoder.rel_embeddings."),
         float32_attention=True,  # it fills its mask with a value that only float32 holds
         position_scores="disentangled_att_bias",
     ),
     # Version 3 is stored as deberta-v2. Its encoder.LayerNorm normalises the relative embeddings.
-    "deberta-v2": Family(
+    "deberta-v2": replace(
         _DEBERTA,
-        "eager",
-        below_layers=("embeddings.", "encoder.rel_embeddings.", "encoder.LayerNorm."),
+        below_layers=("encoder.LayerNorm.",),
         beside_first_layer=("encoder.conv.",),
         position_scores="disentangled_attention_bias",
         trims_distances=True,
     ),
+    "distilbert": Family(("transformer.layer",), like_bert=True),
+    "albert": Family(
+        ("encoder.albert_layer_groups",),
+        # Version 2 was pretrained without dropout, and its one layer is changed by every pass.
+        settings={"dropout": 0.0, "learning_rate": 3e-5},
+        has_pooler=True,
+        like_bert=True,
+        shares_layers=True,
+    ),
+    "modernbert": Family(("layers",)),
+    "xlnet": Family(
+        ("layer",), settings=_NO_LINKS, attention="eager", links="none", time_first=True
+    ),
+    "gpt2": Family(("h",), "decoder"),
+    "llama": Family(("layers",), "decoder"),
+    "bart": _BART,
+    "pegasus": _BART,
+    "t5": Family(
+        ("encoder.block", "decoder.block"),
+        "encoder-decoder",
+        settings={"learning_rate": 4e-4},
+        attention="eager",
+        depths=("num_layers", "num_decoder_layers"),
+    ),
+    WORD_VECTORS: Family(
+        (), settings={**_NO_LINKS, "head_learning_rate": 2e-3}, attention="eager", links="none"
+    ),
 }
 
+# Its layers and its kind are found in the loaded model.
+UNKNOWN = Family((), settings=_NO_LINKS, attention="eager", links="none", reserved_positions=2)
 
-def family_of(model_type: str, origin: object) -> Family:
-    if model_type not in FAMILIES:
-        raise PhraseMatchError(
-            f"{origin} is a {model_type!r} model. Choose one of these families: "
-            f"{', '.join(FAMILIES)}."
-        )
-    return FAMILIES[model_type]
+
+def family_named(model_type: str) -> Family:
+    return FAMILIES.get(model_type, UNKNOWN)

@@ -17,7 +17,7 @@ from phrasematch.model.tokens import Specials, TokenisedGroup, Tokeniser
 
 TOKENIZER = "tokenizer.json"
 # Short enough for the least `max_length`, so that probing never warns.
-PROBE = Group("valve", "", ["tap", "a-2", "café"], 0)
+PROBE = Group("valve", "", ["tap", "a-2", "café"], 0, "F")
 # Devices and library versions differ by far less; a changed tokenizer or weight by far more.
 PROBE_TOLERANCE = 2e-3
 
@@ -39,7 +39,8 @@ def loading(folder: Path, remedy: str) -> Iterator[None]:
 def read_text_parts(folder: Path, record: dict[str, Any]) -> tuple[Tokeniser, Layout]:
     layout = Layout(**record["layout"])
     tokenizer = Tokenizer.from_str((folder / TOKENIZER).read_text("utf-8"))
-    return Tokeniser(tokenizer, Specials(**record["specials"]), layout.max_length), layout
+    specials, sections = Specials(**record["specials"]), record.get("section_tokens", False)
+    return Tokeniser(tokenizer, specials, layout.max_length, sections), layout
 
 
 def probe(tokeniser: Tokeniser, score: Score, group: Group = PROBE) -> dict[str, Any]:
@@ -60,7 +61,11 @@ def check_probe(
     if found["ids"] != expected["ids"] or not np.allclose(
         found["scores"], expected["scores"], rtol=0, atol=tolerance
     ):
-        raise PhraseMatchError(
-            f"{folder} no longer gives the tokens and scores that it gave when it was saved. "
-            f"Copy it again, or install the versions that saved it: {record.get('versions')}."
-        )
+        raise changed(folder, record)
+
+
+def changed(folder: Path, record: dict[str, Any]) -> PhraseMatchError:
+    return PhraseMatchError(
+        f"{folder} no longer gives the tokens and scores that it gave when it was saved. "
+        f"Copy it again, or install the versions that saved it: {record.get('versions')}."
+    )

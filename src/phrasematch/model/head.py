@@ -17,8 +17,14 @@ def small_network(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, WIDTH), nn.GELU(), last)
 
 
+def pair_features(phrases: torch.Tensor) -> torch.Tensor:
+    """From the states of the anchor and then of each target."""
+    anchor, targets = phrases[:, :1], phrases[:, 1:]
+    return torch.cat([targets, anchor * targets, (anchor - targets).abs()], dim=2)
+
+
 class Head(nn.Module):
-    """Reads each target's mean state `v` beside the anchor's `u`, as `v`, `u*v` and `|u-v|`.
+    """Reads each target's pooled state `v` beside the anchor's `u`, as `v`, `u*v` and `|u-v|`.
 
     With `clues` it also reads the pair's overlap in wording. It then corrects each score by those
     of the targets with like wording, since such targets tend to get the same label.
@@ -34,11 +40,10 @@ class Head(nn.Module):
             self.second = small_network(WIDTH + 3 * CIRCLE_COUNT + 1, 1)
 
     def forward(
-        self, means: torch.Tensor, overlaps: torch.Tensor, circles: torch.Tensor
+        self, phrases: torch.Tensor, overlaps: torch.Tensor, circles: torch.Tensor
     ) -> torch.Tensor:
         """The logits after each pass, in a grid of passes by sequences by targets."""
-        anchor, targets = means[:, :1], means[:, 1:]
-        features = torch.cat([targets, anchor * targets, (anchor - targets).abs()], dim=2)
+        features = pair_features(phrases)
         logits: torch.Tensor = self.linear(features)[..., 0]
         if not self.clues:
             return logits[None]

@@ -7,7 +7,8 @@ from typing import Any
 
 from phrasematch.config import preset_names
 from phrasematch.errors import PhraseMatchError, first_line
-from phrasematch.model.families import family_of
+from phrasematch.model.families import WORD_VECTORS
+from phrasematch.runs import FOLD_RECORD
 
 HUB_SECONDS = 10
 
@@ -22,16 +23,24 @@ _SMALL_FILES = [
     "vocab.json",
     "merges.txt",
     "spm.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tokenizer.model",
 ]
 _WEIGHTS = (("model*.safetensors", "model.safetensors.index.json"), ("pytorch_model*.bin*",))
+_OTHER_NAMES = {
+    "hidden_size": ("d_model", "n_embd", "dim"),
+    "num_hidden_layers": ("n_layer", "n_layers", "num_layers", "encoder_layers"),
+}
 
 
 def backbone_folder(backbone: str) -> Path:
+    """Or the file, if the backbone is one of word vectors."""
     path = Path(backbone).expanduser()
-    if path.is_dir():
-        return path
-    if path.exists():
+    if path.is_file() and path.with_name("config.json").exists() and _is_models_file(path):
         raise PhraseMatchError(f"{backbone} is a file. Give the folder that holds config.json.")
+    if path.exists():
+        return path
     is_path = backbone.startswith((".", "~", "/")) or "\\" in backbone or backbone.count("/") > 1
     if is_path or backbone.endswith("/"):
         raise PhraseMatchError(f"the folder {backbone} does not exist. Check --backbone.")
@@ -43,8 +52,20 @@ def backbone_folder(backbone: str) -> Path:
         raise
 
 
+def untrained_backbone(backbone: str) -> Path:
+    folder = backbone_folder(backbone)
+    if (folder / FOLD_RECORD).exists():
+        raise PhraseMatchError(
+            f"{folder} is a trained fold, which may have seen the rows that a run holds out. "
+            "Name its run with `train --start-from`, which checks that."
+        )
+    return folder
+
+
 def read_architecture(folder: Path) -> dict[str, Any]:
-    """The folder's config.json, if it describes a model that can be used."""
+    """The folder's config.json, with its sizes under BERT's names too."""
+    if folder.is_file():
+        return {"model_type": WORD_VECTORS, "hidden_size": 300, "num_hidden_layers": 0}
     file = folder / "config.json"
     try:
         architecture = dict(json.loads(file.read_text(encoding="utf-8")))
@@ -53,15 +74,23 @@ def read_architecture(folder: Path) -> dict[str, Any]:
             f"{file} cannot be read ({first_line(error)}). A backbone's folder holds config.json, "
             "the weights and the tokenizer, as `save_pretrained` writes them."
         ) from None
-    family_of(str(architecture.get("model_type")), folder)
-    if architecture.get("architectures") == ["ElectraForMaskedLM"]:
-        raise PhraseMatchError(
-            f"{folder} is ELECTRA's generator. Use the discriminator, such as "
-            "google/electra-base-discriminator."
-        )
+    kind = architecture.get("model_type")
+    # Early checkpoints name no type. UniLM 2 has relative positions, which BERT would drop.
+    as_bert = kind in (None, "unilm") and "type_vocab_size" in architecture
+    architecture["model_type"] = (
+        "bert" if as_bert and not architecture.get("rel_pos_bins") else str(kind)
+    )
+    for name, others in _OTHER_NAMES.items():
+        for other in others:
+            if other in architecture:
+                architecture.setdefault(name, architecture[other])
     if "quantization_config" in architecture:  # some quantisers fetch and run kernels of their own
         raise PhraseMatchError(f"{folder} is quantised. Use the model's float weights.")
     return architecture
+
+
+def _is_models_file(path: Path) -> bool:
+    return any(map(path.match, [*_SMALL_FILES, *_WEIGHTS[0], *_WEIGHTS[1]]))
 
 
 @cache

@@ -10,13 +10,13 @@ from phrasematch.config import Config
 from phrasematch.data.groups import Grouping
 from phrasematch.errors import PhraseMatchError, TrainingFailedError
 from phrasematch.hardware import Hardware, memory_advice
-from phrasematch.model.backbones import dropouts, load_backbone, load_tokeniser
+from phrasematch.model import layers
+from phrasematch.model.backbones import dropouts, load_pretrained, longest_sequence
 from phrasematch.model.batches import by_token_budget
-from phrasematch.model.hub import backbone_folder
+from phrasematch.model.hub import untrained_backbone
 from phrasematch.model.layouts import Layout
 from phrasematch.model.network import Network, Parts, collate
 from phrasematch.model.tokens import TokenisedGroup, Tokeniser
-from phrasematch.runs import FOLD_RECORD
 
 # A CPU is fastest while the activations fit its cache; a GPU needs more work to fill it.
 SCORING_TOKENS = {"cpu": 768, "mps": 4096, "cuda": 8192}
@@ -31,17 +31,15 @@ class Scorer:
     @classmethod
     def pretrained(cls, config: Config) -> "Scorer":
         """The backbone under a new head. Seed torch first."""
-        folder = backbone_folder(config.backbone)
-        if (folder / FOLD_RECORD).exists():
-            raise PhraseMatchError(
-                f"{folder} is a trained fold, which may have seen the rows that this run holds "
-                "out. Start from a pretrained backbone."
-            )
-        backbone = load_backbone(folder, **dropouts(config))
-        tokeniser = load_tokeniser(folder, backbone, config.max_length)
-        layout = Layout(config.layout, tokeniser.max_length, config.max_targets)
+        folder = untrained_backbone(config.backbone)
+        backbone, tokenizer, specials = load_pretrained(folder, **dropouts(config))
+        _drop_unread_layers(backbone, config)
+        length = longest_sequence(backbone, config.max_length)
+        tokeniser = Tokeniser(tokenizer, specials, length, config.section_tokens)
         parts = Parts(*(getattr(config, name) for name in Parts._fields))
-        return cls(Network(backbone, parts), tokeniser, layout)
+        return cls(
+            Network(backbone, parts), tokeniser, Layout(config.layout, length, config.max_targets)
+        )
 
     def score_rows(
         self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
@@ -81,6 +79,21 @@ class Scorer:
                 np.add.at(totals[0], batch.pairs, self.network(batch)[-1].sigmoid().cpu().numpy())
                 np.add.at(totals[1], batch.pairs, 1)
         return totals
+
+
+def _drop_unread_layers(backbone: torch.nn.Module, config: Config) -> None:
+    family = layers.family_of(backbone)
+    depth = whole = layers.depth_of(backbone, family)
+    if config.encoder_only:
+        if family.kind != "encoder-decoder":
+            raise PhraseMatchError(
+                f"{config.backbone} is not an encoder-decoder. Leave out --encoder-only."
+            )
+        depth = len(layers.lists_of(backbone, family)[0])
+    if config.head_layer > depth:
+        raise PhraseMatchError(f"there are only {depth} layers. Lower --head-layer.")
+    if (kept := config.head_layer or depth) < whole:
+        layers.keep(backbone, family, list(range(kept)))
 
 
 def means(totals: NDArray[np.float64], hardware: Hardware) -> NDArray[np.float64]:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -13,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from phrasematch import __version__, atomic
-from phrasematch.errors import first_line
+from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.hardware import Hardware
 from phrasematch.model import folders
 from phrasematch.model.backbones import load_backbone, quietly
@@ -29,36 +31,59 @@ def save_scorer(
     network = scorer.network
     state = network.backbone.state_dict()
     if half:
-        state |= {name: weight.half() for name, weight in network.backbone.named_parameters()}
+        # Tied weights must stay one tensor under all their names.
+        halves = {id(weight): weight.half() for weight in network.backbone.parameters()}
+        named = network.backbone.named_parameters(remove_duplicate=False)
+        state |= {name: halves[id(weight)] for name, weight in named}
     record = {
-        "format": MODEL_FORMAT,
-        "result": asdict(result),
         "layout": asdict(scorer.layout),
         **network.parts._asdict(),
         "specials": scorer.tokeniser.specials._asdict(),
         "probe": folders.probe(scorer.tokeniser, _in_float32(scorer, hardware.device)),
-        "versions": {
-            "phrasematch": __version__,
-            **{name: version(name) for name in ("torch", "transformers", "tokenizers")},
-        },
     }
+    with staged_fold(folder, result, record) as draft:
+        # The layout of transformers, which goes on loading it when parameters are renamed.
+        network.backbone.save_pretrained(draft, state_dict=state)
+        save_file(_own_weights(network), draft / "head.safetensors")
+        (draft / folders.TOKENIZER).write_text(scorer.tokeniser.tokenizer.to_str(), "utf-8")
+
+
+@contextmanager
+def staged_fold(folder: Path, result: FoldResult, own: dict[str, Any]) -> Iterator[Path]:
+    versions = {name: version(name) for name in ("torch", "transformers", "tokenizers")}
+    record = {
+        "format": MODEL_FORMAT,
+        "result": asdict(result),
+        **own,
+        "versions": {"phrasematch": __version__, **versions},
+    }
+    with staged_weights(folder, FOLD_RECORD, record) as draft:
+        yield draft
+
+
+@contextmanager
+def staged_weights(folder: Path, name: str, record: dict[str, Any]) -> Iterator[Path]:
+    """An empty folder for weights, which gets the record and then takes the place of `folder`."""
     with atomic.staged(folder) as draft, quietly():
+        draft.mkdir()
         try:
-            # The layout of transformers, which goes on loading it when parameters are renamed.
-            network.backbone.save_pretrained(draft, state_dict=state)
-            save_file(_own_weights(network), draft / "head.safetensors")
+            yield draft
         except SafetensorError as error:
             raise OSError(f"{folder}: {first_line(error)}") from None
-        (draft / folders.TOKENIZER).write_text(scorer.tokeniser.tokenizer.to_str(), "utf-8")
-        (draft / FOLD_RECORD).write_text(json.dumps(record, indent=1), "utf-8")
+        (draft / name).write_text(json.dumps(record, indent=1), "utf-8")
         # safetensors writes for the owner alone, and a service under another user must read it.
         for weights in draft.glob("*.safetensors"):
-            shutil.copymode(draft / FOLD_RECORD, weights)
+            shutil.copymode(draft / name, weights)
 
 
 def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
     record = read_record(folder / FOLD_RECORD)
-    backbone = load_backbone(folder, use_safetensors=True, **options)
+    if "member" in record:
+        raise PhraseMatchError(
+            f"{folder} is a {record['member']} member, which has trees in place of a network. "
+            "Choose a run with a network."
+        )
+    backbone = load_backbone(folder, stored=True, **options)
     with folders.loading(folder, "retrain the fold"):
         tokeniser, layout = folders.read_text_parts(folder, record)
         parts = Parts(**{name: record[name] for name in Parts._fields if name in record})

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
+from phrasematch.data.contexts import SECTIONS
 from phrasematch.data.groups import Group
 from phrasematch.model.clues import GroupClues, group_clues
 
@@ -48,11 +49,16 @@ class TokenisedGroup:
 class Tokeniser:
     """Places the special tokens itself, because some releases of transformers drop them."""
 
-    def __init__(self, tokenizer: Tokenizer, specials: Specials, max_length: int) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, specials: Specials, max_length: int, sections: bool = False
+    ) -> None:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # "</s>" in a phrase is text
         self.tokenizer, self.specials, self.max_length = tokenizer, specials, max_length
+        self.sections = sections
+        # A Unigram vocabulary finds them in text all the same. A decoder's separator is plain text.
+        self._barred = {at for at in specials if len(tokenizer.id_to_token(at) or "") > 1}
 
     def __call__(self, groups: list[Group]) -> list[TokenisedGroup]:
         words = self._words(
@@ -78,6 +84,9 @@ class Tokeniser:
         for group in groups:
             # No limit depends on other rows, so a pair is cut the same way in any company.
             context, context_words = encode(group.context, self.max_length // 4)
+            if self.sections and group.section:
+                context = [-1 - SECTIONS.index(group.section), *context]
+                context_words = ["", *context_words]
             anchor, anchor_words = encode(group.anchor, (self.max_length - len(context) - 4) // 2)
             prefix = [start, *anchor, separator, *context, *([separator] if context else [])]
             targets = [encode(text, self.max_length - len(prefix) - 1) for text in group.targets]
@@ -113,7 +122,8 @@ class Tokeniser:
                 for position in range(*match.span())
             }
             owners = [word_at.get(end - 1, "") for _, end in encoding.offsets]
-            tokens[text[1:]] = (encoding.ids, owners) if owners else ([self.specials.unknown], [""])
+            ids = [self.specials.unknown if at in self._barred else at for at in encoding.ids]
+            tokens[text[1:]] = (ids, owners) if owners else ([self.specials.unknown], [""])
         return tokens
 
 

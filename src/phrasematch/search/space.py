@@ -101,6 +101,8 @@ def _distribution(name: str, entry: Any) -> BaseDistribution:
     if name == "folds" or name in MACHINE_SETTINGS:
         why = "trials must share their folds" if name == "folds" else "it only suits a machine"
         raise PhraseMatchError(f"{name} cannot be searched, since {why}. Give it as a flag.")
+    if name in ("member", "start_from"):
+        raise PhraseMatchError(f"{name} cannot be searched. Train each choice as a run of its own.")
     if isinstance(entry, Mapping):
         return _range(name, {key.lower(): value for key, value in entry.items()})
     choices = [_value(name, choice) for choice in entry] if isinstance(entry, list) else []

@@ -10,16 +10,17 @@ import torch
 from optuna import TrialPruned
 from optuna.trial import Trial, TrialState
 
-from phrasematch.config import Config
 from phrasematch.errors import TrainingFailedError
 from phrasematch.hardware import Hardware, memory_advice
 from phrasematch.model.scorer import Scorer
 from phrasematch.search.stored import FOLD_STEPS
 from phrasematch.search.study import REDUCTION
-from phrasematch.training.fold import MEMORY_ADVICE, fit, untrained
+from phrasematch.training.combinations import check_combination
+from phrasematch.training.fold import MEMORY_ADVICE, fit
 from phrasematch.training.job import Job
 from phrasematch.training.learner import Learner
 from phrasematch.training.split import Split
+from phrasematch.training.starts import untrained
 
 log = logging.getLogger(__name__)
 
@@ -39,17 +40,18 @@ class TrialRunner:
     folds: list[int]
     hardware: Hardware
     deadline: float
-    splits: dict[tuple[int, str, int], Split] = field(default_factory=dict)
+    splits: dict[tuple[object, ...], Split] = field(default_factory=dict)
 
     def run(self, trial: Trial) -> None:
         """Finish the trial, unless the time is up or the user interrupts."""
-        config = self.job.changed(**trial.params).config
+        job = self.job.changed(**trial.params)
         stated = ", ".join(f"{name} {value}" for name, value in trial.params.items())
         log.info("trial %d: %s", trial.number, stated if trial.number else "the settings as given")
         watcher = _Watcher(trial, len(self.folds), self.deadline)
         try:
+            check_combination(job.config)
             for fold in self.folds[len(watcher.scores) :]:
-                watcher.fold_ended(self._fold(config, fold, watcher))
+                watcher.fold_ended(self._fold(job, fold, watcher))
         except TrialPruned:
             log.info("trial %d: pruned after %.0f%%.", trial.number, 100 * watcher.share)
         except TrainingFailedError as error:
@@ -62,10 +64,10 @@ class TrialRunner:
         gc.collect()  # a network's hooks and an error's traceback are cycles
         torch.cuda.empty_cache()
 
-    def _fold(self, config: Config, fold: int, watcher: "_Watcher") -> float:
+    def _fold(self, job: Job, fold: int, watcher: "_Watcher") -> float:
         with memory_advice(MEMORY_ADVICE):
-            scorer = untrained(config, fold)
-        split = self._split(config, fold, scorer)
+            scorer = untrained(job.config, job.manifest, fold)
+        split = self._split(job, fold, scorer)
 
         def watch(done: float, learner: Learner) -> None:
             assert split.held_out
@@ -75,15 +77,16 @@ class TrialRunner:
 
         watcher.start_clock()
         label = f"trial {watcher.trial.number}, fold {fold}"
-        result, _ = fit(scorer, split, config, self.hardware, label, watch=watch)
+        result, _ = fit(scorer, split, job.config, self.hardware, label, watch=watch)
         return _defined(None if result.collapsed else result.pearson)
 
-    def _split(self, config: Config, fold: int, scorer: Scorer) -> Split:
-        key = (fold, config.backbone, scorer.tokeniser.max_length)
+    def _split(self, job: Job, fold: int, scorer: Scorer) -> Split:
+        tokeniser = scorer.tokeniser
+        key = (fold, job.config.backbone, tokeniser.max_length, tokeniser.sections, *job.pairs)
         if key not in self.splits:
             if len(self.splits) >= KEPT_TOKENISATIONS * len(self.folds):
                 del self.splits[next(iter(self.splits))]
-            self.splits[key] = Split.of(self.job.pairs, self.job.titles, fold, scorer.tokeniser)
+            self.splits[key] = Split.of(job.pairs, job.titles, fold, tokeniser)
         return self.splits[key]
 
 

@@ -16,7 +16,6 @@ from phrasematch.config import Config
 from phrasematch.console import console
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
-from phrasematch.model.scorer import Scorer
 from phrasematch.search import summary
 from phrasematch.search.confirm import Comparison
 from phrasematch.search.space import Space, default_space, entries, read_space, size
@@ -26,6 +25,7 @@ from phrasematch.search.worker import Search
 from phrasematch.training import capacity, teams
 from phrasematch.training.job import Job
 from phrasematch.training.processes import Task, side_by_side
+from phrasematch.training.starts import untrained
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +67,10 @@ def tune(
     shared = storage_at(storage) if storage is not None else None
 
     job = Job.read(config, input, folds_file, cpc_titles, settings)
+    if job.config.member != "network":
+        raise PhraseMatchError(
+            f"tune searches a network's settings. Train {job.config.member} as it is."
+        )
     folder = StudyFolder.named(job.default_name if name is None else name)
     if not overwrite:
         with suppress(PhraseMatchError):  # there is no such study yet, or its record is damaged
@@ -198,7 +202,7 @@ def _check_trainable(job: Job, space: Space, folds: list[int]) -> None:
     searched = space.get("backbone")
     others = searched.choices if isinstance(searched, CategoricalDistribution) else ()
     for backbone in dict.fromkeys([job.config.backbone, *others]):
-        Scorer.pretrained(job.changed(backbone=backbone).config)
+        untrained(job.changed(backbone=backbone).config, job.manifest, folds[0])
 
 
 def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Definition:

@@ -59,7 +59,8 @@ class Circles:
 class Features:
     """The work that depends on the text alone is done once, for any number of blends."""
 
-    def __init__(self, rows: pd.DataFrame) -> None:
+    def __init__(self, rows: pd.DataFrame, alone: bool = False) -> None:
+        """With `alone`, no pair is compared with another."""
         anchors, targets = (map(canonical, rows[name].tolist()) for name in ("anchor", "target"))
         keys = list(zip(anchors, map(code_of, rows["context"].tolist()), targets, strict=True))
         # Sorted and distinct, so that the rows' order and their repeats change nothing.
@@ -67,11 +68,13 @@ class Features:
         self._pair_of_row: NDArray[np.intp] = np.array([number[key] for key in keys], dtype=np.intp)
 
         overlaps = np.empty((len(number), len(Overlap._fields)))
-        links = []
+        links: list[dict[str, list[Hashable]]] = []
         for (anchor, context, target), at in number.items():
             first, second = Phrase.of(anchor), Phrase.of(target)
             overlaps[at] = overlap(first, second)
-            links.append(_links(first, context, second))
+            found = _links(first, context, second)
+            links.append({name: [at] for name in found} if alone else found)
+        self.overlaps = overlaps[self._pair_of_row]
         self._circles = {name: Circles(link[name] for link in links) for name in links[0]}
 
         self._fixed: dict[str, Floats] = dict(zip(Overlap._fields, overlaps.T, strict=True))

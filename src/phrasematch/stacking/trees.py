@@ -28,7 +28,6 @@ SETTINGS = {
     "num_threads": 1,  # on macOS, more would crash beside those of torch
     "deterministic": True,
     "force_col_wise": True,
-    "seed": 0,
     "verbosity": -1,
 }
 
@@ -44,11 +43,11 @@ class Split:
 Tree = Split | float
 
 
-def grow(features: Mapping[str, Floats], targets: Floats) -> list[Tree]:
+def grow(features: Mapping[str, Floats], targets: Floats, seed: int = 0) -> list[Tree]:
     import lightgbm
 
     data = lightgbm.Dataset(np.column_stack(list(features.values())), targets)
-    booster = lightgbm.train(SETTINGS, data, ROUNDS)
+    booster = lightgbm.train({**SETTINGS, "seed": seed}, data, ROUNDS)
     return [_plain(t["tree_structure"], list(features)) for t in booster.dump_model()["tree_info"]]
 
 

@@ -11,6 +11,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware
 from phrasematch.model.hub import backbone_folder, read_architecture
 from phrasematch.training.job import Job
+from phrasematch.training.starts import start_run
 
 # Below this many rows times epochs, starting a process costs more than it saves.
 WORTH_A_PROCESS = 30_000
@@ -28,7 +29,7 @@ def gpus(machine: Hardware) -> int:
 def fold_workers(job: Job, machine: Hardware) -> int:
     """On a CPU, folds side by side measure faster than threads within one: see docs/results.md."""
     config = job.config
-    if len(job.pairs) * config.epochs < WORTH_A_PROCESS:
+    if config.member == "lexical" or len(job.pairs) * config.epochs < WORTH_A_PROCESS:
         return 1
     if machine.device.type != "cpu" or config.threads:  # given threads are all the user will spare
         return max(gpus(machine), 1)
@@ -37,11 +38,20 @@ def fold_workers(job: Job, machine: Hardware) -> int:
 
 def needed_memory(config: Config) -> int:
     """Bytes for one fold on a CPU: an estimate, and half as much again."""
-    architecture = read_architecture(backbone_folder(config.backbone))
+    if config.start_from:  # its backbone may be long gone
+        run = start_run(config.start_from)
+        architecture = read_architecture(run.model(run.results()[0].fold))
+    else:
+        architecture = read_architecture(backbone_folder(config.backbone))
     width, depth = architecture.get("hidden_size", 1024), architecture.get("num_hidden_layers", 24)
     table = architecture.get("vocab_size", 128_000) * width
     # A trained weight has a gradient and two moments, and may have copies.
-    copies = 4 + bool(config.ema) + bool(config.awp) + (config.keep == "best")
+    copies = (
+        4
+        + bool(config.ema or config.average_epochs > 1)
+        + bool(config.awp)
+        + (config.keep == "best")
+    )
     floats = 12 * width**2 * depth * copies + table * (1 if config.freeze_embeddings else copies)
     activations = 30 * max(config.batch_tokens, config.max_length) * width * depth
     return int(1.5 * (4 * (floats + activations) + 700e6))

@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 
 from phrasematch import atomic
 from phrasematch.errors import PhraseMatchError, first_line
-from phrasematch.training.learner import Learner
+from phrasematch.training.stepper import Stepper
 
 CHECKPOINT_FORMAT = 1
 
@@ -33,12 +33,12 @@ class State:
     """The weights of the best epoch so far, with `keep = "best"`."""
 
 
-def save_checkpoint(path: Path, learner: Learner, state: State) -> None:
-    parts: dict[str, Mapping[str, torch.Tensor]] = {"weights": learner.weights, "best": state.best}
-    if learner.ema:
-        parts["ema"] = learner.ema.average
-    for name, weight in learner.weights.items():
-        parts[f"optimiser:{name}"] = learner.optimiser.state.get(weight, {})
+def save_checkpoint(path: Path, stepper: Stepper, state: State) -> None:
+    parts: dict[str, Mapping[str, torch.Tensor]] = {"weights": stepper.weights, "best": state.best}
+    if stepper.mean:
+        parts["ema"] = stepper.averages
+    for name, weight in stepper.weights.items():
+        parts[f"optimiser:{name}"] = stepper.optimiser.state.get(weight, {})
     tensors = {
         f"{part}/{name}": tensor.detach().contiguous()
         for part, content in parts.items()
@@ -49,7 +49,7 @@ def save_checkpoint(path: Path, learner: Learner, state: State) -> None:
         "step": state.step,
         "seconds": state.seconds,
         "history": state.history,
-        "scaler": learner.scaler.state_dict(),
+        "scaler": stepper.scaler.state_dict(),
     }
     with atomic.staged(path) as draft:
         try:
@@ -58,9 +58,9 @@ def save_checkpoint(path: Path, learner: Learner, state: State) -> None:
             raise OSError(f"{path}: {first_line(error)}") from None
 
 
-def load_checkpoint(path: Path, learner: Learner) -> State:
+def load_checkpoint(path: Path, stepper: Stepper) -> State:
     """Only a team's leader reads the file, so that its nodes need no shared disk."""
-    team = learner.team
+    team = stepper.team
     try:
         record, tensors = _read(path) if team.leads else ({}, {})
         record = team.from_leader(record)
@@ -69,18 +69,18 @@ def load_checkpoint(path: Path, learner: Learner) -> State:
             part, name = key.split("/")
             parts[part][name] = team.from_leader(tensors[key] if team.leads else torch.empty(0))
         with torch.no_grad():
-            for name, weight in learner.weights.items():
+            for name, weight in stepper.weights.items():
                 weight.copy_(parts["weights"][name])
                 moments = parts[f"optimiser:{name}"].items()
-                learner.optimiser.state[weight] = {k: v.to(weight.device) for k, v in moments}
-                if learner.ema:
-                    learner.ema.average[name].copy_(parts["ema"][name])
+                stepper.optimiser.state[weight] = {k: v.to(weight.device) for k, v in moments}
+                if stepper.mean:
+                    stepper.averages[name].copy_(parts["ema"][name])
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise PhraseMatchError(
             f"{path} cannot be resumed ({first_line(error)}). Delete it to start the fold afresh."
         ) from None
     if record["scaler"]:  # empty unless it was saved in fp16
-        learner.scaler.load_state_dict(record["scaler"])
+        stepper.scaler.load_state_dict(record["scaler"])
     return State(record["step"], record["seconds"], record["history"], parts["best"])
 
 

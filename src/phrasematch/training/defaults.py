@@ -8,8 +8,9 @@ from typing import Any
 
 from phrasematch import hardware
 from phrasematch.config import Config, has_format_1, preset_names, read_settings, validated
-from phrasematch.model.families import FAMILIES
+from phrasematch.model.families import family_named
 from phrasematch.model.hub import backbone_folder, read_architecture
+from phrasematch.training.starts import lasting_settings, start_run
 
 log = logging.getLogger(__name__)
 
@@ -25,29 +26,61 @@ def resolve(
     # Such a file was written when those presets filled its gaps, and must go on meaning the same.
     former = former or bool(source and source not in preset_names() and has_format_1(Path(source)))
     asked = validated(stated)
-    if source in preset_names():
-        preset = str(source)
-    elif "backbone" in stated:
-        preset = preset_for_backbone(asked.backbone)
-        log.info("Settings: those of the preset %s, which suit %s.", preset, asked.backbone)
-    else:
-        device = hardware.choose_device(asked.device)
-        gigabytes = hardware.gpu_gigabytes(device)
-        preset = preset_for_memory(gigabytes)
-        machine = f"a GPU with {gigabytes:.0f} GB" if gigabytes else "a CPU"
-        log.info("Preset: %s, chosen for %s. --config picks another.", preset, machine)
-    base = read_settings(preset, former)
+    preset, base = _base(source, asked, "backbone" in stated, former)
     if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(stated):
         base["accumulation"] = NEIGHBOURS_ACCUMULATION
     config = validated({**base, **stated})
 
     if source and source not in preset_names() and "backbone" not in flags:
         name = Path(source).stem
-    elif config.backbone == base["backbone"]:
+    elif config.start_from:
+        name = f"{start_run(config.start_from).name}-continued"
+    elif config.backbone == validated(base).backbone:
         name = preset
     else:
-        name = Path(config.backbone).expanduser().resolve().name
+        place = Path(config.backbone).expanduser().resolve()
+        name = "frozen-" * (config.member == "frozen") + (
+            place.stem if place.is_file() else place.name
+        )
     return config, re.sub(r"[^\w.+-]+", "-", name)[:80].strip(".+-") or "run"
+
+
+def _base(
+    source: str | Path | None, asked: Config, has_backbone: bool, former: bool
+) -> tuple[str, dict[str, Any]]:
+    """What fills the gaps in the stated settings, and its name."""
+    own: Mapping[str, Any] = {}
+    if source in preset_names():
+        preset = str(source)
+    elif asked.member != "network":
+        preset = asked.member
+    elif asked.start_from:
+        run = start_run(asked.start_from)
+        log.info("Settings: those of the run %s, from which it starts.", run.name)
+        return run.name, lasting_settings(run.manifest())
+    elif has_backbone:
+        preset = preset_for_backbone(asked.backbone)
+        log.info("Settings: those of the preset %s, which suit %s.", preset, asked.backbone)
+        if asked.backbone.removeprefix("FacebookAI/") not in _presets_by_backbone():
+            kind = read_architecture(backbone_folder(asked.backbone))["model_type"]
+            own = family_named(kind).settings
+    else:
+        device = hardware.choose_device(asked.device)
+        gigabytes = hardware.gpu_gigabytes(device)
+        preset = preset_for_memory(gigabytes)
+        machine = f"a GPU with {gigabytes:.0f} GB" if gigabytes else "a CPU"
+        log.info("Preset: %s, chosen for %s. --config picks another.", preset, machine)
+    return preset, {**read_settings(preset, former), **own}
+
+
+def _presets_by_backbone() -> dict[str, str]:
+    # Not cpu-best: runs of its backbone have another default name, and must keep it.
+    stated = {name: read_settings(name) for name in preset_names() if name != "cpu-best"}
+    return {
+        settings["backbone"].removeprefix("FacebookAI/"): name
+        for name, settings in stated.items()
+        if "member" not in settings
+    }
 
 
 def preset_for_memory(gpu_gigabytes: float) -> str:
@@ -60,13 +93,11 @@ def preset_for_memory(gpu_gigabytes: float) -> str:
 
 def preset_for_backbone(backbone: str) -> str:
     """The preset of this very backbone, or else that of the nearest in family and size."""
-    for preset in preset_names():
-        own = read_settings(preset)["backbone"]
-        if preset != "cpu-best" and backbone in (own, own.removeprefix("FacebookAI/")):
-            return preset
+    if preset := _presets_by_backbone().get(backbone.removeprefix("FacebookAI/")):
+        return preset
     architecture = read_architecture(backbone_folder(backbone))
     width, depth = architecture.get("hidden_size", 768), architecture.get("num_hidden_layers", 12)
     if width <= 512:
         return "minilm-l6" if depth <= 6 else "minilm-l12"
-    base, large = FAMILIES[architecture["model_type"]].presets
+    base, large = family_named(architecture["model_type"]).presets
     return large if width >= 1024 else base

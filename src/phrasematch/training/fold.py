@@ -12,29 +12,30 @@ import torch
 
 from phrasematch import atomic
 from phrasematch.config import Config
+from phrasematch.data.groups import group_pairs
 from phrasematch.hardware import Hardware, memory_advice
+from phrasematch.members.forest import ForestScorer
+from phrasematch.members.storage import load_model
 from phrasematch.metrics import is_collapsed, pearson
 from phrasematch.model.scorer import Scorer
-from phrasematch.model.storage import load_scorer, save_scorer
+from phrasematch.model.storage import save_scorer
 from phrasematch.runs import FULL, Fold, FoldResult, Run
 from phrasematch.training.job import Job
 from phrasematch.training.learner import Learner
 from phrasematch.training.loop import Files, Loop
 from phrasematch.training.plan import Plan, seed_for
-from phrasematch.training.split import HeldOut, Split
+from phrasematch.training.split import Split, with_predictions
+from phrasematch.training.starts import untrained
+from phrasematch.training.tasks import further_tasks
 from phrasematch.training.teams import ALONE, Team
 from phrasematch.training.techniques import Tutor
+from phrasematch.training.transfer import transfer_methods
 
 log = logging.getLogger(__name__)
 
 # Enough groups to tell whether a model gives every pair the same score.
 COLLAPSE_GROUPS = 100
 MEMORY_ADVICE = "Add --gradient-checkpointing, or halve --batch-tokens and double --accumulation."
-
-
-def untrained(config: Config, fold: Fold) -> Scorer:
-    torch.manual_seed(seed_for(config, fold, "head"))
-    return Scorer.pretrained(config)
 
 
 def fit(
@@ -53,6 +54,8 @@ def fit(
     held_out, validate = split.held_out, None
     if held_out and (files or config.keep == "best"):  # or nothing would read an epoch's score
         validate = partial(held_out.quick_pearson, scorer, hardware, team)
+    tutors = [*transfer_methods(scorer, config), *tutors, *further_tasks(scorer, split, config)]
+    torch.manual_seed(seed_for(config, split.fold, "tutors"))
     with memory_advice(MEMORY_ADVICE), ExitStack() as stack:
         for tutor in tutors:
             stack.enter_context(tutor.attached())
@@ -90,10 +93,10 @@ class FoldTrainer:
 
     def check(self, fold: Fold) -> None:
         """Refuse what could not start, without the slow parts of starting."""
-        untrained(self.job.config, fold)
+        transfer_methods(untrained(self.job.config, self.job.manifest, fold), self.job.config)
 
     def start(self, fold: Fold) -> Start:
-        scorer = untrained(self.job.config, fold)
+        scorer = untrained(self.job.config, self.job.manifest, fold)
         return Start(scorer, Split.of(self.job.pairs, self.job.titles, fold, scorer.tokeniser))
 
     def train(self, fold: Fold) -> FoldResult:
@@ -114,10 +117,15 @@ class FoldTrainer:
 
     def complete(self, fold: Fold) -> None:
         """Do what is left for a fold whose model is saved, as after a kill just past the save."""
-        run, job = self.run, self.job
+        run = self.run
         if fold != FULL and not run.oof(fold).exists():
-            scorer = load_scorer(run.model(fold), self.hardware.device)
-            held_out = HeldOut(job.pairs[job.pairs["fold"] == fold], job.titles, scorer.tokeniser)
-            run.write_oof(fold, held_out.predicted(scorer, self.hardware, job.config.orders))
+            model = load_model(run.model(fold), self.hardware.device)
+            run.write_oof(fold, self.predicted(model, fold))
         atomic.discard(run.checkpoint(fold))
         atomic.discard(run.lesson(fold))
+
+    def predicted(self, model: Scorer | ForestScorer, fold: Fold) -> pd.DataFrame:
+        job = self.job
+        rows = job.pairs[job.pairs["fold"] == fold]
+        grouping, exact = group_pairs(rows, job.titles), Hardware(self.hardware.device)
+        return with_predictions(rows, model.score_rows(grouping, exact, job.config.orders))

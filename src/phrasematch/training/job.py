@@ -12,10 +12,12 @@ from phrasematch.config import Config, validated
 from phrasematch.console import muted
 from phrasematch.data import contexts, sources
 from phrasematch.data.folds import make_folds, read_folds
-from phrasematch.data.pairs import read_training_pairs
+from phrasematch.data.pairs import read_ratings, read_training_pairs
 from phrasematch.errors import PhraseMatchError
 from phrasematch.runs import Manifest, anchor_key, data_digest
+from phrasematch.training.combinations import check_combination
 from phrasematch.training.defaults import resolve
+from phrasematch.training.starts import start_run, with_priors
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ class Job:
     """With a column `fold`."""
     manifest: Manifest
     default_name: str
+    source: Path
     former: Config | None = None
     """What the same request meant under the presets of format 1."""
 
@@ -63,6 +66,7 @@ class Job:
     def of(
         cls, config: Config, pairs: pd.DataFrame, source: Path, titles: dict[str, str], name: str
     ) -> "Job":
+        check_combination(config)
         sample = source.resolve() == sources.SAMPLE.resolve()
         anchors = dict(zip(pairs["anchor"].tolist(), pairs["fold"].tolist(), strict=True))
         manifest = Manifest(
@@ -75,7 +79,9 @@ class Job:
             titles=titles,
             anchor_folds=dict(sorted((anchor_key(text), fold) for text, fold in anchors.items())),
         )
-        return cls(config, pairs, manifest, "sample-" * sample + name)
+        if config.start_from:
+            manifest = with_priors(manifest, [start_run(config.start_from).manifest()])
+        return cls(config, pairs, manifest, "sample-" * sample + name, source)._rated()
 
     @property
     def titles(self) -> dict[str, str]:
@@ -84,7 +90,13 @@ class Job:
     def changed(self, **settings: Any) -> "Job":
         config = validated({**self.config.model_dump(), **settings})
         manifest = replace(self.manifest, settings=config.recipe())
-        return replace(self, config=config, manifest=manifest)
+        return replace(self, config=config, manifest=manifest)._rated()
+
+    def _rated(self) -> "Job":
+        """Only on demand, so that a column of this name can trouble no other run."""
+        if not self.config.rating_weight or "rating" in self.pairs:
+            return self
+        return replace(self, pairs=self.pairs.assign(rating=read_ratings(self.source)))
 
     def continuing(self, begun: Mapping[str, Any] | None) -> "Job":
         """Work that was `begun` with these settings goes on with them, if only a preset changed."""

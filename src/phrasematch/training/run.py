@@ -9,12 +9,14 @@ from typing import Any
 from phrasematch import hardware
 from phrasematch.console import console, muted
 from phrasematch.errors import PhraseMatchError
+from phrasematch.members.trainer import ForestTrainer
 from phrasematch.metrics import evaluate, shown
 from phrasematch.runs import FULL, Fold, FoldResult, Manifest, Run
 from phrasematch.training import capacity, claims, teams
 from phrasematch.training.fold import FoldTrainer
 from phrasematch.training.job import Job
 from phrasematch.training.processes import side_by_side
+from phrasematch.training.starts import clean_start, start_run
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,7 @@ def train(
         raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
     job = job.continuing(team.from_leader(_begun_with(run, wanted if overwrite else [])))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
-    trainer = FoldTrainer(run, job, machine, team)
+    trainer = _trainer(run, job, machine, team)
     if not team.leads:
         with muted():
             while (ordered := team.from_leader(None)) is not None:
@@ -69,18 +71,32 @@ def train(
     return run.name
 
 
+def _trainer(run: Run, job: Job, machine: hardware.Hardware, team: teams.Team) -> FoldTrainer:
+    if job.config.member == "network":
+        return FoldTrainer(run, job, machine, team)
+    if team.size > 1:
+        raise PhraseMatchError("trees grow in one process. Start this without a launcher.")
+    return ForestTrainer(run, job, machine)
+
+
 def carry_out(
     trainer: FoldTrainer, wanted: list[Fold], overwrite: bool, workers: int | None
 ) -> None:
     run, job, team = trainer.run, trainer.job, trainer.team
+    start = job.config.start_from
+    if start and start_run(start).folder.resolve() == run.folder.resolve():
+        raise PhraseMatchError(f"{run.name} is the run to start from. Choose another --name.")
     log.info(
         "Run %s: %s, %s layout, on %s%s.\n%s",
-        *(run.name, job.config.backbone, job.config.layout, trainer.hardware),
+        *(run.name, *job.config.outline(), trainer.hardware),
         f", in each of {team.size} processes" * (team.size > 1),
         job.describe_data(),
     )
     if overwrite:
         trainer.check(wanted[0])  # a backbone that does not load must not cost the old run
+    for fold in wanted if start else []:
+        if overwrite or not run.model(fold).exists():
+            clean_start(job.config, job.manifest, fold)  # now, and not after hours of other folds
     with claims.overwriting(run, job.manifest, wanted) if overwrite else nullcontext():
         _train_folds(trainer, wanted, workers)
 
@@ -120,7 +136,7 @@ def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) 
 
 
 def _train_apart(run: Run, fold: Fold, job: Job, machine: hardware.Hardware) -> None:
-    _train_fold(FoldTrainer(run, job, machine), fold, may_skip=True)
+    _train_fold(_trainer(run, job, machine, teams.ALONE), fold, may_skip=True)
 
 
 def _train_fold(trainer: FoldTrainer, fold: Fold, may_skip: bool) -> None:
@@ -143,7 +159,8 @@ def _report(run: Run, manifest: Manifest, result: FoldResult) -> None:
         log.info("%s, full model%s: saved. It has no held-out score.", run.name, note)
     else:
         line = _score_line(run, manifest, [result.fold], result.picked_on_held_out)
-        log.info("%s, fold %s, epoch %d: %s", run.name, result.fold, result.epoch, line)
+        epoch = f", epoch {result.epoch}" if result.epoch else ""
+        log.info("%s, fold %s%s: %s", run.name, result.fold, epoch, line)
         log.info("Saved: models/%s and oof/%s/%s", run.name, run.name, run.oof(result.fold).name)
         if result.pearson is None:
             log.warning("Pearson is undefined: the fold's labels, or its scores, are all equal.")

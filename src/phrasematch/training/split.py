@@ -16,6 +16,13 @@ from phrasematch.model.tokens import TokenisedGroup, Tokeniser
 from phrasematch.runs import FULL, Fold
 from phrasematch.training.teams import ALONE, Team
 
+UNRATED = -1
+
+
+def with_predictions(rows: pd.DataFrame, scores: NDArray[np.float64]) -> pd.DataFrame:
+    """Rounded as the out-of-fold file will hold them."""
+    return rows.assign(prediction=scores.round(7))
+
 
 class HeldOut:
     def __init__(self, rows: pd.DataFrame, titles: Mapping[str, str], tokeniser: Tokeniser) -> None:
@@ -29,9 +36,9 @@ class HeldOut:
     def predicted(
         self, scorer: Scorer, hardware: Hardware, orders: int, team: Team = ALONE
     ) -> pd.DataFrame:
-        """In float32, as `predict` scores, and rounded as the file will hold them."""
+        """In float32, as `predict` scores."""
         scores = self._scores(scorer, Hardware(hardware.device), orders, team)
-        return self.rows.assign(prediction=scores.round(7))
+        return with_predictions(self.rows, scores)
 
     def _scores(
         self, scorer: Scorer, hardware: Hardware, orders: int, team: Team
@@ -46,6 +53,8 @@ class Split:
     rows: int
     groups: list[TokenisedGroup]
     labels: torch.Tensor
+    ratings: torch.Tensor
+    """The number of each pair's class, or UNRATED."""
     held_out: HeldOut | None
 
     @classmethod
@@ -54,10 +63,16 @@ class Split:
     ) -> "Split":
         rows = pairs if fold == FULL else pairs[pairs["fold"] != fold]
         grouping = group_pairs(rows, titles)
+        ratings = torch.full([grouping.pair_count], UNRATED)
+        if "rating" in rows:
+            classes, _ = pd.factorize(rows["rating"].replace("", None), sort=True)
+            # Of a repeated pair's classes, one that does not depend on the order of the rows.
+            ratings = torch.tensor(pd.Series(classes).groupby(grouping.pair_of_row).max().tolist())
         return cls(
             fold,
             len(rows),
             tokeniser(grouping.groups),
             torch.tensor(grouping.labels(rows["score"])),
+            ratings,
             None if fold == FULL else HeldOut(pairs[pairs["fold"] == fold], titles, tokeniser),
         )

@@ -1,4 +1,4 @@
-"""Training techniques, each a small object: AWP, FGM and EMA."""
+"""Training techniques, each a small object: AWP, FGM and two averages of the weights."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ class Adversary:
 
 
 class Tutor:
-    """Guides a student from within its steps."""
+    """Changes a network, or adds to its loss, for as long as it trains."""
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -38,7 +38,7 @@ class Tutor:
         pass
 
     def loss(self, batch: Batch[torch.Tensor]) -> torch.Tensor | float:
-        """Asked after the student's pass over the batch. A sum over its rows, as the losses are."""
+        """Asked after the network's pass over the batch. A sum over its rows, as the losses are."""
         return 0.0
 
 
@@ -92,18 +92,57 @@ class FGM(Adversary):
             yield
 
 
-class EMA:
-    """A moving average of the weights. Its decay warms up, so the start is soon forgotten."""
+class Average:
+    """A mean of the weights over some steps, which becomes the model."""
 
-    def __init__(self, weights: Weights, decay: float) -> None:
-        self.weights, self.decay = weights, decay
+    def __init__(self, weights: Weights) -> None:
+        self.weights = weights
         self.average = {name: weight.detach().clone() for name, weight in weights.items()}
 
+    def share(self, step: int, steps: int) -> float:
+        """That of the weights after this step."""
+        raise NotImplementedError
+
     @torch.no_grad()
-    def update(self, step: int) -> None:
-        decay = min(self.decay, (1 + step) / (10 + step))
-        for name, weight in self.weights.items():
-            self.average[name].lerp_(weight, 1 - decay)
+    def update(self, step: int, steps: int) -> None:
+        if share := self.share(step, steps):
+            for name, weight in self.weights.items():
+                self.average[name].lerp_(weight, share)
+
+
+class EMA(Average):
+    """A moving average. Its decay warms up, so the start is soon forgotten."""
+
+    def __init__(self, weights: Weights, decay: float) -> None:
+        super().__init__(weights)
+        self.decay = decay
+
+    def share(self, step: int, steps: int) -> float:
+        return 1 - min(self.decay, (1 + step) / (10 + step))
+
+
+class EpochAverage(Average):
+    """The plain mean of the last `count` of `epochs` evenly spaced checkpoints."""
+
+    def __init__(self, weights: Weights, count: int, epochs: int) -> None:
+        super().__init__(weights)
+        self.count, self.epochs = count, epochs
+
+    def share(self, step: int, steps: int) -> float:
+        ends = [steps * (self.epochs - back) // self.epochs for back in range(self.count)][::-1]
+        if step < ends[0]:
+            return 1
+        return 1 / (1 + ends.index(step + 1)) if step + 1 in ends else 0
+
+
+@contextmanager
+def adopted(network: nn.Module, name: str, module: nn.Module) -> Iterator[None]:
+    """As part of the network for a while, a module is optimised and checkpointed with it."""
+    network.add_module(name, module)
+    try:
+        yield
+    finally:
+        delattr(network, name)
 
 
 @contextmanager

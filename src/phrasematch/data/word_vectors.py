@@ -1,0 +1,89 @@
+"""Reads word2vec, GloVe and fastText files. None is a pickle, so none can run code."""
+
+import bz2
+import codecs
+import gzip
+import io
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phrasematch.data.text import canonical
+from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.extras import extra
+
+# The files list common words first, and each fold's model holds a copy of all that are kept.
+MOST_WORDS = 200_000
+FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
+REMEDY = "Give a backbone's folder, or a word2vec, GloVe or fastText file"
+
+Vector = NDArray[np.float32]
+
+
+def read_word_vectors(path: Path) -> tuple[list[str], Vector]:
+    """Single words in lower case. Of spellings that differ only in case, the first counts."""
+    found: dict[str, Vector] = {}
+    try:
+        for word, vector in _entries(path):
+            if (key := canonical(word)).isalnum() or len(key) == 1:
+                found.setdefault(key, vector)
+            if len(found) == MOST_WORDS:
+                break
+    except (OSError, EOFError, ValueError, AssertionError, NotImplementedError) as error:
+        raise PhraseMatchError(f"{path} cannot be read ({first_line(error)}). {REMEDY}.") from None
+    if len(found) < 2:
+        raise PhraseMatchError(f"{path} holds no word vectors. {REMEDY}.")
+    return list(found), np.stack(list(found.values()))
+
+
+def _entries(path: Path) -> Iterator[tuple[str, Vector]]:
+    opened: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
+    with opened(path, "rb") as file:
+        start = file.read(4096)
+        file.seek(0)
+        wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if wide or not set(start) & set(range(9)):
+            yield from _from_text(
+                path, io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", "replace")
+            )
+            return
+    if start.startswith(FASTTEXT_MAGIC):
+        vectors = extra("gensim.models.fasttext").load_facebook_vectors(str(path.resolve()))
+    elif _is_header(start.partition(b"\n")[0].decode("latin-1")):
+        vectors = extra("gensim.models").KeyedVectors.load_word2vec_format(
+            str(path.resolve()), binary=True, unicode_errors="replace", limit=5 * MOST_WORDS
+        )
+    else:
+        raise ValueError("it is in no known format")
+    yield from zip(vectors.index_to_key, vectors.vectors, strict=True)
+
+
+def _is_header(line: str) -> bool:
+    """The number of words and their width, which GloVe leaves out."""
+    cells = line.split()
+    return len(cells) == 2 and all(map(str.isdigit, cells))
+
+
+def _from_text(path: Path, file: io.TextIOWrapper) -> Iterator[tuple[str, Vector]]:
+    lines = ((at, line) for at, line in enumerate(file, 1) if line.strip())
+    if (first := next(lines, None)) is None:
+        return
+    headed = _is_header(first[1])
+    width = int(first[1].split()[1]) if headed else len(first[1].split()) - 1
+    for at, line in chain([] if headed else [first], lines):
+        # From the right, since some of GloVe's words have spaces in them.
+        cells = line.rsplit(None, width)
+        try:
+            vector = np.array(cells[-width:], dtype=np.float32)
+        except ValueError:
+            vector = np.empty(0, dtype=np.float32)
+        if width < 2 or len(vector) != width or not np.isfinite(vector).all():
+            raise PhraseMatchError(
+                f"{path}, line {at}: this is not a word and {max(width, 2)} numbers. {REMEDY}."
+            )
+        if len(cells) > width:  # or the word is itself a kind of space
+            yield cells[0], vector

@@ -1,0 +1,93 @@
+"""Finds a backbone's layers, tells how deep each parameter lies, and drops layers."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.model.families import FAMILIES, UNKNOWN, Family
+
+
+def unusable(model_type: object, origin: object, reason: str) -> PhraseMatchError:
+    return PhraseMatchError(
+        f"{origin} is a {model_type!r} model, and {reason}. These families are known to work: "
+        f"{', '.join(FAMILIES)}."
+    )
+
+
+def family_of(backbone: Any) -> Family:
+    """Its entry, or for an unknown family what can be found out about it."""
+    config = backbone.config
+    if config.model_type in FAMILIES:
+        return FAMILIES[config.model_type]
+    known = config.model_type, backbone.name_or_path
+    lists = [
+        path
+        for path, module in backbone.named_modules()
+        if isinstance(module, nn.ModuleList)
+        and len(module) == getattr(config, "num_hidden_layers", None)
+        and not any(part.isdigit() for part in path.split("."))
+    ]
+    if len(lists) != 1 or config.is_encoder_decoder:
+        raise unusable(*known, "its layers cannot be found")
+    try:
+        with torch.no_grad():
+            embedded = backbone.get_input_embeddings()(torch.tensor([[5, 6, 7], [5, 6, 8]]))
+            one, other = backbone(inputs_embeds=embedded, attention_mask=torch.ones(2, 3))[0][:, 0]
+    except Exception as error:  # any architecture, so any error
+        raise unusable(*known, f"it cannot read plain tokens ({first_line(error)})") from None
+    looks_ahead = not torch.allclose(one, other, rtol=0, atol=1e-6 * float(one.abs().max()))
+    return replace(UNKNOWN, layers=(lists[0],), kind="encoder" if looks_ahead else "decoder")
+
+
+def lists_of(backbone: nn.Module, family: Family) -> list[list[nn.Module]]:
+    return [list(backbone.get_submodule(path).children()) for path in family.layers]
+
+
+def depth_of(backbone: Any, family: Family) -> int:
+    """The layers that a token passes. In ALBERT, they are one module again and again."""
+    if family.shares_layers:
+        return int(backbone.config.num_hidden_layers)
+    return sum(map(len, lists_of(backbone, family)))
+
+
+def levels(backbone: nn.Module, family: Family) -> dict[str, int]:
+    """By each parameter's name: 0 for embeddings, and n for the nth layer and a norm after it."""
+    layers = [layer for each in lists_of(backbone, family) for layer in each]
+    owners = {id(weight): at for at, one in enumerate(layers, 1) for weight in one.parameters()}
+    found, passed = {}, 0
+    for name, weight in backbone.named_parameters():
+        if id(weight) in owners:
+            found[name] = passed = owners[id(weight)]
+        elif "emb" in name or name.startswith(family.below_layers):
+            found[name] = 0
+        else:
+            found[name] = 1 if name.startswith(family.beside_first_layer) else passed
+    return found
+
+
+def keep(backbone: Any, family: Family, places: list[int]) -> None:
+    """The config changes too, so that the model is saved and loaded as a shallower one."""
+    config, first = backbone.config, 0
+    if family.shares_layers:
+        if len(places) != config.num_hidden_layers and config.num_hidden_groups > 1:
+            raise PhraseMatchError("this ALBERT has several groups of layers. Keep them all.")
+        config.num_hidden_layers = len(places)
+        return
+    if getattr(config, "layer_types", None) and len(family.layers) == 1:
+        config.layer_types = [config.layer_types[at] for at in places]
+    for path, entry, layers in zip(
+        family.layers, family.depths, lists_of(backbone, family), strict=False
+    ):
+        kept = [layer for at, layer in enumerate(layers, first) if at in places]
+        backbone.set_submodule(path, nn.ModuleList(kept))
+        setattr(config, entry, len(kept))
+        first += len(layers)
+
+
+def states_of(output: Any) -> torch.Tensor:
+    """Some families' layers return a tuple."""
+    states: torch.Tensor = output[0] if isinstance(output, tuple) else output
+    return states

@@ -1,0 +1,1 @@
+"""Continues a backbone's self-supervised training on the user's text."""

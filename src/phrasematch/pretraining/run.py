@@ -1,0 +1,109 @@
+"""From a user's request to a folder that `--backbone` takes."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from phrasematch import atomic, hardware
+from phrasematch.config import Config, validated, validated_as
+from phrasematch.console import console
+from phrasematch.data.text import digest
+from phrasematch.errors import PhraseMatchError
+from phrasematch.model.backbones import longest_sequence, own_tokenizer
+from phrasematch.model.storage import staged_weights
+from phrasematch.pretraining.loop import Pretrainer
+from phrasematch.pretraining.objectives import objective_for
+from phrasematch.pretraining.passages import passages, read_texts
+from phrasematch.pretraining.settings import Pretraining
+from phrasematch.runs import read_record
+from phrasematch.training import teams
+
+log = logging.getLogger(__name__)
+
+RECORD, PRETRAINING_FORMAT = "pretraining.json", 1
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 500
+
+
+@console()
+def pretrain(
+    input: str | Path, output: str | Path, *, overwrite: bool = False, **settings: Any
+) -> Path:
+    """Go on pretraining a backbone, as `phrasematch pretrain` does. Returns the new folder."""
+    if teams.launched():
+        raise PhraseMatchError("pretrain trains in one process. Start it without a launcher.")
+    machine = {name: settings.pop(name) for name in Pretraining.OF_MACHINE if name in settings}
+    asked = validated_as(Pretraining, settings, "settings")
+    config = validated({**asked.model_dump(include=set(Config.model_fields)), **machine})
+    texts, folder = read_texts(Path(input).expanduser()), Path(output).expanduser().resolve()
+    if len(texts) < 2:
+        raise PhraseMatchError(f"{input} has {len(texts)} passage(s). Write one on each line.")
+    if folder == Path(asked.backbone).expanduser().resolve():
+        raise PhraseMatchError(f"{output} is the backbone itself. Choose another --output.")
+    request = {"settings": asked.model_dump(), "text": digest(*texts)}
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder.with_name(f".{folder.name}.lock"), timeout=0):
+            if _is_finished(folder, request, overwrite):
+                log.info("%s is finished, and is kept. --overwrite trains it again.", output)
+            else:
+                _train(texts, asked, config, folder, request)
+    except Timeout:
+        raise PhraseMatchError(f"another process is writing {output}. Wait for it.") from None
+    log.info("To fine-tune it: phrasematch train --fold 0 --backbone %s", output)
+    return folder
+
+
+def _is_finished(folder: Path, request: dict[str, Any], overwrite: bool) -> bool:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return False
+    if not (folder / RECORD).exists():
+        raise PhraseMatchError(f"{folder} exists and is not from `pretrain`. Change --output.")
+    if overwrite:
+        return False
+    record = read_record(folder / RECORD, PRETRAINING_FORMAT)
+    if any(record.get(name) != value for name, value in request.items()):
+        raise PhraseMatchError(
+            f"{folder} was pretrained with other text or settings. Choose another --output, or "
+            "replace it with --overwrite."
+        )
+    return True
+
+
+def _train(
+    texts: list[str], asked: Pretraining, config: Config, folder: Path, request: dict[str, Any]
+) -> None:
+    machine = hardware.set_up(config.device, config.precision, config.threads)
+    torch.manual_seed(config.seed)
+    objective = objective_for(asked)
+    tokenizer, specials = own_tokenizer(objective.source, objective.model)
+    length = longest_sequence(objective.model, config.max_length)
+    texts = sorted(texts, key=digest)
+    apart = min(max(round(HELD_OUT_SHARE * len(texts)), 1), MOST_HELD_OUT)
+    held_out, training = (
+        list(passages(part, tokenizer, specials, length, asked.masking))
+        for part in (texts[:apart], texts[apart:])
+    )
+    if not (held_out and training):
+        raise PhraseMatchError(f"{asked.backbone} finds no words in this text. Give it more.")
+    tokens = f"{sum(passage.length for passage in training):,}"
+    log.info("%s: %s, on %s tokens, on %s.", asked.backbone, objective.name, tokens, machine)
+
+    # Named by the request, so that no other request resumes it.
+    checkpoint = folder.with_name(f".{folder.name}.{digest(request)}.checkpoint")
+    for path in (checkpoint, folder):
+        atomic.sweep(path)
+    with hardware.memory_advice("Lower --batch-tokens."):
+        trainer = Pretrainer(objective, config, machine, specials.padding, asked.mask_share)
+        before = trainer.held_out_loss(held_out)
+        trainer.run(training, checkpoint)
+        after = trainer.held_out_loss(held_out)
+    record = {"format": PRETRAINING_FORMAT, **request, "task": objective.name}
+    with staged_weights(folder, RECORD, {**record, "held_out_loss": [before, after]}) as draft:
+        objective.model.save_pretrained(draft)
+        objective.source.save_pretrained(draft)
+    atomic.discard(checkpoint)
+    log.info("Loss on %d held-out passage(s): %.3f before, %.3f after.", apart, before, after)
