@@ -139,7 +139,7 @@ class Config(BaseModel):
     def outline(self) -> tuple[str, str]:
         """The backbone and the layout, as far as they apply."""
         backbone = "no backbone" if self.member == "lexical" else self.backbone
-        return backbone, self.layout if self.member == "network" else self.member
+        return backbone, self.layout if self.member == "network" else "trees"
 
     def recipe(self) -> dict[str, Any]:
         """The settings that all folds of a run must share."""

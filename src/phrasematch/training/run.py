@@ -87,8 +87,9 @@ def carry_out(
     if start and start_run(start).folder.resolve() == run.folder.resolve():
         raise PhraseMatchError(f"{run.name} is the run to start from. Choose another --name.")
     log.info(
-        "Run %s: %s, %s layout, on %s%s.\n%s",
-        *(run.name, *job.config.outline(), trainer.hardware),
+        "Run %s: %s, %s%s, on %s%s.\n%s",
+        *(run.name, *job.config.outline(), " layout" * (job.config.member == "network")),
+        trainer.hardware,
         f", in each of {team.size} processes" * (team.size > 1),
         job.describe_data(),
     )
