@@ -35,7 +35,7 @@ def encode(
         kinds = inputs.links.long()
         return backbone.encoder(states, kinds if family.position_scores else kinds[:, None])[0]
 
-    mask: Any = inputs.mask
+    mask: Any = inputs.mask.float()  # ONNX cannot take whole numbers from 1.0, as XLNet does
     if links:
         causal = family.kind == "decoder" and not prefix_mask
         mask = _within_reach(links[0](inputs.links.long()[:, None]), backbone.config, causal)
