@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -84,11 +85,15 @@ def test_a_moved_export_serves_without_torch_or_its_original(exported):
     assert b"site-packages" not in graph_bytes and b"network.py" not in graph_bytes
 
 
+# An export takes seconds. ALL_FAMILIES=1 tries the rest too.
+UNLIKE_BERT = tiny.FAMILIES[1:] if os.environ.get("ALL_FAMILIES") else ["deberta-v3", "gpt2", "t5"]
+
+
 @pytest.mark.parametrize(
     ("family", "extras"),
-    [*((family, True) for family in tiny.FAMILIES[1:]), ("bert", False)],
+    [*((family, True) for family in UNLIKE_BERT), ("bert", False)],
 )
-def test_every_family_exports_for_any_length(family, extras, scorer, grouping):
+def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, grouping):
     model, _ = scorer(family, wording_clues=extras, attention_links=extras)
     for weight in model.network.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
