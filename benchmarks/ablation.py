@@ -53,8 +53,8 @@ VARIANTS = {
     "AWP": {"awp": 0.003},
     "FGM": {"fgm": 0.2},
     "pair layout": {"layout": "pair"},
-    SMALL_BASE: {"share": 0.1, "orders": 1},
-    "neighbours layout": {"share": 0.1, "orders": 1, "layout": "neighbours"},
+    SMALL_BASE: {"share": 0.1},
+    "neighbours layout": {"share": 0.1, "layout": "neighbours"},
 }
 YARDSTICK_EVERY = 25
 
@@ -86,11 +86,11 @@ class Clock:
 
 def measure(args, share=1.0, masking=None, **changes):
     def job_with(**settings):
-        given = {"epochs": args.epochs, **settings}
+        given = {"epochs": args.epochs, "orders": args.orders, **settings}
         return Job.read(args.config, source, args.data / "folds.csv", None, given)
 
     source = part_of_anchors(args.data / "train_rated.csv", share, args.work)
-    base, machine = job_with(), hardware.set_up("cpu", "fp32", threads=1)
+    base, machine = job_with(), hardware.set_up("cpu", args.precision, threads=1)
     if masking:  # on the training folds' text alone; its time is not counted
         text = args.work / f"text-{masking}.csv"
         base.pairs[base.pairs.fold != args.fold].to_csv(text, index=False)
@@ -120,9 +120,11 @@ def main():
     parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".csv"))
     parser.add_argument("--config", default=BASE)
     parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--orders", type=int, default=1)
     parser.add_argument("--fold", type=int, default=1)
+    parser.add_argument("--precision", default="bf16", help="fp32 for a CPU without AVX-512 BF16")
     args = parser.parse_args()
-    method = {"config": args.config, "epochs": args.epochs, "fold": args.fold}
+    method = {k: getattr(args, k) for k in ("config", "epochs", "orders", "fold", "precision")}
     jobs = {name: VARIANTS[name] for name in args.only or VARIANTS}
     report(shared_work(jobs, lambda _, own: measure(args, **own), method, args.results, args.work))
 

@@ -19,7 +19,7 @@ import numpy as np
 from measures import peak_megabytes
 
 from phrasematch import atomic, list_runs, read_oof
-from phrasematch.runs import Run
+from phrasematch.store.runs import Run
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--work", type=Path, required=True)

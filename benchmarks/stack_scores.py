@@ -9,10 +9,10 @@ import os
 from pathlib import Path
 
 import phrasematch
+from phrasematch.blending.features import Features
 from phrasematch.metrics import shown, span
 from phrasematch.stacking import members, validation
 from phrasematch.stacking.blenders import BLENDERS
-from phrasematch.stacking.features import Features
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, required=True)

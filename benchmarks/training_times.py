@@ -17,7 +17,7 @@ from resumable import part_of_anchors
 from phrasematch import export, train
 from phrasematch.cores import available_cores
 from phrasematch.data.contexts import DESCRIPTIONS
-from phrasematch.runs import Run
+from phrasematch.store.runs import Run
 
 SHARE = 0.03
 # With their passes over as many rows as the training folds have. A student's epoch is three.

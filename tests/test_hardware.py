@@ -6,6 +6,7 @@ import torch
 
 from phrasematch import Matcher, PhraseMatchError, hardware
 from phrasematch.cores import available_cores
+from phrasematch.faults import memory_advice
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_a_missing_device_is_refused():
 
 
 def test_running_out_of_memory_gives_the_remedy():
-    with pytest.raises(PhraseMatchError, match="Use less"), hardware.memory_advice("Use less."):
+    with pytest.raises(PhraseMatchError, match="Use less"), memory_advice("Use less."):
         torch.empty(2**60, dtype=torch.uint8)
 
 

@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 import tiny
@@ -69,7 +70,9 @@ def test_unfinished_damaged_and_sample_runs_are_reported_as_such(stacked, cli):
         log.write('{"kind": "st')
     Path("models/stack/stack.json").write_text("{")
     record = Path("models/roberta/run.json")
-    record.write_text(json.dumps({**json.loads(record.read_text()), "sample": True}))
+    record.write_text(
+        json.dumps({**json.loads(record.read_text()), "sample": True, "checksum": None})
+    )
     assert "stack is left out" in cli("report").err
     page = Path("report.html").read_text()
     assert "no held-out rows" in page and "stack is left out" in page and "roberta (SAMPLE)" in page
@@ -82,3 +85,23 @@ def test_only_a_report_is_replaced(trained, cli):
     assert "is not a report" in cli("report", "--output", "input/train.csv", ok=False).err
     shutil.rmtree("models")
     assert "no run here" in cli("report", ok=False).err
+
+
+def test_a_workbook_keeps_phrases_and_ids_as_text(stacked, cli):
+    file = Path("oof/bert/fold0.csv")
+    oof = pd.read_csv(file, dtype=str)
+    oof.loc[0, ["id", "target", "score", "prediction"]] = ["0012e45", "=1+1", "1", "0"]
+    oof.to_csv(file, index=False)
+    for _ in range(2):
+        cli("report", "bert", "--output", "rows.xlsx")
+    book = openpyxl.load_workbook("rows.xlsx")
+    name, _, target, _, score, *_ = book["1 bert"][2]  # the worst row comes first
+    assert [(cell.value, cell.data_type) for cell in (name, target, score)] == [
+        ("0012e45", "s"),
+        ("=1+1", "s"),
+        (1, "n"),
+    ]
+    assert book["1 bert"].max_row == 1 + len(pd.read_csv("input/train.csv"))
+    book.properties.lastModifiedBy = "a person"
+    book.save("rows.xlsx")
+    assert "not a report" in cli("report", "--output", "rows.xlsx", ok=False).err

@@ -1,4 +1,4 @@
-"""What an earlier release stored. The files in stored/ are never written again."""
+"""What releases stored, made from the bundled sample. No file in stored/ is written again."""
 
 import json
 import shutil
@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from phrasematch import Matcher, config
+from phrasematch import Matcher, PhraseMatchError, config, read_oof
+from phrasematch.data.sources import SAMPLE
+from phrasematch.kaggle.bundle import check_replaceable
+from phrasematch.store.studies import StudyFolder
 from phrasematch.training.defaults import resolve
 
 STORED = Path(__file__).parent / "stored"
@@ -19,7 +22,7 @@ def as_format_1(record):
     content = json.loads(record.read_text())
     for name in ADDED_IN_FORMAT_2:
         assert content["settings"].pop(name) is False
-    del content["teaching"]
+    del content["teaching"], content["checksum"]
     record.write_text(json.dumps({**content, "format": 1}))
 
 
@@ -35,15 +38,64 @@ def earlier(cli, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
-def test_an_earlier_model_gives_the_scores_that_it_gave(name):
+@pytest.mark.parametrize(
+    "name", ["model-1", "model-2", "model-3", "model-3-trees", "stack-1", "export-1"]
+)
+def test_a_stored_model_gives_the_scores_that_it_gave(name):
     rows = pd.read_csv(STORED / f"{name}.csv")
     found = Matcher.load(STORED / name).predict(rows)
     np.testing.assert_allclose(found, rows.prediction, atol=1e-5)
 
 
+def test_a_stored_stack_keeps_its_out_of_fold_file(cli):
+    shutil.copytree(STORED / "stack-1", "models/old")
+    shutil.copytree(STORED / "stack-1-oof", "oof/old")
+    expected = pd.read_csv("oof/old/fold0.csv")
+    pd.testing.assert_frame_equal(read_oof("old"), expected)
+
+
+@pytest.fixture
+def stored_settings():
+    """A stored config, which names a stored result of `pretrain` as its backbone."""
+    shutil.copytree(STORED / "pretraining-1", "pretraining-1")
+    return ["--config", STORED / "config-2.toml"]
+
+
+def test_a_stored_checkpoint_resumes_to_the_model_that_it_would_have_become(cli, stored_settings):
+    shutil.copytree(STORED / "checkpoint-1", "models/old")
+    assert "resuming after" in cli("train", "--fold", 0, "--name", "old", *stored_settings).out
+    rows = pd.read_csv(STORED / "export-1.csv")  # of the same run, unbroken
+    np.testing.assert_allclose(Matcher.load("old").predict(rows), rows.prediction, atol=0.02)
+
+
+def test_a_stored_study_is_reported_and_goes_on(cli, stored_settings):
+    shutil.copytree(STORED / "study-1", "studies/study-1")
+    assert StudyFolder.named("study-1").confirmation().folds == [1]
+    cli("report")
+    cli("tune", "--trials", 3, "--name", "study-1", "--no-pruning", *stored_settings)
+    before, after = (pd.read_csv(at / "study-1/trials.csv") for at in (STORED, Path("studies")))
+    assert len(after) == 3 and after.value[:2].tolist() == before.value.tolist()
+    assert resolve(STORED / "study-1/best.toml", {})[0].backbone == "pretraining-1"
+
+
+def test_a_stored_pretraining_is_known_as_finished(cli, stored_settings):
+    flags = ["--output", "pretraining-1", "--backbone", "tiny", "--epochs", 1]
+    assert "is kept" in cli("pretrain", "--input", SAMPLE, *flags).out
+
+
+def test_a_stored_bundle_is_told_from_a_user_s_files():
+    """A bundle carries the code that reads it, so a later release reads only its list of files."""
+    shutil.copytree(STORED / "bundle-1", "bundle")
+    files = json.loads(Path("bundle/dataset/phrasematch-bundle.json").read_text())["files"]
+    Path("bundle/dataset", files["models/one/fold0/model.safetensors"][0]).touch()
+    check_replaceable(Path("bundle"))
+    Path("bundle/dataset/mine.safetensors").touch()
+    with pytest.raises(PhraseMatchError, match="mine"):
+        check_replaceable(Path("bundle"))
+
+
 def test_a_model_of_format_1_can_teach(cli):
-    shutil.copytree(STORED / "format-1", "models/old")
+    shutil.copytree(STORED / "model-1", "models/old")
     cli("distill", "old", "--fold", 0, "--student", "pruned", "--epochs", 1, "--made-pairs", 0)
     assert Path("oof/old-student/fold0.csv").exists()
 
@@ -70,9 +122,13 @@ def test_a_study_goes_on_with_the_preset_that_it_began_with(cli, earlier, traini
     assert not resolve("studies/run/best.toml", {})[0].wording_clues
 
 
-@pytest.mark.parametrize(("heading", "rate"), [("format = 1", 3e-4), ("", None)])
-def test_a_config_file_of_format_1_keeps_its_meaning(heading, rate):
-    Path("mine.toml").write_text(f"{heading}\nepochs = 2\n")
-    found, present = resolve("mine.toml", {"device": "cpu"})[0], resolve("minilm-l6", {})[0]
-    assert found.learning_rate == (rate or present.learning_rate)
-    assert found.wording_clues == (rate is None)
+def test_a_config_file_of_format_1_keeps_its_meaning():
+    Path("mine.toml").write_text("epochs = 2\n")
+    old, new = (
+        resolve(file, {"device": "cpu"})[0] for file in (STORED / "config-1.toml", "mine.toml")
+    )
+    assert (old.learning_rate, old.wording_clues) == (3e-4, False)
+    assert (new.learning_rate, new.wording_clues) == (
+        resolve("minilm-l6", {})[0].learning_rate,
+        True,
+    )

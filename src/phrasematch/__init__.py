@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from phrasematch.exporting.build import export
     from phrasematch.kaggle.fetch import download
     from phrasematch.kaggle.kernel import build_kernel
-    from phrasematch.listing import list_runs, read_oof
     from phrasematch.matcher import Matcher
     from phrasematch.pretraining.run import pretrain
     from phrasematch.reporting.page import write_report
     from phrasematch.search.tuning import tune
     from phrasematch.stacking.fit import stack
+    from phrasematch.store.listing import list_runs, read_oof
     from phrasematch.training.run import train
 
 __version__ = "0.1.0"
@@ -44,9 +44,9 @@ _HOMES = {
     "distill": "distilling.course",
     "download": "kaggle.fetch",
     "export": "exporting.build",
-    "list_runs": "listing",
+    "list_runs": "store.listing",
     "pretrain": "pretraining.run",
-    "read_oof": "listing",
+    "read_oof": "store.listing",
     "read_pairs": "data.pairs",
     "stack": "stacking.fit",
     "train": "training.run",

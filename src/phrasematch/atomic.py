@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,10 @@ def staged(path: Path) -> Iterator[Path]:
             if file.is_file() and file.stat().st_nlink == 1:  # a hard link's content is on disk
                 with file.open("r+b") as handle:
                     os.fsync(handle.fileno())
-        if draft.is_dir():
-            discard(path)  # a folder cannot be renamed over another
-        draft.replace(path)
+        if draft.is_dir() and path.exists():
+            _swap(draft, path)
+        else:
+            draft.replace(path)
     finally:
         _delete(draft)
 
@@ -55,7 +56,8 @@ def discard(path: Path) -> None:
 def sweep(path: Path) -> None:
     """Delete the drafts of `path` that killed processes left. The caller holds its lock."""
     for draft in path.parent.glob(f".{path.name}.*.partial"):
-        _delete(draft)
+        with suppress(OSError):  # a killed process's child may still be writing there
+            _delete(draft)
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
@@ -84,6 +86,17 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
             # Before Python 3.13 the csv module leaves a lone carriage return unquoted.
             risky = any(isinstance(cell, str) and "\r" in cell for cell in row)
             (quoting if risky else plain).writerow(row)
+
+
+def _swap(draft: Path, path: Path) -> None:
+    """A folder cannot be renamed over another. The old one is deleted only once it is replaced."""
+    old = path.replace(_draft(path, "-old"))
+    try:
+        draft.replace(path)
+    except BaseException:
+        old.replace(path)
+        raise
+    _delete(old)
 
 
 def _draft(path: Path, mark: str = "") -> Path:

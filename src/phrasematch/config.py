@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from phrasematch.data.limits import CONFIG_BYTES, read_file
 from phrasematch.data.text import decode
 from phrasematch.errors import PhraseMatchError, suggestion
 
@@ -204,9 +205,10 @@ def read_toml(path: Path, example: str) -> dict[str, Any]:
 
 
 def _entries(path: Path, example: str) -> dict[str, Any]:
+    text = decode(read_file(path, CONFIG_BYTES, "Check that it is the file you meant."), str(path))
     try:
-        content = tomllib.loads("\n".join(decode(path.read_bytes(), str(path)).splitlines()))
-    except tomllib.TOMLDecodeError as error:
+        content = tomllib.loads("\n".join(text.splitlines()))
+    except (ValueError, RecursionError) as error:
         raise PhraseMatchError(
             f"{path}: {error}. Write TOML, one setting to a line: {example}."
         ) from None

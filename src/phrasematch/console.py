@@ -1,8 +1,11 @@
 """Shows the package's log to a user who has not set up logging."""
 
 import logging
+import os
+import shlex
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 log = logging.getLogger("phrasematch")
@@ -51,3 +54,8 @@ def muted() -> Iterator[None]:
         yield
     finally:
         log.setLevel(level)
+
+
+def as_command(words: Sequence[str]) -> str:
+    """Quoted for this system's shell, so that a user can paste it."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from phrasematch.catalogue import Model
+from phrasematch.blending.external import Predictions
+from phrasematch.blending.features import Features
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import Floats
-from phrasematch.runs import FOLD_RECORD, Fold, FoldResult, Manifest, Run
-from phrasematch.stacking.external import Predictions
-from phrasematch.stacking.features import Features
-from phrasematch.stacking.stored import StackRecord
+from phrasematch.store.catalogue import Model
+from phrasematch.store.runs import FOLD_RECORD, Fold, FoldResult, Manifest, Run
+from phrasematch.store.stacks import StackRecord
 
 
 @dataclass(frozen=True)

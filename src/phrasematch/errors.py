@@ -1,7 +1,7 @@
 """The error that users are meant to see, and the pieces of its messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class PhraseMatchError(Exception):
@@ -34,6 +34,14 @@ def some(texts: Iterable[str], limit: int = 5) -> str:
 def suggestion(typed: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(typed, list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def changes(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
+    return [
+        f"{name}: was {was}, now {now}"
+        for name in {**before, **after}
+        if (was := before.get(name, "absent")) != (now := after.get(name, "absent"))
+    ]
 
 
 def first_line(error: BaseException) -> str:

@@ -6,10 +6,20 @@ from typing import Any
 
 from phrasematch.errors import PhraseMatchError
 
+# As in pyproject.toml. The advice names the libraries, which works however we were installed.
+EXTRAS = {
+    "kaggle": ["kaggle>=2.2.5,<3", "kagglehub>=1.0.3,<2", "six>=1.16"],
+    "lora": ["peft>=0.18"],
+    "onnx": ["onnx>=1.20", "onnxruntime>=1.23", "onnxscript>=0.5"],
+    "postgres": ["psycopg[binary]>=3.2.1"],
+    "vectors": ["gensim>=4.4"],
+}
 EXTRA_OF = {
+    **dict.fromkeys(("kaggle", "kagglehub"), "kaggle"),
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
     "gensim": "vectors",
     "peft": "lora",
+    "psycopg": "postgres",
 }
 
 
@@ -18,7 +28,10 @@ def extra(module: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError:
-        library = module.partition(".")[0]
-        raise PhraseMatchError(
-            f'this needs {library}. In the clone, run: pip install ".[{EXTRA_OF[library]}]"'
-        ) from None
+        raise missing(module.partition(".")[0]) from None
+
+
+def missing(library: str) -> PhraseMatchError:
+    name = EXTRA_OF[library]
+    needed = " ".join(f'"{requirement}"' for requirement in EXTRAS[name])
+    return PhraseMatchError(f"this needs the extra `{name}`. Run: pip install {needed}")

@@ -1,15 +1,13 @@
 """Decides the device, the precision and the threads from what the machine really has."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
 from phrasematch.config import Device, Precision
 from phrasematch.cores import available_cores
-from phrasematch.errors import PhraseMatchError, TrainingFailedError, first_line
+from phrasematch.errors import PhraseMatchError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -85,15 +83,3 @@ def gpu_gigabytes(device: torch.device) -> float:
     if device.type == "cuda":
         return float(torch.cuda.get_device_properties(device).total_memory / 2**30)
     return torch.mps.recommended_max_memory() / 2**30 if device.type == "mps" else 0.0
-
-
-@contextmanager
-def memory_advice(remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        # CUDA has an error class for it; MPS and the CPU only have their wording.
-        wordings = ("out of memory", "can't allocate memory", "not enough memory")
-        if isinstance(error, MemoryError) or any(words in str(error) for words in wordings):
-            raise TrainingFailedError("out of memory", f"out of memory. {remedy}") from None
-        raise

@@ -9,21 +9,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phrasematch import catalogue, metrics
+from phrasematch import metrics
 from phrasematch.config import Config, Device, Precision, validated
 from phrasematch.cores import available_cores
 from phrasematch.data.formats import cell_text
-from phrasematch.data.groups import Grouping, group_pairs
+from phrasematch.data.groups import Grouping, group_pairs, whole_anchors
 from phrasematch.data.pairs import pairs_from_frame
 from phrasematch.data.text import canonical
 from phrasematch.ensemble import Ensemble
 from phrasematch.errors import PhraseMatchError
 from phrasematch.explaining import Variants
 from phrasematch.exporting.runtime import ExportedScorer
-from phrasematch.exporting.stored import Export
-from phrasematch.runs import anchor_key
+from phrasematch.store import catalogue
+from phrasematch.store.exports import Export
+from phrasematch.store.runs import anchor_key
 
 log = logging.getLogger(__name__)
+
+# No score depends on another anchor's rows, so a large table is scored in parts that fit memory.
+PART_ROWS = 50_000
 
 ScoreRows = Callable[[Grouping, int, bool], NDArray[np.float64]]
 """From the rows, the number of orders and `independent`."""
@@ -166,15 +170,19 @@ class Matcher:
     ) -> NDArray[np.float64]:
         orders = None if orders is None else validated({"orders": orders}).orders
         looked_up = self._ensemble.looked_up(pairs, independent)
-        scores, groupings = {}, dict[str, Grouping]()
-        for one in self._ensemble.models:
-            if one.run.name not in groupings:
-                groupings[one.run.name] = group_pairs(pairs, retitled(one.manifest.titles))
-            score = self._loaded.get(one) or self._load(one.folder)
-            count = orders or self._orders[one]
-            scores[one] = score(groupings[one.run.name], count, independent)
-            del score  # before the next one is loaded
-        return self._ensemble.combine(pairs, scores, looked_up, independent)
+        result = np.empty(len(pairs))
+        for rows in whole_anchors(pairs["anchor"].tolist(), PART_ROWS):
+            part, scores, groupings = pairs.iloc[rows], {}, dict[str, Grouping]()
+            for one in self._ensemble.models:
+                if one.run.name not in groupings:
+                    groupings[one.run.name] = group_pairs(part, retitled(one.manifest.titles))
+                score = self._loaded.get(one) or self._load(one.folder)
+                count = orders or self._orders[one]
+                scores[one] = score(groupings[one.run.name], count, independent)
+                del score  # before the next one is loaded
+            given = {name: values[rows] for name, values in looked_up.items()}
+            result[rows] = self._ensemble.combine(part, scores, given, independent)
+        return result
 
 
 def _torch_loader(asked: Config) -> Loader:

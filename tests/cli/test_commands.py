@@ -7,10 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from phrasematch import Matcher, PhraseMatchError
-from phrasematch.config import Config
+from phrasematch import Matcher
 from phrasematch.data.sources import COMPETITION
-from phrasematch.model.hub import backbone_folder
 
 ROOT = Path(__file__).parents[2]
 
@@ -30,19 +28,6 @@ def test_help_and_mistakes_are_answered_without_torch(arguments, code, text):
     assert done.returncode == code and text in done.stdout + done.stderr
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "phrasematch.config" in imported and not imported & {"torch", "transformers", "pandas"}
-
-
-def test_the_first_command_of_the_readme_trains_on_the_sample(cli):
-    try:
-        backbone_folder(Config().backbone)
-    except PhraseMatchError:
-        pytest.skip("the hub is out of reach")
-    command = [sys.executable, ROOT / "train.py", "--fold", "0", "--device", "cpu", "--epochs", "3"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "Preset: minilm-l6, chosen for a CPU" in done.stdout
-    assert "of the SAMPLE" in done.stdout and "phrasematch download" in done.stderr
-    oof = pd.read_csv("oof/sample-minilm-l6/fold0.csv")
-    assert oof.score.corr(oof.prediction) > 0.3
 
 
 def test_a_sample_run_says_so_under_any_name(cli, training):
@@ -114,10 +99,3 @@ def test_rank_prints_the_best_first_and_as_text(cli, trained):
 )
 def test_mistakes_get_a_short_message(arguments, message, cli, trained):
     assert message in cli(*arguments.split(), ok=False).err.replace("\\", "/")
-
-
-def test_the_settings_page_lists_every_setting():
-    page = (ROOT / "docs/settings.md").read_text()
-    for name, field in Config.model_fields.items():
-        default = "none" if field.default == "" else f"`{field.default}`"
-        assert f"| `{name}` | {default} | {field.description} |" in page

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from phrasematch import PhraseMatchError, atomic, read_pairs
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.pairs import read_training_pairs
+from phrasematch.data.submissions import write_submission
 from phrasematch.data.text import tidy
 
 HEADER = ["id", "anchor", "target", "context", "score"]
@@ -142,3 +143,35 @@ def test_what_the_project_writes_it_reads_back(rows):
     atomic.write_csv(Path("own.csv"), HEADER[:3], rows)
     found = read_pairs("own.csv")[HEADER[:3]].to_numpy().tolist()
     assert found == [[name, tidy(anchor), tidy(target)] for name, anchor, target in rows]
+
+
+@given(st.lists(CELLS, min_size=1, max_size=5), st.sampled_from(["=1+1", "007", " 1e5 ", "NA"]))
+def test_ids_reach_the_submission_as_they_came(ids, awkward):
+    atomic.write_csv(Path("own.csv"), HEADER[:3], [(name, "a", "b") for name in [*ids, awkward]])
+    write_submission(Path("out.csv"), read_pairs("own.csv").id, [0.5] * (len(ids) + 1))
+    with Path("out.csv").open(encoding="utf-8", newline="") as file:
+        assert [row[0] for row in csv.reader(file)] == ["id", *ids, awkward]
+
+
+@given(
+    st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=5),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from([[], [["Pairs of May"], []]]),
+)
+def test_any_phrases_read_alike_however_they_were_saved(rows, separator, encoding, title):
+    content = text(
+        [*title, ["Anchor", "TARGET"], *rows], delimiter=separator, lineterminator="\r\n"
+    )
+    found = read(content.encode(encoding), read_pairs)[["anchor", "target"]].to_numpy().tolist()
+    assert found == [list(map(tidy, row)) for row in rows]
+
+
+@given(st.sampled_from(sorted(SAME)), st.integers(0, 10_000), st.binary(max_size=4), st.booleans())
+def test_a_damaged_file_is_read_or_refused_and_never_crashes(form, place, noise, cut):
+    content = SAME[form] if isinstance(SAME[form], bytes) else SAME[form].encode()
+    at = place % len(content)
+    try:
+        assert len(read(content[:at] + noise + (b"" if cut else content[at + len(noise) :])))
+    except PhraseMatchError as error:
+        assert "pairs.csv" in str(error)

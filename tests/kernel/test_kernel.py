@@ -17,11 +17,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from phrasematch import Matcher, PhraseMatchError, catalogue, read_pairs
+from phrasematch import Matcher, PhraseMatchError, read_pairs
 from phrasematch.data.submissions import read_submission
 from phrasematch.ensemble import Ensemble
 from phrasematch.hardware import Hardware
 from phrasematch.kaggle import bundle, kernel, rehearsal, script, submit, weights, workers
+from phrasematch.store import catalogue
 
 pytestmark = pytest.mark.usefixtures("stacked")
 

@@ -18,7 +18,7 @@ from phrasematch.model.layouts import Sequence
 from phrasematch.model.network import collate
 from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.model.tokens import COVERAGE, NEW_WORD, SHARED_WORD
-from phrasematch.runs import FoldResult
+from phrasematch.store.runs import FoldResult
 from phrasematch.training.learner import Learner
 from phrasematch.training.optimiser import parameter_groups
 

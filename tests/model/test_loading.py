@@ -139,6 +139,12 @@ def swap_a_token(tokenizer):
     vocabulary["valve"], vocabulary["pad"] = vocabulary["pad"], vocabulary["valve"]
 
 
+def change_a_word_that_no_probe_reads():
+    weights = load_file(FOLD / "model.safetensors")
+    weights["embeddings.word_embeddings.weight"][-1] += 1
+    save_file(weights, FOLD / "model.safetensors", {"format": "pt"})
+
+
 def shift_the_head():
     weights = load_file(FOLD / "head.safetensors")
     save_file({name: value + 0.1 for name, value in weights.items()}, FOLD / "head.safetensors")
@@ -147,9 +153,11 @@ def shift_the_head():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda: edit(FOLD / "tokenizer.json", swap_a_token), "no longer gives"),
-        (shift_the_head, "no longer gives"),
-        (lambda: (FOLD / "head.safetensors").write_bytes(b"cut"), "cannot be loaded"),
+        (lambda: edit(FOLD / "tokenizer.json", swap_a_token), "tokenizer.json was cut short or ed"),
+        (change_a_word_that_no_probe_reads, "model.safetensors was cut short or edited"),
+        (lambda: (FOLD / "head.safetensors").write_bytes(b"cut"), "cut short"),
+        (lambda: (FOLD / "config.json").unlink(), "is missing"),
+        (lambda: edit("models/run/run.json", lambda r: r["titles"].clear()), "was edited"),
         (lambda: (FOLD / "fold.json").write_text("{"), "damaged"),
         (lambda: edit(FOLD / "fold.json", lambda r: r.update(format=99)), "Upgrade"),
         (lambda: edit("models/run/run.json", lambda r: r.update(format=99)), "Upgrade"),
@@ -160,3 +168,25 @@ def test_a_changed_model_is_refused(damage, message, trained):
     damage()
     with pytest.raises(PhraseMatchError, match=message):
         Matcher.load("run")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda: edit(FOLD / "tokenizer.json", swap_a_token), "no longer gives"),
+        (shift_the_head, "no longer gives"),
+        (lambda: (FOLD / "head.safetensors").write_bytes(b"cut"), "cannot be loaded"),
+    ],
+)
+def test_a_model_without_checksums_is_judged_by_its_probe(damage, message, trained):
+    edit(FOLD / "fold.json", lambda record: [record.pop("checksum"), record.pop("files")])
+    damage()
+    with pytest.raises(PhraseMatchError, match=message):
+        Matcher.load("run")
+
+
+def test_a_model_survives_the_line_ends_of_windows(trained):
+    before = Matcher.load("run").score("tap", "valve")
+    for file in Path("models/run").rglob("*.json"):
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    assert Matcher.load("run").score("tap", "valve") == before

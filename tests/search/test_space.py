@@ -13,7 +13,7 @@ from phrasematch.search.export import importance
 from phrasematch.search.proposals import propose
 from phrasematch.search.space import contains, default_space, entries, read_space, size
 from phrasematch.search.storage import storage_at
-from phrasematch.search.stored import as_toml
+from phrasematch.store.studies import as_toml
 
 
 def space_of(text, encoding="utf-8"):

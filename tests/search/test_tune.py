@@ -16,7 +16,7 @@ from scipy import stats
 from phrasematch import list_runs, read_oof, tune
 from phrasematch.model.network import Network
 from phrasematch.model.tokens import Tokeniser
-from phrasematch.search.stored import StudyFolder
+from phrasematch.store.studies import StudyFolder
 
 STUDY = Path("studies/tiny")
 
@@ -263,3 +263,11 @@ def test_a_reader_does_not_block_the_search(tuning):
     assert tune(2, **settings).samefile(STUDY / "best.toml")
     assert len(table()) == 2
     reader.close()
+
+
+def test_a_spreadsheet_runs_nothing_in_the_table_of_trials(cli, tuning, backbone):
+    for name in ("=1+1", "@two"):
+        shutil.copytree(backbone(), name)
+    Path("space.toml").write_text('backbone = ["=1+1", "@two"]')
+    cli(*tuning, 3, "--space", "space.toml", "--name", "s")
+    assert set(pd.read_csv("studies/s/trials.csv").params_backbone.dropna()) == {"'=1+1", "'@two"}

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from phrasematch import read_pairs
+from phrasematch.blending import trees
+from phrasematch.blending.features import Features
 from phrasematch.data.sources import SAMPLE
 from phrasematch.metrics import evaluate, interval, pearson, pearson_draws
-from phrasematch.stacking import trees, validation
+from phrasematch.stacking import validation
 from phrasematch.stacking.blenders import BLENDERS
-from phrasematch.stacking.features import Features
 
 LINEAR = [name for name in BLENDERS if name != "lightgbm"]
 
@@ -80,6 +81,7 @@ def test_a_members_scale_changes_nothing_and_scores_stay_in_range(blender, facto
     plain = blend.predict(scores, None)
     assert fit(blender, rows, moved).predict(moved, None) == pytest.approx(plain, abs=1e-6)
     assert sum(abs(term.weight) for term in blend.terms.values()) == pytest.approx(1)
+    assert blender == "ridge" or all(term.weight > 0 for term in blend.terms.values())
     wild = blend.predict({name: values * 100 - 50 for name, values in scores.items()}, None)
     assert wild.min() >= 0 and wild.max() <= 1
 

@@ -13,8 +13,8 @@ import phrasematch
 from phrasematch import Matcher, PhraseMatchError, read_oof, read_pairs
 from phrasematch.metrics import pearson
 from phrasematch.model.storage import load_scorer
-from phrasematch.runs import Run
-from phrasematch.stacking.stored import Stack
+from phrasematch.store.runs import Run
+from phrasematch.store.stacks import Stack
 
 pytestmark = pytest.mark.usefixtures("stacked")
 

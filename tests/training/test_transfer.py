@@ -14,7 +14,7 @@ from phrasematch.data.groups import group_pairs
 from phrasematch.hardware import Hardware
 from phrasematch.model.pooling import Pooling
 from phrasematch.model.storage import load_scorer, save_scorer
-from phrasematch.runs import FoldResult
+from phrasematch.store.runs import FoldResult
 from phrasematch.training.fold import fit
 from phrasematch.training.split import UNRATED, Split
 from phrasematch.training.techniques import EpochAverage
@@ -180,7 +180,7 @@ def test_a_setting_that_cannot_work_is_refused(family, flags, message, cli, trai
 def test_lora_without_peft_names_the_extra(cli, training, monkeypatch):
     monkeypatch.setitem(sys.modules, "peft", None)
     extras.extra.cache_clear()
-    assert 'pip install ".[lora]"' in cli(*training, "--lora-rank", 2, ok=False).err
+    assert 'pip install "peft' in cli(*training, "--lora-rank", 2, ok=False).err
 
 
 def going_on(cli, start, *flags, ok=True):
@@ -214,7 +214,7 @@ def test_a_fold_whose_epoch_was_picked_has_seen_its_labels(cli, trained):
     file = Path("models/run/fold0/fold.json")
     record = json.loads(file.read_text())
     record["result"]["picked_on_held_out"] = True
-    file.write_text(json.dumps(record))
+    file.write_text(json.dumps({**record, "checksum": None}))
     assert "has seen labels" in going_on(cli, "run", ok=False).err
 
 

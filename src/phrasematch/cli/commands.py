@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 
 import phrasematch
-from phrasematch import catalogue
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.pairs import read_pairs
 from phrasematch.data.sources import locate
 from phrasematch.data.submissions import write_submission
 from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError
-from phrasematch.listing import list_runs
 from phrasematch.metrics import shown
+from phrasematch.store import catalogue
+from phrasematch.store.listing import list_runs
 
 
 def train(**arguments: Any) -> None:

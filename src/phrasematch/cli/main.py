@@ -8,6 +8,9 @@ from phrasematch.cli.parser import build_parser
 from phrasematch.config import Config, validated
 from phrasematch.console import console
 from phrasematch.errors import PhraseMatchError
+from phrasematch.faults import explained, memory_advice
+
+REINSTALL = "Install phrasematch with its dependencies: in a clone, `pip install .`"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,18 +24,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         validated({name: given[name] for name in Config.model_fields if name in given}, "flags")
         from phrasematch.cli import commands
 
-        with console():
+        with console(), memory_advice():
             getattr(commands, command)(**arguments)
     except PhraseMatchError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except ModuleNotFoundError as error:
-        print(f"error: {error}. Run `pip install -r requirements.txt`.", file=sys.stderr)
+        print(f"error: {error}. {REINSTALL}", file=sys.stderr)
         return 1
     except BrokenPipeError:
         return 1  # the reader, such as `head`, has had enough
     except OSError as error:
-        print(f"error: {error}. Check the path, its permissions and the disk.", file=sys.stderr)
+        print(f"error: {explained(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         resumes = command in ("train", "tune", "distill", "pretrain")

@@ -90,7 +90,10 @@ def build_parser() -> Parser:
     report = command("report", "Write one HTML page about the runs, stacks and studies.")
     report.add_argument("names", metavar="NAME", nargs="*", help="Default: all in this folder.")
     report.add_argument(
-        "--output", metavar="FILE", default="report.html", help="Default: report.html."
+        "--output",
+        metavar="FILE",
+        default="report.html",
+        help="A page, or an .xlsx workbook of the held-out rows. Default: report.html.",
     )
 
     runs = command("runs", "List the runs and stacks in this folder.")

@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
+from phrasematch.data.formats import read_lines
 from phrasematch.data.tables import read_table
-from phrasematch.data.text import canonical, decode, tidy
+from phrasematch.data.text import canonical, tidy
 from phrasematch.errors import PhraseMatchError
 
 
@@ -12,7 +13,7 @@ def read_candidates(path: Path) -> list[str]:
     """From a table's column `target`, or from a text file with a phrase on each line."""
     cells = None
     if path.is_file() and path.suffix.lower() in (".txt", ""):
-        lines = decode(path.read_bytes(), str(path)).strip().splitlines()
+        lines = list(filter(str.strip, read_lines(path)))
         if not lines or "target" not in map(canonical, re.split(r"[,;|\t]", lines[0])):
             cells = lines
     if cells is None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from phrasematch.data.formats import zip_members
+from phrasematch.data.limits import read_file
 from phrasematch.data.tables import read_table
 from phrasematch.data.text import canonical, decode, tidy
 from phrasematch.errors import PhraseMatchError, quoted, some
@@ -89,11 +90,11 @@ def _official_entries(path: Path) -> list[tuple[str, str]]:
         return [name for name in sorted(names) if _OFFICIAL_FILE.fullmatch(name)]
 
     if path.is_dir():
-        contents = [(path / n).read_bytes() for n in pick([file.name for file in path.iterdir()])]
+        contents = [read_file(path / n) for n in pick([file.name for file in path.iterdir()])]
     elif zipfile.is_zipfile(path):
-        contents = list(zip_members(path.read_bytes(), str(path), pick).values())
+        contents = list(zip_members(read_file(path), str(path), pick).values())
     elif path.is_file() and (path.suffix.lower() in (".txt", ".tsv")):
-        contents = [path.read_bytes()]
+        contents = [read_file(path)]
     else:
         return []
     texts = [decode(content, str(path)).replace("\r", "\n").strip() for content in contents]

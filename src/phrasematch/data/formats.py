@@ -5,16 +5,18 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
+from phrasematch.data import limits
 from phrasematch.data.text import decode
 from phrasematch.errors import PhraseMatchError, first_line, some
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".zip")
 HEADER_SEARCH_ROWS = 50
+PARQUET_ROWS = 1024
 
 Row = tuple[int, list[str]]
 HeaderRating = Callable[[list[str]], int]
@@ -34,7 +36,11 @@ def read_sheets(path: Path, rate: HeaderRating, member: str) -> list[Sheet]:
         raise PhraseMatchError(f"{path} is a folder. Name the table in it.")
     if not path.exists():
         raise PhraseMatchError(f"{path} does not exist. Check the path.")
-    return _sheets(path.read_bytes(), str(path), rate, member)
+    return _sheets(limits.read_file(path), str(path), rate, member)
+
+
+def read_lines(path: Path) -> list[str]:
+    return _text(limits.read_file(path), str(path)).splitlines()
 
 
 def zip_members(
@@ -45,7 +51,10 @@ def zip_members(
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             # macOS adds a hidden twin of every file.
             names = [n for n in archive.namelist() if not PurePosixPath(n).name.startswith(".")]
-            return {name: archive.read(name) for name in pick(names)}
+            sizes = {name: archive.getinfo(name).file_size for name in pick(names)}
+            limits.check_unpacked(sum(sizes.values()), origin)
+            # No further than the stated size, which a damaged archive understates.
+            return {name: archive.open(name).read(size) for name, size in sizes.items()}
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise PhraseMatchError(
             f"{origin} cannot be unpacked ({first_line(error)}). Download or save it again."
@@ -68,13 +77,10 @@ def _sheets(
             f"{origin} is an .xls, password-protected or gzip file. Save it as .csv or .xlsx."
         )
     if not content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return [_delimited(decode(content, origin), origin, rate)]
-    if b"xl/workbook" in content:
-        workbook = zip_members(
-            content, origin, lambda ns: [n for n in ns if n == "xl/workbook.xml"]
-        )
-        if workbook:
-            return _workbook(content, origin)
+        return [_delimited(_text(content, origin), origin, rate)]
+    # A workbook's parts are unpacked once here, so that their size is known to be bearable.
+    if zip_members(content, origin, lambda names: names * ("xl/workbook.xml" in names)):
+        return _workbook(content, origin)
 
     def pick(names: list[str]) -> list[str]:
         tables = [name for name in names if name.lower().endswith(TABLE_SUFFIXES)]
@@ -88,6 +94,12 @@ def _sheets(
 
     [(name, inner)] = zip_members(content, origin, pick).items()
     return _sheets(inner, f"{origin}:{name}", rate, member, depth + 1)
+
+
+def _text(content: bytes, origin: str) -> str:
+    rows, cells = (max(map(content.count, marks)) for marks in (b"\n\r", b",\t;|"))
+    limits.check_shape(rows, cells, origin)
+    return decode(content, origin)
 
 
 def _delimited(text: str, origin: str, rate: HeaderRating) -> Sheet:
@@ -131,7 +143,8 @@ def _split(
             line = reader.line_num + 1
     except csv.Error as error:
         raise PhraseMatchError(
-            f"{origin}, line {line}: a quote is left open or a cell is too long ({error}). "
+            f"{origin}, line {line}: a quote is left open, or a cell is past the limit of "
+            f"{limits.PHRASE_LETTERS:,} characters ({error}). "
             'Put the cell in double quotes, and write a quote inside it as "".'
         ) from None
 
@@ -144,10 +157,12 @@ def _workbook(content: bytes, origin: str) -> list[Sheet]:
         sheets = []
         for page in book.worksheets:
             page.reset_dimensions()  # some writers state a wrong size, which would cut rows off
-            rows = [[cell_text(value) for value in row] for row in page.iter_rows(values_only=True)]
-            width = max(map(len, rows), default=0)
-            numbered = [(n, row + [""] * (width - len(row))) for n, row in enumerate(rows, 1)]
+            rows = list(_filled(page.iter_rows(values_only=True), origin))
+            width = max((len(row) for _, row in rows), default=0)
+            numbered = [(n, row + [""] * (width - len(row))) for n, row in rows]
             sheets.append(Sheet(f"{origin}, sheet {page.title!r}", numbered, "row"))
+    except (PhraseMatchError, MemoryError):
+        raise
     except Exception as error:  # openpyxl has no error class of its own for a damaged file
         raise PhraseMatchError(
             f"{origin} is not a readable workbook ({first_line(error)}). Save it again."
@@ -155,18 +170,39 @@ def _workbook(content: bytes, origin: str) -> list[Sheet]:
     return sheets
 
 
+def _filled(rows: Iterable[Sequence[object]], origin: str) -> Iterator[Row]:
+    """Without the empty rows and columns that a stray format in a far corner adds."""
+    count = width = 0
+    for number, values in enumerate(rows, 1):
+        cells = list(map(cell_text, values))
+        while cells and not cells[-1]:
+            cells.pop()
+        count, width = count + bool(cells), max(width, len(cells))
+        limits.check_shape(number, count * width, origin)
+        if cells:
+            yield number, cells
+
+
 def _parquet(content: bytes, origin: str) -> Sheet:
     import pyarrow
     import pyarrow.parquet
 
     try:
-        table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read()
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
+        about = file.metadata
+        limits.check_shape(about.num_rows, about.num_rows * about.num_columns, origin)
+        groups = map(about.row_group, range(about.num_row_groups))
+        limits.check_unpacked(sum(group.total_byte_size for group in groups), origin)
+        rows, size = [file.schema_arrow.names], 0
+        # In parts, since a repeated text is stored once, and the stated size counts it once.
+        for part in file.iter_batches(PARQUET_ROWS):
+            limits.check_unpacked(size := size + part.nbytes, origin)
+            columns = [map(cell_text, column.to_pylist()) for column in part.columns]
+            rows += map(list, zip(*columns, strict=True))
     except (pyarrow.ArrowException, OSError) as error:
         raise PhraseMatchError(
             f"{origin} is not readable Parquet ({first_line(error)}). Save it again."
         ) from None
-    columns = [map(cell_text, column.to_pylist()) for column in table.columns]
-    rows = [table.column_names, *map(list, zip(*columns, strict=True))]
     return Sheet(origin, list(enumerate(rows)), "row")
 
 

@@ -1,7 +1,7 @@
 """Gathers the targets of each anchor and context, in an order that the file's does not affect."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,3 +57,12 @@ def group_pairs(pairs: pd.DataFrame, titles: Mapping[str, str]) -> Grouping:
                 pair_of_row[row] = pair
             pair += 1
     return Grouping(groups, np.array(pair_of_row, dtype=np.int64))
+
+
+def whole_anchors(anchors: Iterable[str], size: int) -> list[NDArray[np.intp]]:
+    """The rows' positions, in parts of about `size` that split no anchor."""
+    keys = np.array(list(map(canonical, anchors)), dtype=object)
+    anchor_of_row, _ = pd.factorize(keys, sort=True)
+    counts = np.bincount(anchor_of_row)
+    part_of_row = ((counts.cumsum() - counts) // size)[anchor_of_row]
+    return [np.flatnonzero(part_of_row == part) for part in np.unique(part_of_row)]

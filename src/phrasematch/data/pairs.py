@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from phrasematch.data.formats import cell_text
+from phrasematch.data.limits import PHRASE_LETTERS
 from phrasematch.data.tables import Table, read_table
 from phrasematch.data.text import canonical, tidy
 from phrasematch.errors import PhraseMatchError, quoted, some
@@ -91,6 +92,11 @@ def _required(labelled: bool) -> tuple[str, ...]:
 def _checked(table: Table) -> pd.DataFrame:
     rows = len(table.lines)
     columns = {"id": [str(row) for row in range(rows)], "context": [""] * rows, **table.columns}
+    for name in ("anchor", "target", "context"):
+        for row, cell in enumerate(columns[name]):
+            if len(cell) > PHRASE_LETTERS:
+                problem = f"has {len(cell):,} characters, and the limit is {PHRASE_LETTERS:,}"
+                raise table.error(row, f"the {name} {problem}. Shorten it.")
     for name in ("id", "anchor", "target"):
         for row, cell in enumerate(columns[name]):
             if not tidy(cell):

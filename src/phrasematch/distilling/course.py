@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from phrasematch import catalogue, hardware
+from phrasematch import hardware
 from phrasematch.config import Config, read_settings, validated, validated_as
 from phrasematch.console import console
 from phrasematch.data import sources
@@ -17,7 +17,8 @@ from phrasematch.distilling.settings import Teaching
 from phrasematch.distilling.teacher import Teacher
 from phrasematch.distilling.trainer import StudentTrainer
 from phrasematch.errors import PhraseMatchError, some
-from phrasematch.runs import Run, anchor_key, data_digest
+from phrasematch.store import catalogue
+from phrasematch.store.runs import Run, anchor_key, data_digest
 from phrasematch.training import teams
 from phrasematch.training.defaults import resolve
 from phrasematch.training.job import Job

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from phrasematch.catalogue import Model
 from phrasematch.data.groups import group_pairs
 from phrasematch.data.text import canonical, digest
 from phrasematch.ensemble import Ensemble, FoldModel
@@ -16,7 +15,8 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware
 from phrasematch.members.storage import load_model
 from phrasematch.metrics import Floats
-from phrasematch.runs import FULL, Fold
+from phrasematch.store.catalogue import Model
+from phrasematch.store.runs import FULL, Fold
 
 log = logging.getLogger(__name__)
 

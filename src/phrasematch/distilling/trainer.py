@@ -18,7 +18,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import Floats
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
-from phrasematch.runs import FULL, Fold
+from phrasematch.store.runs import FULL, Fold
 from phrasematch.training.fold import FoldTrainer, Start
 from phrasematch.training.plan import seed_for
 from phrasematch.training.split import Split

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from phrasematch import atomic, catalogue, hardware
-from phrasematch.catalogue import Model
+from phrasematch import atomic, hardware
 from phrasematch.console import console
 from phrasematch.cores import available_cores
 from phrasematch.data.groups import group_pairs
@@ -20,13 +19,16 @@ from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
 from phrasematch.exporting.graph import round_to_int8, write_graph
 from phrasematch.exporting.runtime import ExportedScorer
-from phrasematch.exporting.stored import GRAPH, Check, Export, ExportRecord
 from phrasematch.extras import extra
-from phrasematch.listing import held_out_rows
 from phrasematch.metrics import pearson
 from phrasematch.model.folders import TOKENIZER, probe
 from phrasematch.model.storage import load_scorer
-from phrasematch.runs import FOLD_RECORD, read_record
+from phrasematch.store import catalogue
+from phrasematch.store.catalogue import Model
+from phrasematch.store.exports import GRAPH, Check, Export, ExportRecord
+from phrasematch.store.listing import held_out_rows
+from phrasematch.store.records import file_checksums, write_record
+from phrasematch.store.runs import FOLD_RECORD, read_fold_record
 
 log = logging.getLogger(__name__)
 
@@ -171,9 +173,10 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
         for spent in (whole, *folder.glob("*.data")):
             spent.unlink()
     # From now on, loading compares with the export's own scores.
-    exported, record = opened(), read_record(folder / FOLD_RECORD)
+    exported, record = opened(), read_fold_record(folder)
     record["probe"] = probe(exported.tokeniser, exported.score)
     record["versions"]["onnxruntime"] = version("onnxruntime")
-    atomic.write_json(folder / FOLD_RECORD, record)
+    record["files"] = file_checksums(folder, FOLD_RECORD)
+    write_record(folder / FOLD_RECORD, record["format"], record)
     log.info("%s", result)
     return result

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phrasematch.data.groups import Grouping
-from phrasematch.exporting.stored import GRAPH
 from phrasematch.extras import extra
 from phrasematch.model import folders
 from phrasematch.model.batches import arrays
 from phrasematch.model.layouts import Sequence
 from phrasematch.model.tokens import TokenisedGroup
-from phrasematch.runs import FOLD_RECORD, read_record
+from phrasematch.store.exports import GRAPH
+from phrasematch.store.records import check_files
+from phrasematch.store.runs import read_fold_record
 
 # An int8 score moves by a rounding step when another processor adds in another order.
 INT8_TOLERANCE = 0.05
@@ -29,7 +30,7 @@ class ExportedScorer:
     """
 
     def __init__(self, folder: Path, threads: int) -> None:
-        runtime, record = extra("onnxruntime"), read_record(folder / FOLD_RECORD)
+        runtime, record = extra("onnxruntime"), read_fold_record(folder)
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self.threads = threads
@@ -42,9 +43,11 @@ class ExportedScorer:
 
     @classmethod
     def checked(cls, folder: Path, threads: int, int8: bool) -> "ExportedScorer":
-        scorer, record = cls(folder, threads), read_record(folder / FOLD_RECORD)
+        record = read_fold_record(folder)
         tolerance = INT8_TOLERANCE if int8 else folders.PROBE_TOLERANCE
         with folders.loading(folder, REMEDY):
+            check_files(folder, record)
+            scorer = cls(folder, threads)
             folders.check_probe(folder, record, scorer.tokeniser, scorer.score, tolerance)
         return scorer
 

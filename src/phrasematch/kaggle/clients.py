@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from types import ModuleType
+from typing import Any
 
 from phrasematch.data.sources import COMPETITION
 from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.extras import extra
 
 RULES = f"Accept the rules at kaggle.com/c/{COMPETITION}/rules"
 SIGN_IN = (
@@ -17,14 +17,10 @@ SIGN_IN = (
 VERBOSITY = ("VERBOSE", "VERBOSE_OUTPUT")
 
 
-def load(name: str) -> ModuleType:
+def load(name: str) -> Any:
     hidden = {key: os.environ.pop(key) for key in VERBOSITY if key in os.environ}
     try:
-        return import_module(name)
-    except ModuleNotFoundError as error:
-        raise PhraseMatchError(
-            f"this needs Kaggle's clients ({error}). Run `pip install kaggle kagglehub six`."
-        ) from None
+        return extra(name)
     finally:
         os.environ.update(hidden)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock
 
-from phrasematch import atomic, catalogue, hardware
+from phrasematch import atomic, hardware
 from phrasematch.console import console
 from phrasematch.data.pairs import read_pairs
 from phrasematch.data.sources import locate
@@ -16,6 +16,7 @@ from phrasematch.kaggle import bundle, rehearsal, script, upload
 from phrasematch.kaggle.weights import copy_models
 from phrasematch.kaggle.wheels import download_wheels
 from phrasematch.matcher import Matcher
+from phrasematch.store import catalogue
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,8 @@ def build_kernel(
             draft = _rehearsed(ensemble, address, pairs, spare, scratch)
             # In this order no kernel ever stands without its own dataset.
             for part in (bundle.KERNEL, bundle.DATASET):
-                atomic.discard(folder / part)
+                if (folder / part).exists():
+                    (folder / part).replace(scratch / f"old-{part}")
             for part in (bundle.DATASET, bundle.KERNEL):
                 (draft / part).replace(folder / part)
         log.info("Ready: %s and %s", folder / bundle.DATASET, folder / bundle.KERNEL)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from phrasematch import atomic, catalogue
+from phrasematch import atomic
 from phrasematch.console import console
 from phrasematch.data.submissions import read_submission, write_submission
 from phrasematch.data.tables import read_table
@@ -18,6 +18,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.kaggle.script import SUBMISSION
 from phrasematch.kaggle.workers import score_all
 from phrasematch.metrics import Floats
+from phrasematch.store import catalogue
 
 log = logging.getLogger("phrasematch.kaggle.submit")  # run by -m, its own name is __main__
 

@@ -11,7 +11,8 @@ from tokenizers import Tokenizer
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from phrasematch.hardware import Hardware, memory_advice
+from phrasematch.faults import memory_advice
+from phrasematch.hardware import Hardware
 from phrasematch.model.backbones import longest_sequence
 from phrasematch.model.batches import Inputs
 from phrasematch.model.encoding import encode
@@ -46,7 +47,7 @@ class Embedder:
         # Phrases of one length go together, so there is no padding.
         lengths = [len(own) for own in ids]
         ordered = sorted(range(len(ids)), key=lengths.__getitem__)
-        with memory_advice("Free some memory, or use --device cpu."), torch.no_grad():
+        with memory_advice(), torch.no_grad():
             for length, alike in groupby(ordered, lengths.__getitem__):
                 for rows in torch.tensor(list(alike)).split(SCORING_TOKENS[device.type] // length):
                     tokens = torch.tensor([ids[row] for row in rows], device=device)

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from phrasematch.blending import trees
+from phrasematch.blending.features import Features
 from phrasematch.data.groups import Grouping
 from phrasematch.data.wording import Overlap
 from phrasematch.hardware import Hardware
 from phrasematch.members.embedder import Embedder
 from phrasematch.metrics import Floats
-from phrasematch.stacking import trees
-from phrasematch.stacking.features import Features
 
 # For each row, on columns of unit spread. Embeddings have enough columns to learn anchors by heart.
 RIDGE = 0.05

@@ -17,7 +17,8 @@ from phrasematch.model.backbones import load_backbone
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer, staged_fold
 from phrasematch.model.tokens import Specials
-from phrasematch.runs import FOLD_RECORD, MODEL_FORMAT, FoldResult, read_record, typed
+from phrasematch.store.records import check_files, read_record, typed
+from phrasematch.store.runs import MODEL_FORMAT, FoldResult, read_fold_record
 
 FOREST = "forest.json"
 
@@ -40,16 +41,17 @@ def save_forest(scorer: ForestScorer, hardware: Hardware, result: FoldResult, fo
 
 
 def load_model(folder: Path, device: torch.device) -> Scorer | ForestScorer:
-    record = read_record(folder / FOLD_RECORD)
+    record = read_fold_record(folder)
     if "member" not in record:
         return load_scorer(folder, device)
     with folders.loading(folder, "retrain the fold"):
+        check_files(folder, record)
         embedder = None
         if record["member"] == "frozen":
             tokenizer = Tokenizer.from_str((folder / folders.TOKENIZER).read_text("utf-8"))
             backbone = load_backbone(folder, stored=True)
             embedder = Embedder(backbone, tokenizer, Specials(**record["specials"]))
-        forest = typed(Forest, read_record(folder / FOREST), folder / FOREST)
+        forest = typed(Forest, read_record(folder / FOREST, MODEL_FORMAT), folder / FOREST)
         scorer = ForestScorer(forest, embedder)
         found = _probe(scorer, Group(**record["probe"]["group"]), Hardware(device))
         if not np.allclose(found, record["probe"]["scores"], rtol=0, atol=folders.PROBE_TOLERANCE):

@@ -13,6 +13,7 @@ from transformers import CONFIG_MAPPING, MODEL_MAPPING, AutoModel, AutoTokenizer
 
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError, first_line, some
+from phrasematch.faults import is_out_of_memory
 from phrasematch.model import vectors
 from phrasematch.model.families import FAMILIES, family_named
 from phrasematch.model.hub import read_architecture
@@ -107,6 +108,8 @@ def load_weights(
                 **options,
             )
     except Exception as error:  # each weight format fails with errors of its own
+        if is_out_of_memory(error):
+            raise
         raise PhraseMatchError(
             f"the weights in {folder} cannot be loaded ({first_line(error)}). "
             "Copy or download them again."

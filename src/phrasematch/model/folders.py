@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 
 from phrasematch.data.groups import Group
 from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.faults import memory_advice
 from phrasematch.model.layouts import Layout
 from phrasematch.model.tokens import Specials, TokenisedGroup, Tokeniser
 
@@ -27,8 +28,9 @@ Score = Callable[[list[TokenisedGroup]], NDArray[np.float64]]
 @contextmanager
 def loading(folder: Path, remedy: str) -> Iterator[None]:
     try:
-        yield
-    except PhraseMatchError:
+        with memory_advice():
+            yield
+    except (PhraseMatchError, PermissionError):
         raise
     except Exception as error:  # tokenizers raises the bare class
         raise PhraseMatchError(

@@ -8,7 +8,7 @@ from typing import Any
 from phrasematch.config import preset_names
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.model.families import WORD_VECTORS
-from phrasematch.runs import FOLD_RECORD
+from phrasematch.store.runs import FOLD_RECORD
 
 HUB_SECONDS = 10
 
@@ -41,7 +41,11 @@ def backbone_folder(backbone: str) -> Path:
         raise PhraseMatchError(f"{backbone} is a file. Give the folder that holds config.json.")
     if path.exists():
         return path
-    is_path = backbone.startswith((".", "~", "/")) or "\\" in backbone or backbone.count("/") > 1
+    is_path = (
+        backbone.startswith((".", "~", "/"))
+        or bool({"\\", ":"} & set(backbone))
+        or backbone.count("/") > 1
+    )
     if is_path or backbone.endswith("/"):
         raise PhraseMatchError(f"the folder {backbone} does not exist. Check --backbone.")
     try:

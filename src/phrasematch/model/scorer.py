@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from phrasematch.config import Config
 from phrasematch.data.groups import Grouping
 from phrasematch.errors import PhraseMatchError, TrainingFailedError
-from phrasematch.hardware import Hardware, memory_advice
+from phrasematch.faults import memory_advice
+from phrasematch.hardware import Hardware
 from phrasematch.model import layers
 from phrasematch.model.backbones import dropouts, load_pretrained, longest_sequence
 from phrasematch.model.batches import by_token_budget
@@ -70,7 +71,7 @@ class Scorer:
         totals = np.zeros((2, sum(len(group.targets) for group in groups)))
         self.network.eval()
         with (
-            memory_advice("Free some memory, or use --device cpu."),
+            memory_advice(),
             torch.no_grad(),
             hardware.autocast(),
         ):

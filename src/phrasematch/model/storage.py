@@ -1,6 +1,5 @@
 """Saves one fold's model as a folder that is complete in itself, and checks it on loading."""
 
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +20,8 @@ from phrasematch.model import folders
 from phrasematch.model.backbones import load_backbone, quietly
 from phrasematch.model.network import Network, Parts
 from phrasematch.model.scorer import Scorer
-from phrasematch.runs import FOLD_RECORD, MODEL_FORMAT, FoldResult, read_record
+from phrasematch.store.records import check_files, file_checksums, write_record
+from phrasematch.store.runs import FOLD_RECORD, MODEL_FORMAT, FoldResult, read_fold_record
 
 
 def save_scorer(
@@ -52,17 +52,16 @@ def save_scorer(
 def staged_fold(folder: Path, result: FoldResult, own: dict[str, Any]) -> Iterator[Path]:
     versions = {name: version(name) for name in ("torch", "transformers", "tokenizers")}
     record = {
-        "format": MODEL_FORMAT,
         "result": asdict(result),
         **own,
         "versions": {"phrasematch": __version__, **versions},
     }
-    with staged_weights(folder, FOLD_RECORD, record) as draft:
+    with staged_weights(folder, FOLD_RECORD, MODEL_FORMAT, record) as draft:
         yield draft
 
 
 @contextmanager
-def staged_weights(folder: Path, name: str, record: dict[str, Any]) -> Iterator[Path]:
+def staged_weights(folder: Path, name: str, form: int, record: dict[str, Any]) -> Iterator[Path]:
     """An empty folder for weights, which gets the record and then takes the place of `folder`."""
     with atomic.staged(folder) as draft, quietly():
         draft.mkdir()
@@ -70,21 +69,22 @@ def staged_weights(folder: Path, name: str, record: dict[str, Any]) -> Iterator[
             yield draft
         except SafetensorError as error:
             raise OSError(f"{folder}: {first_line(error)}") from None
-        (draft / name).write_text(json.dumps(record, indent=1), "utf-8")
+        write_record(draft / name, form, {**record, "files": file_checksums(draft, name)})
         # safetensors writes for the owner alone, and a service under another user must read it.
         for weights in draft.glob("*.safetensors"):
             shutil.copymode(draft / name, weights)
 
 
 def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
-    record = read_record(folder / FOLD_RECORD)
+    record = read_fold_record(folder)
     if "member" in record:
         raise PhraseMatchError(
             f"{folder} is a {record['member']} member, which has trees in place of a network. "
             "Choose a run with a network."
         )
-    backbone = load_backbone(folder, stored=True, **options)
     with folders.loading(folder, "retrain the fold"):
+        check_files(folder, record)
+        backbone = load_backbone(folder, stored=True, **options)
         tokeniser, layout = folders.read_text_parts(folder, record)
         parts = Parts(**{name: record[name] for name in Parts._fields if name in record})
         network = Network(backbone, parts)

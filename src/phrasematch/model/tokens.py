@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from phrasematch.data.contexts import SECTIONS
 from phrasematch.data.groups import Group
+from phrasematch.errors import quoted
 from phrasematch.model.clues import GroupClues, group_clues
 
 log = logging.getLogger(__name__)
@@ -105,7 +106,10 @@ class Tokeniser:
             )
         if cut:
             log.warning(
-                "%d text(s) were cut to fit sequences of %d tokens.", len(cut), self.max_length
+                "%d text(s) were cut to fit sequences of %d tokens, such as %s.",
+                len(cut),
+                self.max_length,
+                quoted(min(cut)),
             )
         return tokenised
 

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from phrasematch.data.contexts import read_titles
+from phrasematch.data.formats import read_lines
 from phrasematch.data.groups import group_pairs
 from phrasematch.data.pairs import read_pairs
 from phrasematch.data.tables import read_table
-from phrasematch.data.text import canonical, decode
+from phrasematch.data.text import canonical
 from phrasematch.data.wording import SMALL_WORDS
 from phrasematch.errors import MissingColumnError, PhraseMatchError
 from phrasematch.model.tokens import Specials
@@ -40,7 +41,7 @@ class Passage(NamedTuple):
 def read_texts(path: Path) -> list[str]:
     """Of pairs, each group is one passage. Their scores are not read."""
     if path.is_file() and path.suffix.lower() in (".txt", ""):
-        texts = decode(path.read_bytes(), str(path)).splitlines()
+        texts = read_lines(path)
     else:
         try:
             texts = read_table(path, ("text",), ("id",)).columns["text"]

@@ -12,13 +12,14 @@ from phrasematch.config import Config, validated, validated_as
 from phrasematch.console import console
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
+from phrasematch.faults import memory_advice
 from phrasematch.model.backbones import longest_sequence, own_tokenizer
 from phrasematch.model.storage import staged_weights
 from phrasematch.pretraining.loop import Pretrainer
 from phrasematch.pretraining.objectives import objective_for
 from phrasematch.pretraining.passages import passages, read_texts
 from phrasematch.pretraining.settings import Pretraining
-from phrasematch.runs import read_record
+from phrasematch.store.records import read_record
 from phrasematch.training import teams
 
 log = logging.getLogger(__name__)
@@ -96,13 +97,13 @@ def _train(
     checkpoint = folder.with_name(f".{folder.name}.{digest(request)}.checkpoint")
     for path in (checkpoint, folder):
         atomic.sweep(path)
-    with hardware.memory_advice("Lower --batch-tokens."):
+    with memory_advice("Lower --batch-tokens."):
         trainer = Pretrainer(objective, config, machine, specials.padding, asked.mask_share)
         before = trainer.held_out_loss(held_out)
         trainer.run(training, checkpoint)
         after = trainer.held_out_loss(held_out)
-    record = {"format": PRETRAINING_FORMAT, **request, "task": objective.name}
-    with staged_weights(folder, RECORD, {**record, "held_out_loss": [before, after]}) as draft:
+    record = {**request, "task": objective.name, "held_out_loss": [before, after]}
+    with staged_weights(folder, RECORD, PRETRAINING_FORMAT, record) as draft:
         objective.model.save_pretrained(draft)
         objective.source.save_pretrained(draft)
     atomic.discard(checkpoint)

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from phrasematch.reporting.subjects import Estimate
-from phrasematch.runs import FULL, Fold
-from phrasematch.search.stored import FOLD_STEPS, TrialRecord
+from phrasematch.store.runs import FULL, Fold
+from phrasematch.store.studies import FOLD_STEPS, TrialRecord
 
 P = ParamSpec("P")
 

@@ -8,15 +8,16 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from phrasematch import __version__, atomic, catalogue
+from phrasematch import __version__, atomic
 from phrasematch.console import console
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import shown, span
-from phrasematch.reporting import charts, subjects
+from phrasematch.reporting import charts, subjects, workbook
 from phrasematch.reporting.subjects import Subject
 from phrasematch.search import summary as study_summary
-from phrasematch.search.stored import StudyFolder
 from phrasematch.stacking import summary
+from phrasematch.store import catalogue
+from phrasematch.store.studies import StudyFolder
 
 log = logging.getLogger(__name__)
 
@@ -29,22 +30,37 @@ WORST_ERRORS, BEST_TRIALS = 20, 10
 def write_report(
     names: str | Path | Iterable[str | Path] = (), *, output: str | Path = "report.html"
 ) -> Path:
-    """Write one page about the named runs, stacks and studies, or about all of them."""
+    """Write one page about the named runs, stacks and studies, or about all of them.
+
+    An `output` that ends in .xlsx gets a workbook of their held-out rows instead.
+    """
     path = Path(output).expanduser()
-    if path.is_dir() or (path.is_file() and SIGNATURE not in path.read_bytes()):
+    if path.is_dir() or (path.is_file() and not _is_report(path)):
         raise PhraseMatchError(f"{path} exists and is not a report. Choose another --output.")
     found, studies, problems = _read([names] if isinstance(names, str | Path) else list(names))
     found.sort(key=lambda one: 2 if one.facts["pearson"] is None else -one.facts["pearson"])
+    if path.suffix.lower() == ".xlsx":
+        workbook.write_workbook(path, found)
+    else:
+        atomic.write_text(path, _page(found, studies, problems))
+    log.info("Wrote %s", path)
+    return path
 
+
+def _is_report(path: Path) -> bool:
+    return SIGNATURE in path.read_bytes() or workbook.is_own_workbook(path)
+
+
+def _page(found: list[Subject], studies: list[dict[str, Any]], problems: list[str]) -> str:
     scored = [one.overall for one in found if one.overall]
     stacks = {one.name for one in found if one.stack}
-    template = jinja2.Template(
+    template: jinja2.Template = jinja2.Template(
         TEMPLATE.read_text(encoding="utf-8"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    page = template.render(
+    return template.render(
         version=__version__,
         problems=problems,
         sections=[_section(one) for one in found],
@@ -59,9 +75,6 @@ def write_report(
         span=span,
         summary=summary,
     )
-    atomic.write_text(path, page)
-    log.info("Wrote %s", path)
-    return path
 
 
 def _read(names: list[str | Path]) -> tuple[list[Subject], list[dict[str, Any]], list[str]]:

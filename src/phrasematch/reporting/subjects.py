@@ -8,13 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from phrasematch import listing
-from phrasematch.catalogue import Model
 from phrasematch.data.contexts import code_of
 from phrasematch.data.text import canonical
 from phrasematch.metrics import Interval, interval, number_anchors, pearson, pearson_draws
-from phrasematch.runs import Fold, Run
-from phrasematch.stacking.stored import StackRecord
+from phrasematch.store import listing
+from phrasematch.store.catalogue import Model
+from phrasematch.store.runs import Fold, Run
+from phrasematch.store.stacks import StackRecord
 
 log = logging.getLogger(__name__)
 

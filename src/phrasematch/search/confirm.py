@@ -11,8 +11,8 @@ from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware
 from phrasematch.metrics import interval, pearson, pearson_draws
-from phrasematch.runs import Run
-from phrasematch.search.stored import STUDY_FORMAT, Confirmation, StudyFolder, TrialRecord
+from phrasematch.store.runs import Run
+from phrasematch.store.studies import STUDY_FORMAT, Confirmation, StudyFolder, TrialRecord
 from phrasematch.training import claims
 from phrasematch.training.fold import FoldTrainer
 from phrasematch.training.job import Job

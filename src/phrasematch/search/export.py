@@ -8,8 +8,8 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from phrasematch import atomic
-from phrasematch.search.stored import STUDY_FORMAT, StudyRecord, TrialRecord, as_toml
 from phrasematch.search.study import Study
+from phrasematch.store.studies import STUDY_FORMAT, StudyRecord, TrialRecord, as_toml
 
 # With fewer, the best quarter is a single trial.
 TRIALS_FOR_IMPORTANCE = 8
@@ -28,6 +28,7 @@ def export(study: Study) -> StudyRecord:
         for path in (folder.trials_file, folder.best_file, folder.record_file):
             atomic.sweep(path)
         table = study.optuna.trials_dataframe(attrs=(*COLUMNS, "user_attrs", "state"))
+        table = table.map(_as_text)
         atomic.write_text(folder.trials_file, table.to_csv(index=False, lineterminator="\n"))
         if best := record.best:
             heading = f"# Trial {best.number} of the study {folder.name}.\n"
@@ -64,6 +65,11 @@ def importance(trials: list[FrozenTrial]) -> dict[str, float]:
         evaluator = PedAnovaImportanceEvaluator(target_quantile=0.25)
         found = get_param_importances(ranked, evaluator=evaluator)
     return {name: float(share) for name, share in found.items()}
+
+
+def _as_text(cell: object) -> object:
+    """People open trials.csv in a spreadsheet, which would run a backbone's name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
 
 def _record(trial: FrozenTrial) -> TrialRecord:

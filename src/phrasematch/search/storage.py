@@ -18,6 +18,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.extras import missing
 
 BUSY_SECONDS = 120
 CONNECT_SECONDS = 10
@@ -111,9 +112,7 @@ class PostgreSQL(Storage):
         try:
             self._engine()
         except (ImportError, SQLAlchemyError):
-            raise PhraseMatchError(
-                "the PostgreSQL driver is missing. In the clone, run `pip install '.[postgres]'`."
-            ) from None
+            raise missing("psycopg") from None
 
     def _engine(self) -> sqlalchemy.Engine:
         """With no pool, so that each lock has a connection of its own."""

@@ -16,11 +16,11 @@ from optuna.trial import FrozenTrial, Trial, TrialState, create_trial
 from phrasematch import atomic
 from phrasematch.config import validated
 from phrasematch.errors import PhraseMatchError
-from phrasematch.runs import typed
 from phrasematch.search.proposals import propose
 from phrasematch.search.space import Space
 from phrasematch.search.storage import Storage
-from phrasematch.search.stored import STUDY_FORMAT, Definition, StudyFolder
+from phrasematch.store.records import typed
+from phrasematch.store.studies import STUDY_FORMAT, Definition, StudyFolder
 
 log = logging.getLogger(__name__)
 

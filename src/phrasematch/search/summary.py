@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from phrasematch.metrics import span
-from phrasematch.search.stored import Confirmation, StudyRecord
+from phrasematch.store.studies import Confirmation, StudyRecord
 
 
 def counts(record: StudyRecord) -> str:

@@ -11,10 +11,11 @@ from optuna import TrialPruned
 from optuna.trial import Trial, TrialState
 
 from phrasematch.errors import TrainingFailedError
-from phrasematch.hardware import Hardware, memory_advice
+from phrasematch.faults import memory_advice
+from phrasematch.hardware import Hardware
 from phrasematch.model.scorer import Scorer
-from phrasematch.search.stored import FOLD_STEPS
 from phrasematch.search.study import REDUCTION
+from phrasematch.store.studies import FOLD_STEPS
 from phrasematch.training.combinations import check_combination
 from phrasematch.training.fold import MEMORY_ADVICE, fit
 from phrasematch.training.job import Job

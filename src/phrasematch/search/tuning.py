@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shlex
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,15 +12,15 @@ from optuna.distributions import CategoricalDistribution
 
 from phrasematch import hardware
 from phrasematch.config import Config
-from phrasematch.console import console
+from phrasematch.console import as_command, console
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.search import summary
 from phrasematch.search.confirm import Comparison
 from phrasematch.search.space import Space, default_space, entries, read_space, size
 from phrasematch.search.storage import Embedded, storage_at
-from phrasematch.search.stored import Definition, StudyFolder, StudyRecord, TrialRecord
 from phrasematch.search.worker import Search
+from phrasematch.store.studies import Definition, StudyFolder, StudyRecord, TrialRecord
 from phrasematch.training import capacity, teams
 from phrasematch.training.job import Job
 from phrasematch.training.processes import Task, side_by_side
@@ -94,7 +93,7 @@ def tune(
         "Study %s: %s, on %s.\n%s", folder.name, job.config.backbone, machine, job.describe_data()
     )
     log.info("Searching: %s.", ", ".join(searched))
-    log.info("To watch it: %s", shlex.join(["optuna-dashboard", str(kept)]))
+    log.info("To watch it: %s", as_command(["optuna-dashboard", str(kept)]))
     try:
         _share(search.work, min(workers, left), job, machine)
     except KeyboardInterrupt:
@@ -221,4 +220,4 @@ def _train_command(folder: StudyFolder, trial: int, files: Mapping[str, str | Pa
     words += ["--name", f"{folder.name[:88]}-trial{trial}"]
     for flag, file in files.items():
         words += [flag, str(file)] if file else []
-    return shlex.join(words)
+    return as_command(words)

@@ -12,9 +12,9 @@ from phrasematch.hardware import Hardware
 from phrasematch.search.export import export
 from phrasematch.search.space import Space
 from phrasematch.search.storage import Storage
-from phrasematch.search.stored import Definition, StudyFolder, StudyRecord
 from phrasematch.search.study import Study
 from phrasematch.search.trials import OutOfTimeError, TrialRunner
+from phrasematch.store.studies import Definition, StudyFolder, StudyRecord
 from phrasematch.training.job import Job
 
 log = logging.getLogger(__name__)

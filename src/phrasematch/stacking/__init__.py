@@ -1,1 +1,1 @@
-"""From out-of-fold files to a blend. Nothing here imports torch."""
+"""From out-of-fold files to a fitted, validated stack. Nothing here imports torch."""

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
+from phrasematch.blending import trees
+from phrasematch.blending.blend import Blend, Term
+from phrasematch.blending.features import Features
 from phrasematch.metrics import Floats
-from phrasematch.stacking import trees
-from phrasematch.stacking.blend import Blend, Term
-from phrasematch.stacking.features import Features
 
 GREEDY_PICKS = 50
 # Relative to a member's variance. Members correlate by 0.9 and more, so the useful ones are small.

@@ -12,7 +12,7 @@ from phrasematch.metrics import Floats, pearson
 from phrasematch.stacking import summary, validation
 from phrasematch.stacking.blenders import BLENDERS
 from phrasematch.stacking.members import Files, Members, gather
-from phrasematch.stacking.stored import Stack, StackRecord
+from phrasematch.store.stacks import Stack, StackRecord
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +41,12 @@ def stack(
     members = gather([runs] if isinstance(runs, str | Path) else list(runs), external)
     request = _request(members, blender)
     with target.lock():
-        _check_free(target, request, overwrite)
+        repeated = _check_free(target, request, overwrite)
         log.info("Stacking %s on %s rows.", ", ".join(members.scores), f"{len(members.rows):,}")
         record, nested = _fit(members, blender, request)
-        _save(target, record, members, nested)
+        if not repeated:
+            _save(target, record, members)
+        _write_oof(target, members, nested)
     log.info("%s", summary.describe(record, asked=blender is not None))
     log.info("Saved: models/%s and oof/%s. Next: phrasematch predict %s", name, name, name)
     return name
@@ -82,21 +84,23 @@ def _request(members: Members, blender: str | None) -> str:
     )
 
 
-def _check_free(target: Stack, request: str, overwrite: bool) -> None:
-    """The same request may be repeated, since it gives the same stack."""
+def _check_free(target: Stack, request: str, overwrite: bool) -> bool:
+    """Returns whether this very stack is there already, and so is kept."""
     remedy = "Choose another --name, or replace it with --overwrite."
     if (target.folder / Stack.RECORD).exists():
         if not overwrite and target.record().request != request:
             raise PhraseMatchError(
                 f"the stack {target.name} exists, with other members or another blender. {remedy}"
             )
-    elif target.folder.is_file() or any(target.folder.glob("[!.]*")):
+        return not overwrite
+    if target.folder.is_file() or any(target.folder.glob("[!.]*")):
         raise PhraseMatchError(f"{target.folder} exists and is not a stack. Choose another --name.")
-    elif any(target.oof_folder.glob("*.csv")) and not overwrite:
+    if any(target.oof_folder.glob("*.csv")) and not overwrite:
         raise PhraseMatchError(f"{target.oof_folder} holds earlier predictions. {remedy}")
+    return False
 
 
-def _save(target: Stack, record: StackRecord, members: Members, nested: Floats) -> None:
+def _save(target: Stack, record: StackRecord, members: Members) -> None:
     atomic.sweep(target.folder)
     with atomic.staged(target.folder) as folder:
         draft = Stack(folder)
@@ -109,6 +113,10 @@ def _save(target: Stack, record: StackRecord, members: Members, nested: Floats) 
                 test.save(draft.external(name))
         # The old predictions go first, so that they never stand beside the new stack.
         atomic.discard(target.oof_folder)
+
+
+def _write_oof(target: Stack, members: Members, nested: Floats) -> None:
     rows = members.rows.assign(prediction=nested.round(7))
-    for fold in record.folds:
+    for fold in sorted(set(rows["fold"].tolist())):
+        atomic.sweep(target.oof(fold))
         target.write_oof(fold, rows[rows["fold"] == fold])

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from phrasematch import catalogue
+from phrasematch.blending.external import Predictions
 from phrasematch.data.folds import same_folds
 from phrasematch.errors import PhraseMatchError, some
 from phrasematch.metrics import Floats, is_collapsed
-from phrasematch.runs import FULL, MODELS, Run, anchor_key, data_digest
-from phrasematch.stacking.external import Predictions
+from phrasematch.store import catalogue
+from phrasematch.store.runs import FULL, MODELS, Run, anchor_key, data_digest
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from phrasematch.blending.features import Features
 from phrasematch.cores import available_cores
 from phrasematch.metrics import Floats, interval, number_anchors, pearson, pearson_draws
 from phrasematch.stacking.blenders import BLENDERS, Part
-from phrasematch.stacking.features import Features
-from phrasematch.stacking.stored import Standing
+from phrasematch.store.stacks import Standing
 
 # Two near-equal blends have a paired interval so narrow that any difference would count.
 NEGLIGIBLE = 1e-4

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 
 from filelock import FileLock, Timeout
 
 from phrasematch import atomic
 from phrasematch.data.text import digest
-from phrasematch.errors import PhraseMatchError
-from phrasematch.runs import MODEL_FORMAT, RUN_RECORD, Fold, Manifest, Run
+from phrasematch.errors import PhraseMatchError, changes
+from phrasematch.store.runs import RUN_RECORD, Fold, Manifest, Run
 
 log = logging.getLogger(__name__)
 
@@ -76,15 +75,8 @@ def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[Non
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:
-    before, after = old.config.recipe(), new.config.recipe()
-    found = [
-        f"{name}: was {before[name]}, now {after[name]}"
-        for name in after
-        if before[name] != after[name]
-    ]
-    for name in {**old.teaching, **new.teaching}:
-        if (was := old.teaching.get(name)) != (now := new.teaching.get(name)):
-            found.append(f"{name}: was {was}, now {now}")
+    found = changes(old.config.recipe(), new.config.recipe())
+    found += changes(old.teaching, new.teaching)
     if (old.data_digest, old.sample) != (new.data_digest, new.sample):
         was, now = (f"{m.source} ({m.rows:,} rows, digest {m.data_digest})" for m in (old, new))
         found.append(f"data: was {was}, now {now}")
@@ -92,8 +84,8 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
         found.append(f"folds: {moved:,} anchors are in another fold")
     if old.prior_anchors != new.prior_anchors:
         found.append("the run that it starts from, or its teacher, has learnt from other anchors")
-    if changed := {code for code, _ in old.titles.items() ^ new.titles.items()}:
-        found.append(f"CPC titles: {len(changed):,} differ")
+    if retitled := {code for code, _ in old.titles.items() ^ new.titles.items()}:
+        found.append(f"CPC titles: {len(retitled):,} differ")
     return found
 
 
@@ -117,7 +109,7 @@ def _register(run: Run, manifest: Manifest) -> None:
             f"{run.oof_folder} holds the predictions of an earlier run. "
             "Choose another --name, or replace them with --overwrite."
         )
-    atomic.write_json(record, {"format": MODEL_FORMAT, **asdict(manifest)})
+    run.write_manifest(manifest)
 
 
 def _refuse_foreign_folder(run: Run) -> None:

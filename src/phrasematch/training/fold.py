@@ -13,13 +13,14 @@ import torch
 from phrasematch import atomic
 from phrasematch.config import Config
 from phrasematch.data.groups import group_pairs
-from phrasematch.hardware import Hardware, memory_advice
+from phrasematch.faults import memory_advice
+from phrasematch.hardware import Hardware
 from phrasematch.members.forest import ForestScorer
 from phrasematch.members.storage import load_model
 from phrasematch.metrics import is_collapsed, pearson
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import save_scorer
-from phrasematch.runs import FULL, Fold, FoldResult, Run
+from phrasematch.store.runs import FULL, Fold, FoldResult, Run
 from phrasematch.training.job import Job
 from phrasematch.training.learner import Learner
 from phrasematch.training.loop import Files, Loop

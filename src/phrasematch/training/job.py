@@ -14,7 +14,7 @@ from phrasematch.data import contexts, sources
 from phrasematch.data.folds import make_folds, read_folds
 from phrasematch.data.pairs import read_ratings, read_training_pairs
 from phrasematch.errors import PhraseMatchError
-from phrasematch.runs import Manifest, anchor_key, data_digest
+from phrasematch.store.runs import Manifest, anchor_key, data_digest
 from phrasematch.training.combinations import check_combination
 from phrasematch.training.defaults import resolve
 from phrasematch.training.starts import start_run, with_priors

@@ -8,7 +8,7 @@ from phrasematch.data.text import digest
 from phrasematch.model.batches import by_token_budget
 from phrasematch.model.layouts import Layout, Sequence
 from phrasematch.model.tokens import TokenisedGroup
-from phrasematch.runs import Fold
+from phrasematch.store.runs import Fold
 
 Step = list[list[Sequence]]
 """The batches whose gradients are added up."""

@@ -22,6 +22,7 @@ import torch
 
 from phrasematch import hardware
 from phrasematch.errors import PhraseMatchError
+from phrasematch.faults import explained, memory_advice
 from phrasematch.hardware import Hardware
 from phrasematch.training.capacity import gpus
 from phrasematch.training.job import Job
@@ -114,17 +115,22 @@ def _work() -> None:
     package.propagate = False
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
+    # On Windows, loading a library hangs while a thread waits on the standard input itself.
+    lifeline = os.dup(0)
+
     def stop_with_parent() -> None:
-        os.read(0, 1)
+        os.read(lifeline, 1)
         _thread.interrupt_main()
 
     try:
         task, job = pickle.load(sys.stdin.buffer)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         threading.Thread(target=stop_with_parent, daemon=True).start()
-        task(job, hardware.set_up(job.config.device, job.config.precision, job.config.threads))
+        with memory_advice("Lower --workers."):
+            task(job, hardware.set_up(job.config.device, job.config.precision, job.config.threads))
     except PhraseMatchError as error:
         log.error("%s", error)
     except OSError as error:
-        log.error("%s. Check the path, its permissions and the disk.", error)
+        log.error("%s", explained(error))
     except (KeyboardInterrupt, EOFError):
         log.error("a worker was interrupted. The same command resumes.")

@@ -9,11 +9,11 @@ from typing import Any
 from phrasematch import hardware
 from phrasematch.console import console, muted
 from phrasematch.errors import PhraseMatchError
-from phrasematch.members.trainer import ForestTrainer
 from phrasematch.metrics import evaluate, shown
-from phrasematch.runs import FULL, Fold, FoldResult, Manifest, Run
+from phrasematch.store.runs import FULL, Fold, FoldResult, Manifest, Run
 from phrasematch.training import capacity, claims, teams
 from phrasematch.training.fold import FoldTrainer
+from phrasematch.training.forests import ForestTrainer
 from phrasematch.training.job import Job
 from phrasematch.training.processes import side_by_side
 from phrasematch.training.starts import clean_start, start_run

@@ -13,7 +13,7 @@ from phrasematch.hardware import Hardware
 from phrasematch.metrics import pearson
 from phrasematch.model.scorer import Scorer, means
 from phrasematch.model.tokens import TokenisedGroup, Tokeniser
-from phrasematch.runs import FULL, Fold
+from phrasematch.store.runs import FULL, Fold
 from phrasematch.training.teams import ALONE, Team
 
 UNRATED = -1

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
-from phrasematch import catalogue
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
 from phrasematch.model.backbones import dropouts
 from phrasematch.model.network import Parts
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
-from phrasematch.runs import FULL, Fold, Manifest, Run
+from phrasematch.store import catalogue
+from phrasematch.store.runs import FULL, Fold, Manifest, Run
 from phrasematch.training.plan import seed_for
 
 # A model that is made of another's weights cannot differ from it in these.

@@ -1,0 +1,62 @@
+"""The held-out rows as a workbook. Unlike in a CSV file, a phrase or an id in it stays text."""
+
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import openpyxl
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+from phrasematch import atomic
+from phrasematch.errors import PhraseMatchError
+from phrasematch.reporting.subjects import Subject, worst
+
+SHEET_ROWS, TITLE_LETTERS = 1_048_576, 31
+SUMMARY = ("name", "backbone", "layout", "pearson", "notes")
+WIDTHS = {"id": 20, "anchor": 32, "target": 40, "name": 24, "backbone": 44, "notes": 40}
+# As the last editor, whom a spreadsheet replaces when a person saves the file.
+UNEDITED = "phrasematch report"
+
+
+def is_own_workbook(path: Path) -> bool:
+    """False once a person has saved it, since it may then hold their notes."""
+    try:
+        about = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True).properties
+    except Exception:  # openpyxl has no error class of its own for another kind of file
+        return False
+    return bool(about.lastModifiedBy == UNEDITED)
+
+
+def write_workbook(path: Path, subjects: Sequence[Subject]) -> None:
+    if not subjects:
+        raise PhraseMatchError("a workbook holds runs and stacks. For a study, see its trials.csv.")
+    book = openpyxl.Workbook(write_only=True)
+    book.properties.creator = book.properties.lastModifiedBy = UNEDITED
+
+    def add(title: str, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+        sheet = book.create_sheet(title[:TITLE_LETTERS])
+        sheet.freeze_panes = "A2"
+        for letter, name in zip("ABCDEFGH", header, strict=False):
+            sheet.column_dimensions[letter].width = WIDTHS.get(name, 12)
+
+        def cell(value: object) -> object:
+            if not isinstance(value, str):
+                return value
+            text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+            text.data_type = "s"  # openpyxl would take "=..." for a formula
+            return text
+
+        sheet.append(header)
+        for row in rows:
+            sheet.append(list(map(cell, row)))
+
+    add("summary", SUMMARY, ([one.facts[name] for name in SUMMARY] for one in subjects))
+    for number, one in enumerate(subjects, 1):
+        if one.oof is not None:
+            if len(one.oof) >= SHEET_ROWS:
+                raise PhraseMatchError(f"{one.name} has more rows than a sheet. Use the HTML page.")
+            rows = worst(one.oof, len(one.oof))
+            add(f"{number} {one.name}", list(rows.columns), rows.itertuples(index=False))
+    with atomic.staged(path) as draft:
+        book.save(draft)

@@ -1,0 +1,1 @@
+"""The files of runs, stacks, exports and studies. Nothing here imports torch."""

@@ -1,0 +1,36 @@
+"""Finds what a name stands for: a run, a stack or an export."""
+
+from pathlib import Path
+
+from phrasematch.errors import PhraseMatchError, quoted, some, suggestion
+from phrasematch.store.exports import Export
+from phrasematch.store.runs import MODELS, Run
+from phrasematch.store.stacks import Stack
+
+Model = Run | Stack
+
+
+def find(name: str | Path) -> Model:
+    found = find_any(name)
+    if isinstance(found, Export):
+        source = found.record().source
+        raise PhraseMatchError(f"{found.name} is an export, which only scores. Name {source}.")
+    return found
+
+
+def find_any(name: str | Path) -> Model | Export:
+    """By its name in models/, or by the path of its folder."""
+    for folder in (MODELS / name, Path(name).expanduser()):
+        for kind in (Run, Stack, Export):
+            if (folder / kind.RECORD).is_file():
+                return kind(folder.resolve())
+    known = [model.name for model in (*everything(), *Export.all())]
+    advice = f"The runs here: {some(known, 10)}." if known else "Train one first."
+    raise PhraseMatchError(
+        f"there is no run {quoted(str(name))} in {MODELS}/, and no such folder with a "
+        f"{Run.RECORD} or {Stack.RECORD}.{suggestion(str(name), known)} {advice}"
+    )
+
+
+def everything() -> list[Model]:
+    return [*Run.all(), *Stack.all()]

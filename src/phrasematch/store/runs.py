@@ -1,0 +1,205 @@
+"""A run's files: where they lie and what they record. Nothing here imports torch."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+from filelock import FileLock
+
+from phrasematch import atomic
+from phrasematch.config import Config, validated
+from phrasematch.data.pairs import finite
+from phrasematch.data.tables import read_table
+from phrasematch.data.text import canonical, digest
+from phrasematch.errors import PhraseMatchError
+from phrasematch.store.names import check_name
+from phrasematch.store.records import read_record, typed, write_record
+
+log = logging.getLogger(__name__)
+
+MODELS, OOF = Path("models"), Path("oof")
+MODEL_FORMAT = 3
+RUN_RECORD, FOLD_RECORD = "run.json", "fold.json"
+OOF_COLUMNS = ("id", "anchor", "target", "context", "score", "fold", "prediction")
+FULL = "full"
+
+Fold = int | str
+"""A fold's number, or FULL for the model that is fitted on all rows."""
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    fold: Fold
+    pearson: float | None
+    """On the held-out fold. None for the full model, and where it is undefined."""
+    epoch: int
+    picked_on_held_out: bool
+    collapsed: bool
+    seconds: float
+    """Time spent in training steps."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What all folds of a run have in common."""
+
+    settings: dict[str, Any]
+    source: str
+    sample: bool
+    rows: int
+    has_contexts: bool
+    data_digest: str
+    titles: dict[str, str]
+    anchor_folds: dict[str, int]
+    """By `anchor_key`, so that a model can be shared without its training phrases."""
+    teaching: dict[str, Any] = field(default_factory=dict)
+    """For a student: its teacher's name, and the settings of `distill`."""
+    prior_anchors: list[str] = field(default_factory=list)
+    """Anchors of other data, whose labels came down to it from a start or a teacher."""
+
+    @property
+    def config(self) -> Config:
+        return validated(self.settings, RUN_RECORD)
+
+    @property
+    def folds(self) -> list[int]:
+        return sorted(set(self.anchor_folds.values()))
+
+    @property
+    def models(self) -> list[Fold]:
+        return [*self.folds, FULL]
+
+
+def anchor_key(anchor: str) -> str:
+    return digest(canonical(anchor))
+
+
+def data_digest(pairs: pd.DataFrame) -> str:
+    """Of the content, so that the same rows saved in another way are the same data."""
+    text = (map(canonical, pairs[name].tolist()) for name in ("anchor", "target", "context"))
+    rows = zip(pairs["id"].tolist(), *text, pairs["score"].tolist(), strict=True)
+    return digest(*sorted(digest(*row) for row in rows))
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a run and a stack share: a folder in models/, and out-of-fold files in oof/."""
+
+    folder: Path
+    RECORD: ClassVar[str]
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        return cls(MODELS.absolute() / check_name(name, cls.__name__.lower()))
+
+    @classmethod
+    def all(cls) -> list[Self]:
+        records = sorted(MODELS.absolute().glob(f"[!.]*/{cls.RECORD}"))
+        return [cls(record.parent) for record in records]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def oof_folder(self) -> Path:
+        return self.folder.parent.parent / OOF / self.name
+
+    def locks(self) -> Path:
+        """Outside the folder, which may be discarded while they are held."""
+        folder = self.folder.parent / ".locks" / self.name
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def lock(self) -> FileLock:
+        """Held while the record is compared, written or discarded."""
+        return FileLock(self.locks() / "run")
+
+    def oof(self, fold: Fold) -> Path:
+        return self.oof_folder / f"{_stem(fold)}.csv"
+
+    def write_oof(self, fold: Fold, rows: pd.DataFrame) -> None:
+        cells = rows[list(OOF_COLUMNS)].itertuples(index=False, name=None)
+        atomic.write_csv(self.oof(fold), OOF_COLUMNS, cells)
+
+    def read_oof(self, folds: Sequence[Fold]) -> pd.DataFrame:
+        frames = []
+        for fold in folds:
+            table = read_table(self.oof(fold), OOF_COLUMNS)
+            numbers = {name: finite(table, name) for name in ("score", "fold", "prediction")}
+            frames.append(pd.DataFrame({**table.columns, **numbers}))
+        return pd.concat(frames, ignore_index=True).astype({"fold": int})
+
+
+class Run(Stored):
+    RECORD = RUN_RECORD
+
+    def model(self, fold: Fold) -> Path:
+        return self.folder / _stem(fold)
+
+    def checkpoint(self, fold: Fold) -> Path:
+        return self.folder / f"{_stem(fold)}.checkpoint"
+
+    def metrics(self, fold: Fold) -> Path:
+        return self.folder / f"{_stem(fold)}.metrics.jsonl"
+
+    def lesson(self, fold: Fold) -> Path:
+        """A teacher's scores, kept while its student trains."""
+        return self.folder / f"{_stem(fold)}.lesson"
+
+    def files(self, fold: Fold) -> list[Path]:
+        kinds = (self.oof, self.model, self.checkpoint, self.metrics, self.lesson)
+        return [kind(fold) for kind in kinds]
+
+    def manifest(self) -> Manifest:
+        file = self.folder / RUN_RECORD
+        return typed(Manifest, read_record(file, MODEL_FORMAT), file)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_record(self.folder / RUN_RECORD, MODEL_FORMAT, asdict(manifest))
+
+    def result(self, fold: Fold) -> FoldResult | None:
+        """None unless the fold is finished."""
+        if not self.model(fold).exists():
+            return None
+        file = self.model(fold) / FOLD_RECORD
+        return typed(FoldResult, read_record(file, MODEL_FORMAT).get("result"), file)
+
+    def results(self) -> list[FoldResult]:
+        return [result for fold in self.manifest().models if (result := self.result(fold))]
+
+    def usable_folds(self) -> list[Fold]:
+        """The models to predict with. It warns of whatever makes their scores less than whole."""
+        manifest, results, name = self.manifest(), self.results(), self.name
+        if not results:
+            raise PhraseMatchError(
+                f"{name} has no finished fold. Run its `train` command again to finish one."
+            )
+        if manifest.sample:
+            log.warning("%s was trained on the bundled SAMPLE, not on real data.", name)
+        healthy = [result.fold for result in results if not result.collapsed]
+        for result in results:
+            if result.collapsed:
+                fate = "is left out" if healthy else "its scores mean nothing"
+                log.warning("fold %s of %s collapsed in training, and %s.", result.fold, name, fate)
+        used = healthy or [result.fold for result in results]
+        finished = {result.fold for result in results}
+        if missing := [str(fold) for fold in manifest.folds if fold not in finished]:
+            log.warning(
+                "%s is missing fold %s; predicting with %s.",
+                name,
+                ", ".join(missing),
+                ", ".join("the full model" if fold == FULL else f"fold {fold}" for fold in used),
+            )
+        return used
+
+
+def read_fold_record(folder: Path) -> dict[str, Any]:
+    return read_record(folder / FOLD_RECORD, MODEL_FORMAT)
+
+
+def _stem(fold: Fold) -> str:
+    return FULL if fold == FULL else f"fold{fold}"

@@ -1,0 +1,167 @@
+"""A study's folder, which can be read without its database or Optuna."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from phrasematch.config import CONFIG_FORMAT, validated
+from phrasematch.errors import changes
+from phrasematch.store.names import check_name
+from phrasematch.store.records import read_record, typed
+
+STUDIES = Path("studies")
+STUDY_FORMAT = 1
+# The pruner's steps are ninths of a fold, and go on rising through the folds. So they mean the
+# same in every trial, whatever its epochs and batches.
+FOLD_STEPS = 9
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What all trials of a study have in common."""
+
+    settings: dict[str, Any]
+    space: dict[str, Any]
+    folds: list[int]
+    """Those that the trials are scored on."""
+    pruning: bool
+    source: str
+    sample: bool
+    data: str
+    """A digest of the rows, their folds and the CPC titles."""
+
+    def differences(self, new: "Definition") -> list[str]:
+        # Through the config, which fills in settings that an earlier release lacked.
+        found = changes(validated(self.settings, "the study").recipe(), new.settings)
+        found += [f"the space of {change}" for change in changes(self.space, new.space)]
+        found += changes(self._method(), new._method())
+        if self.data != new.data:
+            found.append(f"data: the rows, folds or CPC titles differ from those of {self.source}")
+        return found
+
+    def _method(self) -> dict[str, Any]:
+        return {"--fold": self.folds, "pruning": self.pruning}
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    number: int
+    outcome: str
+    """complete, pruned, running, waiting, or the cause of a failure."""
+    params: dict[str, Any]
+    pearson: float | None
+    """The mean over the folds. For a pruned trial, its last score."""
+    curve: dict[int, float]
+    """Pearson at each step of the pruner."""
+    share: float
+    """Of its training steps, those that it ran."""
+    seconds: float
+    """Spent in them."""
+
+    @property
+    def finished(self) -> bool:
+        return self.outcome not in ("running", "waiting")
+
+    @property
+    def failed(self) -> bool:
+        return self.finished and self.outcome not in ("complete", "pruned")
+
+
+@dataclass(frozen=True)
+class StudyRecord:
+    identity: str
+    definition: Definition
+    trials: list[TrialRecord]
+    importance: dict[str, float]
+
+    @property
+    def finished(self) -> int:
+        return sum(trial.finished for trial in self.trials)
+
+    @property
+    def best(self) -> TrialRecord | None:
+        complete = [trial for trial in self.trials if trial.outcome == "complete"]
+        return max(complete, key=lambda trial: trial.pearson or 0.0, default=None)
+
+    @property
+    def saved_by_pruning(self) -> float:
+        """Of the training time, supposing that each pruned trial had kept its own pace."""
+        ran = [trial for trial in self.trials if trial.outcome in ("complete", "pruned")]
+        whole = sum(trial.seconds / trial.share for trial in ran)
+        return 1 - sum(trial.seconds for trial in ran) / whole if whole else 0.0
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """The winner against the first trial's settings, on folds that the search never scored."""
+
+    trial: int
+    folds: list[int]
+    base: list[float]
+    """For each seed, the mean Pearson over the folds."""
+    winner: list[float]
+    difference: float
+    interval: tuple[float, float] | None
+    """Of the difference, over other draws of the anchors."""
+    noise: float | None
+    """The standard deviation between seeds."""
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        return cls(STUDIES.absolute() / check_name(name, "study"))
+
+    @classmethod
+    def all(cls) -> list[Self]:
+        return [cls(file.parent) for file in sorted(STUDIES.absolute().glob("[!.]*/study.json"))]
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def database(self) -> Path:
+        return self.path / "study.db"
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / "study.json"
+
+    @property
+    def trials_file(self) -> Path:
+        return self.path / "trials.csv"
+
+    @property
+    def best_file(self) -> Path:
+        return self.path / "best.toml"
+
+    @property
+    def confirmation_file(self) -> Path:
+        return self.path / "confirmation.json"
+
+    @property
+    def confirmation_runs(self) -> Path:
+        return self.path / "confirmation"
+
+    def record(self) -> StudyRecord:
+        return typed(StudyRecord, read_record(self.record_file, STUDY_FORMAT), self.record_file)
+
+    def confirmation(self) -> Confirmation | None:
+        """None unless the present winner has been confirmed."""
+        file, best = self.confirmation_file, self.record().best
+        if not (best and file.exists()):
+            return None
+        found = typed(Confirmation, read_record(file, STUDY_FORMAT), file)
+        return found if found.trial == best.number else None
+
+
+def as_toml(settings: Mapping[str, Any]) -> str:
+    """For the plain values of a config, JSON's notation is also TOML's."""
+    entries = {"format": CONFIG_FORMAT, **settings}.items()
+    return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in entries)

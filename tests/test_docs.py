@@ -1,0 +1,73 @@
+"""The manual against the code. CI also runs the README's commands: see .ci/readme.py."""
+
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import phrasematch
+from phrasematch.cli.parser import build_parser
+from phrasematch.config import CONFIG_FORMAT, Config
+from phrasematch.kaggle.bundle import BUNDLE_FORMAT
+from phrasematch.pretraining.run import PRETRAINING_FORMAT
+from phrasematch.store.exports import EXPORT_FORMAT
+from phrasematch.store.runs import MODEL_FORMAT
+from phrasematch.store.stacks import STACK_FORMAT
+from phrasematch.store.studies import STUDY_FORMAT
+from phrasematch.training.checkpoints import CHECKPOINT_FORMAT
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PROMISES = PAGES[ROOT / "docs/promises.md"]
+FORMATS = {
+    "model": MODEL_FORMAT,
+    "checkpoint": CHECKPOINT_FORMAT,
+    "stack": STACK_FORMAT,
+    "export": EXPORT_FORMAT,
+    "study": STUDY_FORMAT,
+    "config": CONFIG_FORMAT,
+    "pretraining": PRETRAINING_FORMAT,
+    "bundle": BUNDLE_FORMAT,
+}
+
+
+def test_the_settings_page_lists_every_setting_and_no_other():
+    rows = re.findall(
+        r"^\| `([a-z_]+)` \| (.*?) \| (.*) \|$", PAGES[ROOT / "docs/settings.md"], re.M
+    )
+    assert sorted(rows) == sorted(
+        (name, "none" if field.default == "" else f"`{field.default}`", field.description)
+        for name, field in Config.model_fields.items()
+    )
+
+
+def test_the_promised_functions_have_the_listed_arguments():
+    listed = dict(re.findall(r"^\| `([\w.]+)\((.*?)\)`", PROMISES, re.M))
+    public = {name: getattr(phrasematch, name) for name in phrasematch.__all__}
+    methods = inspect.getmembers(public.pop("Matcher"))
+    public |= {f"Matcher.{name}": method for name, method in methods if name[0] != "_"}
+    assert public.pop("PhraseMatchError").__name__ in PROMISES and set(listed) == set(public)
+    for name, function in public.items():
+        arguments = [each for each in inspect.signature(function).parameters if each != "self"]
+        assert re.findall(r"\w+", listed[name]) == arguments, name
+
+
+@pytest.mark.parametrize(("kind", "newest"), FORMATS.items())
+def test_each_format_is_listed_and_each_of_its_versions_has_a_stored_example(kind, newest):
+    assert f"| {kind} | {newest} |" in PROMISES
+    for version in range(1, newest + 1):
+        assert list(ROOT.glob(f"tests/stored/**/{kind}-{version}*"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_s_links_lead_somewhere_and_its_commands_parse(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        file = (page.parent / target).resolve() if target else page
+        assert file.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", PAGES[file], re.M)
+            assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+    for command in re.findall(r"^phrasematch ([a-z]+ [^&\n]*)", PAGES[page], re.M):
+        build_parser().parse_args(shlex.split(command.rstrip("\\"), comments=True))
