@@ -18,8 +18,9 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".zip")
 HEADER_SEARCH_ROWS = 50
 PARQUET_ROWS = 1024
 
-Row = tuple[int, list[str]]
-HeaderRating = Callable[[list[str]], int]
+Row = tuple[int, tuple[str, ...]]
+"""Tuples, since the garbage collector would walk a million lists again and again."""
+HeaderRating = Callable[[Sequence[str]], int]
 """How many of the wanted columns a row names. It picks the separator."""
 
 
@@ -139,7 +140,7 @@ def _split(
     line = 1
     try:
         for cells in reader:
-            yield line, cells
+            yield line, tuple(cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise PhraseMatchError(
@@ -159,7 +160,7 @@ def _workbook(content: bytes, origin: str) -> list[Sheet]:
             page.reset_dimensions()  # some writers state a wrong size, which would cut rows off
             rows = list(_filled(page.iter_rows(values_only=True), origin))
             width = max((len(row) for _, row in rows), default=0)
-            numbered = [(n, row + [""] * (width - len(row))) for n, row in rows]
+            numbered = [(n, row + ("",) * (width - len(row))) for n, row in rows]
             sheets.append(Sheet(f"{origin}, sheet {page.title!r}", numbered, "row"))
     except (PhraseMatchError, MemoryError):
         raise
@@ -180,7 +181,7 @@ def _filled(rows: Iterable[Sequence[object]], origin: str) -> Iterator[Row]:
         count, width = count + bool(cells), max(width, len(cells))
         limits.check_shape(number, count * width, origin)
         if cells:
-            yield number, cells
+            yield number, tuple(cells)
 
 
 def _parquet(content: bytes, origin: str) -> Sheet:
@@ -193,12 +194,12 @@ def _parquet(content: bytes, origin: str) -> Sheet:
         limits.check_shape(about.num_rows, about.num_rows * about.num_columns, origin)
         groups = map(about.row_group, range(about.num_row_groups))
         limits.check_unpacked(sum(group.total_byte_size for group in groups), origin)
-        rows, size = [file.schema_arrow.names], 0
+        rows, size = [tuple(file.schema_arrow.names)], 0
         # In parts, since a repeated text is stored once, and the stated size counts it once.
         for part in file.iter_batches(PARQUET_ROWS):
             limits.check_unpacked(size := size + part.nbytes, origin)
             columns = [map(cell_text, column.to_pylist()) for column in part.columns]
-            rows += map(list, zip(*columns, strict=True))
+            rows += zip(*columns, strict=True)
     except (pyarrow.ArrowException, OSError) as error:
         raise PhraseMatchError(
             f"{origin} is not readable Parquet ({first_line(error)}). Save it again."

@@ -29,7 +29,7 @@ def read_table(
 ) -> Table:
     wanted = [*required, *optional]
 
-    def rate(cells: list[str]) -> int:
+    def rate(cells: Sequence[str]) -> int:
         return len(set(wanted) & set(map(canonical, cells)))
 
     sheets = read_sheets(path, rate, member)
@@ -55,7 +55,7 @@ def read_table(
     )
 
 
-def _is_filler(cells: list[str]) -> bool:
+def _is_filler(cells: Sequence[str]) -> bool:
     """An empty row, or the fence around a table that was pasted from a chat or a README."""
     return not "".join(cells).strip() or (len(cells) == 1 and cells[0].startswith("```"))
 
