@@ -121,7 +121,7 @@ def test_a_student_is_cut_from_its_teacher(student, trained, distill):
     np.testing.assert_allclose(Matcher.load("student").predict(oof), oof.prediction, atol=1e-5)
 
 
-@pytest.mark.parametrize("family", [*tiny.BERT_LIKE, "modernbert", "llama"])
+@pytest.mark.parametrize("family", [*tiny.BERT_LIKE, "llama"])
 def test_theseus_runs_the_teachers_blocks_at_first_and_never_at_the_end(family, scorer, grouping):
     (teacher, _), (student, _) = (scorer(family, attention_links=True, dropout=0) for _ in "ab")
     student.network.keep_layers([0])
@@ -212,3 +212,8 @@ def test_hidden_states_need_the_same_tokens(trained, distill):
 def test_a_teacher_picked_on_the_fold_is_refused(cli, training, distill):
     cli(*training, "--keep", "best")
     assert "--keep last" in distill(ok=False).err
+
+
+def test_theseus_refuses_layers_of_two_kinds(cli, training, backbone):
+    cli(*training, "--backbone", backbone("modernbert"), "--epochs", 1)
+    assert "local and" in cli("distill", "run", "--fold", 0, "--student", "theseus", ok=False).err

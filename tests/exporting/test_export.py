@@ -94,7 +94,9 @@ UNLIKE_BERT = tiny.FAMILIES[1:] if os.environ.get("ALL_FAMILIES") else ["deberta
     [*((family, True) for family in UNLIKE_BERT), ("bert", False)],
 )
 def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, grouping):
-    model, _ = scorer(family, wording_clues=extras, attention_links=extras)
+    model, _ = scorer(
+        family, wording_clues=extras, attention_links=extras and family in tiny.LINKED
+    )
     for weight in model.network.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
     [group] = model.tokeniser(grouping.groups[:1])

@@ -162,7 +162,9 @@ def test_the_stored_trees_are_lightgbms():
     features = {"a": chance.random(900), "b": chance.integers(0, 2, 900).astype(float)}
     targets = features["a"] * (2 * features["b"] - 1)
     matrix = np.column_stack(list(features.values()))
-    booster = lightgbm.train(trees.SETTINGS, lightgbm.Dataset(matrix, targets), trees.ROUNDS)
+    booster = lightgbm.train(
+        trees.SETTINGS | {"seed": 0}, lightgbm.Dataset(matrix, targets), trees.ROUNDS
+    )
     ours = trees.total(trees.grow(features, targets), features)
     assert ours == pytest.approx(booster.predict(matrix), abs=1e-9) and ours.std() > 0.3
 

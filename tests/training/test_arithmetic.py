@@ -148,8 +148,9 @@ def test_a_loss_that_is_not_finite_stops_before_the_weights_change(learner):
     assert subject.network.head.linear.weight.equal(before)
 
 
-def test_a_parameter_outside_every_layer_is_refused(scorer):
+def test_a_parameter_after_the_layers_has_the_top_layer_s_rate(scorer):
     model, config = scorer()
-    model.network.backbone.extra = torch.nn.Linear(1, 1)
-    with pytest.raises(PhraseMatchError, match=r"extra\.weight"):
-        parameter_groups(model.network, config)
+    extra = model.network.backbone.extra = torch.nn.Linear(1, 1)
+    groups = parameter_groups(model.network, config)
+    rates = {id(weight): group["lr"] for group in groups for weight in group["params"]}
+    assert rates[id(extra.weight)] == config.learning_rate

@@ -78,6 +78,15 @@ class StudentTrainer(FoldTrainer):
                     f"the layers of a {network.backbone.config.model_type} model cannot be matched "
                     "one by one. Use neither --hidden-weight nor --student theseus."
                 )
+        # A block runs with the mask and the positions of the student's layer that it stands in for.
+        if (
+            theseus
+            and len(set(getattr(teacher.network.backbone.config, "layer_types", None) or ())) > 1
+        ):
+            raise PhraseMatchError(
+                f"{model.run.name} has layers with local and with global attention, which cannot "
+                "stand in for each other. Use --student pruned."
+            )
         tutors: list[Tutor] = [Theseus(student.network, teacher.network)] if theseus else []
         if weight:
             own, other = student.tokeniser, teacher.tokeniser

@@ -83,6 +83,7 @@ def read_config(folder: Path, **changes: Any) -> Any:
             model: Any = None if kind in FAMILIES else MODEL_MAPPING[type(config)]
     except Exception as error:  # each family checks its entries in its own way
         raise unusable(kind, folder, f"its config.json is refused ({first_line(error)})") from None
+    model = model[0] if isinstance(model, tuple) else model  # a family may have several
     if model and "inputs_embeds" not in inspect.signature(model.forward).parameters:
         raise unusable(kind, folder, "it does not read text")
     config.model_type = kind
