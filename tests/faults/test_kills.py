@@ -68,7 +68,7 @@ def test_train(training):
     command = [*training, "--fold", "all", "--folds", 2, "--workers", 1]
     for folder, unbroken in killed_copies(command, 8):
         check_whole(folder, unbroken, ["*.checkpoint"])
-        finished = {file: file.read_bytes() for file in folder.glob("models/run/*/fold.json")}
+        finished = {file: file.read_bytes() for file in folder.glob("models/run/fold?/fold.json")}
         killing.run(command, folder)
         assert visible(folder) == unbroken
         assert all(file.read_bytes() == content for file, content in finished.items())

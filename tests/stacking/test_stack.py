@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("stacked")
 def edit_json(path, change):
     content = json.loads(Path(path).read_text())
     change(content)
-    Path(path).write_text(json.dumps(content))
+    Path(path).write_text(json.dumps({**content, "checksum": None}))
 
 
 def edit_oof(name, change):

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path, PurePosixPath
 
 from phrasematch.data import limits
@@ -16,7 +16,7 @@ from phrasematch.errors import PhraseMatchError, first_line, some
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".zip")
 HEADER_SEARCH_ROWS = 50
-PARQUET_ROWS = 1024
+PARQUET_ROWS = 256
 
 Row = tuple[int, tuple[str, ...]]
 """Tuples, since the garbage collector would walk a million lists again and again."""
@@ -194,10 +194,11 @@ def _parquet(content: bytes, origin: str) -> Sheet:
         limits.check_shape(about.num_rows, about.num_rows * about.num_columns, origin)
         groups = map(about.row_group, range(about.num_row_groups))
         limits.check_unpacked(sum(group.total_byte_size for group in groups), origin)
-        rows, size = [tuple(file.schema_arrow.names)], 0
-        # In parts, since a repeated text is stored once, and the stated size counts it once.
+        # A repeated text is stored once, and the stated size counts it once.
+        for size in accumulate(part.nbytes for part in file.iter_batches(PARQUET_ROWS)):
+            limits.check_unpacked(size, origin)
+        rows = [tuple(file.schema_arrow.names)]
         for part in file.iter_batches(PARQUET_ROWS):
-            limits.check_unpacked(size := size + part.nbytes, origin)
             columns = [map(cell_text, column.to_pylist()) for column in part.columns]
             rows += zip(*columns, strict=True)
     except (pyarrow.ArrowException, OSError) as error:

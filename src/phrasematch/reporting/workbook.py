@@ -31,6 +31,10 @@ def is_own_workbook(path: Path) -> bool:
 def write_workbook(path: Path, subjects: Sequence[Subject]) -> None:
     if not subjects:
         raise PhraseMatchError("a workbook holds runs and stacks. For a study, see its trials.csv.")
+    if large := [
+        one.name for one in subjects if one.oof is not None and len(one.oof) >= SHEET_ROWS
+    ]:
+        raise PhraseMatchError(f"{large[0]} has more rows than a sheet holds. Use the HTML page.")
     book = openpyxl.Workbook(write_only=True)
     book.properties.creator = book.properties.lastModifiedBy = UNEDITED
 
@@ -54,9 +58,8 @@ def write_workbook(path: Path, subjects: Sequence[Subject]) -> None:
     add("summary", SUMMARY, ([one.facts[name] for name in SUMMARY] for one in subjects))
     for number, one in enumerate(subjects, 1):
         if one.oof is not None:
-            if len(one.oof) >= SHEET_ROWS:
-                raise PhraseMatchError(f"{one.name} has more rows than a sheet. Use the HTML page.")
             rows = worst(one.oof, len(one.oof))
             add(f"{number} {one.name}", list(rows.columns), rows.itertuples(index=False))
+    book.save(content := io.BytesIO())  # openpyxl ends untidily if the disk is full
     with atomic.staged(path) as draft:
-        book.save(draft)
+        draft.write_bytes(content.getvalue())

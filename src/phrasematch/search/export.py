@@ -4,6 +4,7 @@ import warnings
 from dataclasses import asdict
 
 import optuna
+import pandas as pd
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
@@ -28,7 +29,7 @@ def export(study: Study) -> StudyRecord:
         for path in (folder.trials_file, folder.best_file, folder.record_file):
             atomic.sweep(path)
         table = study.optuna.trials_dataframe(attrs=(*COLUMNS, "user_attrs", "state"))
-        table = table.map(_as_text)
+        table = table.map(_as_text) if trials else pd.DataFrame(columns=["number", "state"])
         atomic.write_text(folder.trials_file, table.to_csv(index=False, lineterminator="\n"))
         if best := record.best:
             heading = f"# Trial {best.number} of the study {folder.name}.\n"

@@ -26,6 +26,8 @@ FORM = "postgresql://USER:PASSWORD@HOST/DATABASE"
 
 
 class Storage:
+    REMEDY = "Check the server and the password"
+
     def __init__(self, url: sqlalchemy.URL) -> None:
         self.url = url
 
@@ -72,12 +74,14 @@ class Storage:
                 for form in (secret, quote(secret, safe="")) if secret else ():
                     reason = reason.replace(form, "***")
             raise PhraseMatchError(
-                f"the storage {self} failed ({first_line(Exception(reason))}). Check the server, "
-                "the password or the disk. Finished trials are kept, and the same command resumes."
+                f"the storage {self} failed ({first_line(Exception(reason))}). {self.REMEDY}. "
+                "Finished trials are kept, and the same command resumes."
             ) from None
 
 
 class Embedded(Storage):
+    REMEDY = "Check the file and its permissions, or free some space"
+
     def __init__(self, file: Path) -> None:
         self.file = file.resolve()
         super().__init__(sqlalchemy.URL.create("sqlite", database=str(self.file)))
