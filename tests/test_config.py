@@ -64,3 +64,8 @@ def test_a_bad_file_reports_every_problem(content, message):
     Path("bad.toml").write_text(content)
     with pytest.raises(PhraseMatchError, match=message):
         read_settings("bad.toml")
+
+
+def test_a_pasted_file_with_capitals_reads_as_the_clean_one():
+    Path("mine.toml").write_text('```toml\nloss = "BCE"\nbackbone = "My/Model"\n```\n')
+    assert read_settings("mine.toml") == {"loss": "bce", "backbone": "My/Model"}

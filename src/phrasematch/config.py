@@ -3,9 +3,9 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from phrasematch.data.limits import CONFIG_BYTES, read_file
 from phrasematch.data.text import decode
@@ -137,6 +137,13 @@ class Config(BaseModel):
     checkpoint_seconds: float = Field(default=300, ge=0)
     """Time between saves of the training state. It is also saved after each epoch."""
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _any_case(cls, value: object, about: ValidationInfo) -> object:
+        """A choice may be spelt in a file as its flag allows."""
+        is_choice = get_args(cls.model_fields[str(about.field_name)].annotation)
+        return value.lower() if is_choice and isinstance(value, str) else value
+
     def outline(self) -> tuple[str, str]:
         """The backbone and the layout, as far as they apply."""
         backbone = "no backbone" if self.member == "lexical" else self.backbone
@@ -206,8 +213,9 @@ def read_toml(path: Path, example: str) -> dict[str, Any]:
 
 def _entries(path: Path, example: str) -> dict[str, Any]:
     text = decode(read_file(path, CONFIG_BYTES, "Check that it is the file you meant."), str(path))
+    lines = ["" if line.startswith("```") else line for line in text.splitlines()]  # as pasted
     try:
-        content = tomllib.loads("\n".join(text.splitlines()))
+        content = tomllib.loads("\n".join(lines))
     except (ValueError, RecursionError) as error:
         raise PhraseMatchError(
             f"{path}: {error}. Write TOML, one setting to a line: {example}."
