@@ -1,15 +1,14 @@
 """Which of a teacher's models may teach which student, and what they say."""
 
 import logging
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from phrasematch.data.groups import group_pairs
-from phrasematch.data.text import canonical, digest
+from phrasematch.data.groups import group_pairs, whole_anchors
+from phrasematch.data.text import digest
 from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware
@@ -79,11 +78,10 @@ class Teacher:
 def _scores(model: FoldModel, pairs: pd.DataFrame, hardware: Hardware) -> Floats:
     """With one order: each further one would cost as much again, for little."""
     scorer, scores = load_model(model.folder, hardware.device), np.empty(len(pairs))
-    count = math.ceil(len(pairs) / REPORTED_PAIRS)
-    parts = pd.factorize(pairs["anchor"].map(canonical))[0] % count
-    for part in range(count):
-        grouping = group_pairs(pairs[parts == part], model.manifest.titles)
-        scores[parts == part] = scorer.score_rows(grouping, hardware, orders=1)
-        if count > 1:
-            log.info("%s has scored part %d of %d.", model, part + 1, count)
+    parts = whole_anchors(pairs["anchor"].tolist(), REPORTED_PAIRS)
+    for done, rows in enumerate(parts, 1):
+        grouping = group_pairs(pairs.iloc[rows], model.manifest.titles)
+        scores[rows] = scorer.score_rows(grouping, hardware, orders=1)
+        if len(parts) > 1:
+            log.info("%s has scored part %d of %d.", model, done, len(parts))
     return scores

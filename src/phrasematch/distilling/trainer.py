@@ -79,10 +79,8 @@ class StudentTrainer(FoldTrainer):
                     "one by one. Use neither --hidden-weight nor --student theseus."
                 )
         # A block runs with the mask and the positions of the student's layer that it stands in for.
-        if (
-            theseus
-            and len(set(getattr(teacher.network.backbone.config, "layer_types", None) or ())) > 1
-        ):
+        kinds = getattr(teacher.network.backbone.config, "layer_types", None) or ()
+        if theseus and len(set(kinds)) > 1:
             raise PhraseMatchError(
                 f"{model.run.name} has layers with local and with global attention, which cannot "
                 "stand in for each other. Use --student pruned."

@@ -15,6 +15,7 @@ from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.faults import memory_advice
 from phrasematch.model.layouts import Layout
 from phrasematch.model.tokens import Specials, TokenisedGroup, Tokeniser
+from phrasematch.store.records import unreadable
 
 TOKENIZER = "tokenizer.json"
 # Short enough for the least `max_length`, so that probing never warns.
@@ -30,8 +31,10 @@ def loading(folder: Path, remedy: str) -> Iterator[None]:
     try:
         with memory_advice():
             yield
-    except (PhraseMatchError, PermissionError):
+    except PhraseMatchError:
         raise
+    except PermissionError as error:
+        raise unreadable(error) from None
     except Exception as error:  # tokenizers raises the bare class
         raise PhraseMatchError(
             f"{folder} cannot be loaded ({first_line(error)}). Copy it again, or {remedy}."

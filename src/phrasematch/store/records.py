@@ -27,8 +27,8 @@ def read_record(file: Path, newest: int) -> dict[str, Any]:
     try:
         record = dict(json.loads(file.read_bytes()))
         version = int(record["format"])
-    except PermissionError:
-        raise  # the file may be sound, so nothing may take it for one to replace
+    except PermissionError as error:
+        raise unreadable(error) from None
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise _damaged(file, error) from None
     if version > newest:
@@ -64,6 +64,10 @@ def check_files(folder: Path, record: Mapping[str, Any]) -> None:
             raise PhraseMatchError(f"{file} is missing. {REMEDY}")
         if _file_checksum(file) != expected:
             raise PhraseMatchError(f"{file} was cut short or edited after it was saved. {REMEDY}")
+
+
+def unreadable(error: PermissionError) -> PhraseMatchError:
+    return PhraseMatchError(f"{error.filename} may not be read. Correct its permissions.")
 
 
 def _checksum(record: Mapping[str, Any]) -> str:
