@@ -104,12 +104,14 @@ def measure(args, share=1.0, masking=None, **changes):
 
 
 def report(rows):
-    bases = [SMALL_BASE if "share" in VARIANTS[name] else BASE for name in rows.index]
-    base = rows.reindex(bases).set_axis(rows.index)
+    """Against the mean of the seeds: one seed's luck would shift every change alike."""
+    rows = rows[["pearson", "time"]].astype(float)
+    seeds = rows.reindex([BASE, "seed 1", "seed 2"])
+    bases = [[SMALL_BASE] if "share" in VARIANTS[name] else seeds.index for name in rows.index]
+    base = pd.DataFrame([rows.reindex(names).mean() for names in bases], index=rows.index)
     table = rows.assign(change=rows.pearson - base.pearson, time=rows.time / base.time)
-    print(table[["pearson", "change", "time"]].round({"change": 4, "time": 2}).to_string())
-    seeds = rows.pearson.reindex([BASE, "seed 1", "seed 2"])
-    print(f"Standard deviation between {seeds.count()} seeds: {seeds.std():.4f}")
+    print(table[["pearson", "change", "time"]].round({"change": 3, "time": 2}).to_string())
+    print(f"Standard deviation between {seeds.pearson.count()} seeds: {seeds.pearson.std():.4f}")
 
 
 def main():
