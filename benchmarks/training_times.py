@@ -28,6 +28,7 @@ OWN = {
     "like-fastest": ({"config": "minilm-l6", "head_layer": 1}, 9),
 }
 PEER_EPOCHS = 3
+AS_THE_PEER = {"device": "cpu", "precision": "fp32"}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, required=True)
@@ -45,7 +46,7 @@ for name, titles in peers.items():
         subprocess.run([sys.executable, stage, "--epochs=1", machine, *flags], check=True)
     seconds[f"CrossEncoder, {name}"] = PEER_EPOCHS * json.loads(result.read_text())["epoch_seconds"]
 for name, (settings, passes) in OWN.items():
-    train(0, name=name, input=few, folds_file=folds, epochs=1, orders=1, device="cpu", **settings)
+    train(0, name=name, input=few, folds_file=folds, epochs=1, orders=1, **AS_THE_PEER, **settings)
     seconds[name] = passes * Run.named(name).result(0).seconds
 export("like-fast", int8=True)
 
