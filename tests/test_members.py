@@ -83,7 +83,7 @@ def test_a_lost_out_of_fold_file_is_made_again_and_changed_trees_are_refused(mem
     assert Path("oof/lexical/fold0.csv").read_text() == before
     file = Path("models/lexical/fold0/forest.json")
     file.write_text(file.read_text().replace('"intercept": ', '"intercept": 9, "was": '))
-    with pytest.raises(PhraseMatchError, match="no longer gives"):
+    with pytest.raises(PhraseMatchError, match="cut short or edited"):
         Matcher.load("lexical")
 
 

@@ -41,6 +41,8 @@ def encode(
         mask = _within_reach(links[0](inputs.links.long()[:, None]), backbone.config, causal)
     elif prefix_mask:
         mask = (HIDDEN * (1.0 - mask))[:, None, None].expand(-1, 1, mask.shape[1], -1)
+    if isinstance(mask, dict) and hasattr(backbone, "_update_attention_mask"):
+        return _with_ready_masks(backbone, embedded, mask)
     if family.kind != "encoder-decoder":
         return backbone(inputs_embeds=embedded, attention_mask=mask, **segments)[0]
 
@@ -56,6 +58,16 @@ def encode(
         encoder_attention_mask=inputs.mask,
         use_cache=False,
     )[0]
+
+
+def _with_ready_masks(backbone: Any, embedded: torch.Tensor, masks: dict[str, Any]) -> Any:
+    """ModernBERT in transformers 5.0, which Kaggle may have, insists on making its own."""
+    ready = masks["full_attention"], masks["sliding_attention"]
+    backbone._update_attention_mask = lambda *_, **__: ready
+    try:
+        return backbone(inputs_embeds=embedded)[0]
+    finally:
+        del backbone._update_attention_mask
 
 
 def _within_reach(bias: torch.Tensor, config: Any, causal: bool) -> Any:

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 # Enough groups to tell whether a model gives every pair the same score.
 COLLAPSE_GROUPS = 100
+COLLAPSE_ROWS = 20
 MEMORY_ADVICE = "Add --gradient-checkpointing, or halve --batch-tokens and double --accumulation."
 
 
@@ -68,6 +69,8 @@ def fit(
     oof = held_out.predicted(scorer, hardware, config.orders, team) if held_out else None
     # Judged on training rows, since a held-out fold may be too small or too uniform to tell.
     collapsed = is_collapsed(scorer.score(split.groups[:COLLAPSE_GROUPS], hardware, orders=1))
+    if oof is not None and len(oof) >= COLLAPSE_ROWS and not is_collapsed(oof["score"]):
+        collapsed |= is_collapsed(oof["prediction"])  # a few stray training rows can hide it
     result = FoldResult(
         split.fold,
         None if oof is None else pearson(oof["score"], oof["prediction"]),
