@@ -168,10 +168,11 @@ def test_refusals(command, message, exported, cli):
 def test_a_damaged_export_is_refused(exported):
     file = Path("models/run-onnx/run/fold0/model.onnx")
     file.write_bytes(file.read_bytes()[:5000])
-    with pytest.raises(PhraseMatchError, match="cannot be loaded"):
+    with pytest.raises(PhraseMatchError, match="cut short or edited"):
         Matcher.load("run-onnx")
     record = Path("models/run-int8/export.json")
-    record.write_text(record.read_text().replace('"source": "run"', '"source": "../run"'))
+    unchecked = {**json.loads(record.read_text()), "checksum": None}
+    record.write_text(json.dumps({**unchecked, "source": "../run"}))
     with pytest.raises(PhraseMatchError, match="damaged"):
         Matcher.load("run-int8")
 
@@ -179,4 +180,4 @@ def test_a_damaged_export_is_refused(exported):
 def test_a_missing_extra_names_its_command(exported, cli, monkeypatch):
     extra.cache_clear()
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert '".[onnx]"' in cli("export", "run", ok=False).err
+    assert 'pip install "onnx>=' in cli("export", "run", ok=False).err
