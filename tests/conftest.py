@@ -1,6 +1,7 @@
 import copy
 import functools
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,10 @@ from phrasematch.model.scorer import Scorer
 from phrasematch.training.fold import fit
 from phrasematch.training.loop import Files
 from phrasematch.training.split import Split
+
+STARTUP = Path(__file__).with_name("startup")
+os.environ["PYTHONPATH"] = str(STARTUP)
+runpy.run_path(STARTUP / "sitecustomize.py")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

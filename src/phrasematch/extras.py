@@ -10,7 +10,7 @@ from phrasematch.errors import PhraseMatchError
 EXTRAS = {
     "kaggle": ["kaggle>=2.2.5,<3", "kagglehub>=1.0.3,<2", "six>=1.16"],
     "lora": ["peft>=0.18"],
-    "onnx": ["onnx>=1.20", "onnxruntime>=1.23", "onnxscript>=0.5"],
+    "onnx": ["onnx>=1.20", "onnxruntime>=1.23", "onnxscript>=0.7"],
     "postgres": ["psycopg[binary]>=3.2.1"],
     "vectors": ["gensim>=4.4"],
 }

@@ -199,7 +199,8 @@ def test_checkpointing_above_frozen_embeddings_gives_the_same_gradients(family, 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_autocast_stays_finite_and_close(family, precision, scorer, grouping):
-    exact, _, _ = gradients(family, scorer, grouping, dropout=0)
+    exact, unrounded, _ = gradients(family, scorer, grouping, dropout=0)
     loss, found, _ = gradients(family, scorer, grouping, Hardware(CPU.device, precision), dropout=0)
-    assert loss != exact and loss == pytest.approx(exact, rel=0.05)
+    assert loss == pytest.approx(exact, rel=0.05)
+    assert any(not grad.equal(unrounded[name]) for name, grad in found.items() if grad is not None)
     assert all(gradient.isfinite().all() for gradient in found.values() if gradient is not None)
