@@ -20,7 +20,7 @@ from phrasematch.data.contexts import read_titles
 PARTS = 5
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("names", nargs="+", help="runs and exports in WORK, scored with one order")
+parser.add_argument("names", nargs="+", help="runs and exports in WORK; NAME:4 for four orders")
 parser.add_argument("--data", type=Path, required=True)
 parser.add_argument("--work", type=Path, required=True)
 parser.add_argument("--onnx-python", type=Path, help="the Python of requirements-onnx-peer.txt")
@@ -40,7 +40,9 @@ if arguments.onnx_python:
     contenders |= {
         f"CrossEncoder ONNX, {c}": [python, "peer", "onnx", c] for c in ("stock", "fair")
     }
-contenders |= {name: [sys.executable, "own", name, "1"] for name in arguments.names}
+for given in arguments.names:
+    name, _, orders = given.partition(":")
+    contenders[given] = [sys.executable, "own", name, orders or "1"]
 os.chdir(arguments.work)
 rows.to_csv("serving-rows.csv", index=False)
 
