@@ -25,7 +25,7 @@ OWN = {
     "like-minilm-l6": ({"config": "minilm-l6"}, 8),
     "like-cpu-best": ({"config": "cpu-best"}, 4),
     "like-fast": ({"config": "minilm-l6", "head_layer": 3}, 6),
-    "like-fastest": ({"config": "minilm-l6", "head_layer": 1}, 9),
+    "like-fastest": ({"config": "minilm-l6", "head_layer": 1}, 8),
 }
 PEER_EPOCHS = 3
 AS_THE_PEER = {"device": "cpu", "precision": "fp32"}
@@ -48,7 +48,8 @@ for name, titles in peers.items():
 for name, (settings, passes) in OWN.items():
     train(0, name=name, input=few, folds_file=folds, epochs=1, orders=1, **AS_THE_PEER, **settings)
     seconds[name] = passes * Run.named(name).result(0).seconds
-export("like-fast", int8=True)
+for name in ("like-fast", "like-fastest"):
+    export(name, int8=True)
 
 part, whole = (
     len(pd.read_csv(table).merge(pd.read_csv(folds)).query("fold != 0"))
