@@ -19,7 +19,7 @@ from phrasematch.cores import available_cores
 from phrasematch.data.contexts import DESCRIPTIONS
 from phrasematch.store.runs import Run
 
-SHARE = 0.03
+SHARE = 0.1
 # With their passes over as many rows as the training folds have. A student's epoch is three.
 OWN = {
     "like-minilm-l6": ({"config": "minilm-l6"}, 8),
@@ -48,8 +48,7 @@ for name, titles in peers.items():
 for name, (settings, passes) in OWN.items():
     train(0, name=name, input=few, folds_file=folds, epochs=1, orders=1, **AS_THE_PEER, **settings)
     seconds[name] = passes * Run.named(name).result(0).seconds
-for name in ("like-fast", "like-fastest"):
-    export(name, int8=True)
+export("like-fast", int8=True)
 
 part, whole = (
     len(pd.read_csv(table).merge(pd.read_csv(folds)).query("fold != 0"))
