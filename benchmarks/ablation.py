@@ -10,17 +10,15 @@ import time
 from pathlib import Path
 
 import pandas as pd
-import torch
 from resumable import part_of_anchors, shared_work
 
 from phrasematch import hardware, pretrain
-from phrasematch.model.network import collate
+from phrasematch.training.finetuning import FineTuning
 from phrasematch.training.fold import fit
 from phrasematch.training.job import Job
-from phrasematch.training.learner import Learner
-from phrasematch.training.plan import Plan
 from phrasematch.training.split import Split
 from phrasematch.training.starts import untrained
+from phrasematch.training.trainer import Trainer
 
 BASE, SMALL_BASE = "minilm-l6", "minilm-l6 on a tenth of the anchors"
 # `share` and `masking` are not settings: see `measure`.
@@ -64,11 +62,10 @@ class Clock:
 
     def __init__(self, job, machine):
         scorer = untrained(job.config, job.manifest, "full")
-        groups = Split.of(job.pairs[:500], job.titles, "full", scorer.tokeniser).groups
-        [sequences] = Plan(groups, scorer.layout, job.config, "full").epoch(0)[0]
-        batch = collate(sequences, scorer.tokeniser.specials.padding, machine.device)
-        self.learner = Learner(scorer.network, job.config, machine)
-        self.step = [(batch, torch.zeros(len(batch.pairs)))]
+        split = Split.of(job.pairs[:500], job.titles, "full", scorer.tokeniser)
+        scorer.network.word_embeddings.requires_grad_(False)
+        objective = FineTuning(scorer, split, job.config, machine)
+        self.trainer, self.step = Trainer(objective, job.config, machine), objective.epochs[0][:1]
         self.steps, self.yardsticks, self.last = [], [], None
 
     def __call__(self, *_):
@@ -76,7 +73,7 @@ class Clock:
             self.steps.append(time.process_time() - self.last)
         if len(self.steps) % YARDSTICK_EVERY == 0:
             start = time.process_time()
-            self.learner.step(self.step, 0, 1)
+            self.trainer.step(self.step, 10**6)
             self.yardsticks.append(time.process_time() - start)
         self.last = time.process_time()
 

@@ -23,8 +23,8 @@ from phrasematch.data.groups import group_pairs
 from phrasematch.hardware import Hardware
 from phrasematch.model.scorer import Scorer
 from phrasematch.training.fold import fit
-from phrasematch.training.loop import Files
 from phrasematch.training.split import Split
+from phrasematch.training.trainer import Files
 
 STARTUP = Path(__file__).with_name("startup")
 os.environ["PYTHONPATH"] = str(STARTUP)
@@ -32,6 +32,11 @@ runpy.run_path(STARTUP / "sitecustomize.py")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 class Outcome(NamedTuple):

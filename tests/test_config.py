@@ -57,7 +57,7 @@ def test_a_backbone_gets_the_settings_of_its_family_and_size(family, width, pres
         ('epoch = 3\nloss = "l1"', r"(?s)loss is 'l1'.*Did you mean epochs"),
         ("epochs = 2\nloss: bce", "line 2"),
         ("learning_rate = nan", "learning_rate"),
-        ("format = 3", "Upgrade"),
+        ("format = 99", "Upgrade"),
     ],
 )
 def test_a_bad_file_reports_every_problem(content, message):

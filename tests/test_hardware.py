@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -44,12 +45,51 @@ def test_a_missing_device_is_refused():
         hardware.choose_device("cuda")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="stands in for nvidia-smi with a script")
+@pytest.mark.parametrize(
+    ("answer", "cuda", "words"),
+    [
+        (
+            "echo 'NVIDIA T4, 550.1'",
+            None,
+            "built without CUDA, and cannot use the NVIDIA T4. Install",
+        ),
+        (
+            "echo 'NVIDIA T4, 550.1'",
+            "13.0",
+            "(550.1) is too old for this torch's CUDA 13.0. Update",
+        ),
+        ("echo 'NVIDIA T4, 550.1'", "12.8", "Check CUDA_VISIBLE_DEVICES"),
+        ("echo 'Driver/library version mismatch'; exit 18", "13.0", "Restart"),
+        ("echo 'No devices were found'; exit 6", None, None),
+    ],
+)
+def test_a_card_that_is_not_used_gets_one_line(answer, cuda, words, monkeypatch, caplog):
+    Path("nvidia-smi").write_text(f"#!/bin/sh\n{answer}\n")
+    Path("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    for kind in (torch.cuda, torch.backends.mps):
+        monkeypatch.setattr(kind, "is_available", lambda: False)
+    assert hardware.choose_device("auto").type == "cpu"
+    assert [words in line and "\n" not in line for line in caplog.messages] == [True] * bool(words)
+    with pytest.raises(PhraseMatchError) as refusal:
+        hardware.choose_device("cuda")
+    assert (words or "finds no cuda device") in str(refusal.value)
+
+    caplog.clear()
+    hardware.choose_device("cpu")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    hardware.choose_device("auto")
+    assert not caplog.messages
+
+
 def test_running_out_of_memory_gives_the_remedy():
     with pytest.raises(PhraseMatchError, match="Use less"), memory_advice("Use less."):
         torch.empty(2**60, dtype=torch.uint8)
 
 
-CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")
 
 
@@ -59,8 +99,8 @@ MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MP
     [
         ("cpu", "bf16"),
         ("cpu", "fp16"),
-        pytest.param("cuda", "auto", marks=CUDA),
-        pytest.param("cuda", "fp16", marks=CUDA),
+        pytest.param("cuda", "auto", marks=pytest.mark.gpu),
+        pytest.param("cuda", "fp16", marks=pytest.mark.gpu),
         pytest.param("mps", "auto", marks=MPS),
     ],
 )

@@ -11,8 +11,8 @@ import transformers as hf
 
 from phrasematch.data.groups import Group
 from phrasematch.model.scorer import Scorer
-from phrasematch.pretraining import loop
 from phrasematch.pretraining.passages import drawn_mask, passages, read_texts
+from phrasematch.training import trainer
 
 LINES = [
     f"the {noun} {grade} of claim {n}"
@@ -44,7 +44,7 @@ def record():
 def test_a_family_learns_its_own_task_and_is_then_a_backbone(
     family, task, pretraining, cli, backbone, scorer
 ):
-    cli(*pretraining, "--backbone", backbone(family))
+    cli(*pretraining, "--backbone", backbone(family), "--epochs", 4)
     before, after = record()["held_out_loss"]
     assert record()["task"] == task and after < 0.9 * before
     (old, config), group = scorer(family), [Group("fuel valve", "", ["one-way tap"], 0)]
@@ -97,12 +97,12 @@ def test_text_comes_from_lines_a_column_or_pairs():
 
 
 def test_it_resumes_to_the_unbroken_result_and_keeps_finished_work(pretraining, cli, monkeypatch):
-    def save_and_stop(*arguments, save=loop.save_checkpoint):
+    def save_and_stop(*arguments, save=trainer.save_checkpoint):
         save(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "save_checkpoint", save_and_stop)
+        patch.setattr(trainer, "save_checkpoint", save_and_stop)
         assert "resumes" in cli(*pretraining, "--checkpoint-seconds", 0, ok=False).err
     assert "resuming after step 1" in cli(*pretraining).out
     cli(*pretraining, "--output", "unbroken")

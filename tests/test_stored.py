@@ -15,24 +15,24 @@ from phrasematch.store.studies import StudyFolder
 from phrasematch.training.defaults import resolve
 
 STORED = Path(__file__).parent / "stored"
-ADDED_IN_FORMAT_2 = ("wording_clues", "attention_links")
+ADDED_LATER = ("wording_clues", "attention_links", *config.SINCE_FORMAT_3)
 
 
 def as_format_1(record):
     content = json.loads(record.read_text())
-    for name in ADDED_IN_FORMAT_2:
-        assert content["settings"].pop(name) is False
+    for name in ADDED_LATER:
+        assert not content["settings"].pop(name)
     del content["teaching"], content["checksum"]
     record.write_text(json.dumps({**content, "format": 1}))
 
 
 @pytest.fixture
 def earlier(cli, monkeypatch):
-    """Run a command with the presets of format 1."""
+    """Run a command with the presets of an earlier format."""
 
-    def run(*arguments):
+    def run(*arguments, version=1):
         with monkeypatch.context() as patch:
-            patch.setattr(config, "PRESET_FOLDER", config.FORMER_PRESETS)
+            patch.setattr(config, "PRESET_FOLDER", config.FORMER_PRESETS[version])
             cli(*arguments)
 
     return run

@@ -20,6 +20,7 @@ ENCODERS = [*BERT_LIKE, "ernie", "xlm-roberta", "distilbert", "albert", "modernb
 # No entry describes GPT-NeoX, so it stands for a family whose layers must be found.
 FAMILIES = [*ENCODERS, *DECODERS, *ENCODER_DECODERS, "gpt_neox"]
 LINKED = [family for family in FAMILIES if family not in ("xlnet", "gpt_neox")]
+OWN_ENCODER = ["bert", "roberta", "xlm-roberta", "electra", "ernie", "deberta-v2", "deberta-v3"]
 LAYOUTS = ["packed", "pair", "neighbours"]
 # The word that decides a target's score, so that a model can learn it for unseen anchors.
 GRADES = {"drill": 0.0, "blade": 0.25, "agent": 0.5, "pad": 0.75, "valve": 1.0}

@@ -11,10 +11,11 @@ from phrasematch.data.limits import CONFIG_BYTES, read_file
 from phrasematch.data.text import decode
 from phrasematch.errors import PhraseMatchError, suggestion
 
-CONFIG_FORMAT = 2
+CONFIG_FORMAT = 3
 PRESET_FOLDER = Path(__file__).parent / "presets"
-# Runs, studies and config files of format 1 began with these, and so they never change.
-FORMER_PRESETS = PRESET_FOLDER / "format-1"
+# Runs, studies and config files of an earlier format began with its presets, which never change.
+FORMER_PRESETS = {number: PRESET_FOLDER / f"format-{number}" for number in range(1, CONFIG_FORMAT)}
+SINCE_FORMAT_3 = ("order_free", "row_length")
 
 Settings = TypeVar("Settings", bound=BaseModel)
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -40,12 +41,16 @@ class Config(BaseModel):
     """Most tokens in a sequence. The backbone's own limit applies too."""
     max_targets: int = Field(default=48, ge=1)
     """Most targets in a sequence. A larger group is split evenly."""
+    row_length: int = Field(default=0, ge=0)
+    """Tokens in a row, which groups share. A longer group is split. 0: each has its own row."""
     overlap_marks: bool = True
     """Tell the model which words of a target are also in the anchor."""
     wording_clues: bool = False
     """Also tell it how the wording of each target compares with the anchor's and the others'."""
     attention_links: bool = False
     """Let attention favour a token's own phrase, the anchor, and the same word elsewhere."""
+    order_free: bool = False
+    """Where the model allows, give all targets the same positions, so that one order is enough."""
     section_tokens: bool = False
     """Begin the context with a learned token for its CPC section."""
     prefix_mask: bool = False
@@ -63,7 +68,7 @@ class Config(BaseModel):
     small_groups: float = Field(default=0.1, ge=0, le=1)
     """Share of the targets shown alone or in small groups each epoch, so lone pairs score well."""
     orders: int = Field(default=4, ge=1)
-    """Target orders averaged in a prediction."""
+    """Target orders averaged in a prediction, unless the model is order-free."""
 
     epochs: int = Field(default=8, ge=1)
     """Passes over the training rows."""
@@ -134,8 +139,10 @@ class Config(BaseModel):
     """CPU threads. 0 takes the cores that are really available."""
     gradient_checkpointing: bool = False
     """Recompute activations in the backward pass: less memory, more time."""
+    compile: bool | None = None
+    """Compile the layer: faster steps after a slow start. By default, only where that pays."""
     checkpoint_seconds: float = Field(default=300, ge=0)
-    """Time between saves of the training state. It is also saved after each epoch."""
+    """Time between saves of the training state. It is also saved after most epochs."""
 
     @field_validator("*", mode="before")
     @classmethod
@@ -160,6 +167,7 @@ MACHINE_SETTINGS = {
     "precision",
     "threads",
     "gradient_checkpointing",
+    "compile",
     "checkpoint_seconds",
 }
 
@@ -187,11 +195,12 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESET_FOLDER.glob("*.toml"))
 
 
-def read_settings(source: str | Path, former: bool = False) -> dict[str, Any]:
+def read_settings(source: str | Path, version: int = CONFIG_FORMAT) -> dict[str, Any]:
     """The settings that a preset or a TOML file states, and no others."""
     path = PRESET_FOLDER / f"{source}.toml" if source in preset_names() else Path(source)
-    if former and source in preset_names() and (FORMER_PRESETS / path.name).exists():
-        path = FORMER_PRESETS / path.name
+    if source in preset_names():  # one that is newer than the format is taken as it first was
+        former = [folder / path.name for at, folder in FORMER_PRESETS.items() if at >= version]
+        path = next(filter(Path.exists, former), path)
     if not path.is_file():
         raise PhraseMatchError(
             f"{source} is neither a file nor a preset.{suggestion(str(source), preset_names())} "
@@ -201,9 +210,9 @@ def read_settings(source: str | Path, former: bool = False) -> dict[str, Any]:
     return validated(settings, str(path)).model_dump(exclude_unset=True)
 
 
-def has_format_1(path: Path) -> bool:
-    """Whether it says so. A file that names no format is taken to be of the present one."""
-    return _entries(path, "format = 2").get("format") == 1
+def format_of(path: Path) -> int:
+    """A file that names none is taken to be of the present one."""
+    return int(_entries(path, f"format = {CONFIG_FORMAT}").get("format", CONFIG_FORMAT))
 
 
 def read_toml(path: Path, example: str) -> dict[str, Any]:

@@ -7,17 +7,16 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+from batching import batch_of
 from safetensors.torch import load_file
 
 from phrasematch import Matcher, list_runs, read_oof
+from phrasematch.distilling.guidance import HiddenStates, Theseus
 from phrasematch.distilling.teacher import Teacher
 from phrasematch.distilling.transfer import made_pairs
-from phrasematch.distilling.tutors import HiddenStates, Theseus
-from phrasematch.model.network import collate
-from phrasematch.training.learner import Learner
+from phrasematch.model.encoder import Route
 from phrasematch.training.split import Split
-
-CPU = torch.device("cpu")
+from phrasematch.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -126,39 +125,32 @@ def test_theseus_runs_the_teachers_blocks_at_first_and_never_at_the_end(family, 
     (teacher, _), (student, _) = (scorer(family, attention_links=True, dropout=0) for _ in "ab")
     student.network.keep_layers([0])
     sequences = teacher.layout.for_scoring(teacher.tokeniser(grouping.groups[:2]), 1)
-    batch = collate(sequences, teacher.tokeniser.specials.padding, CPU)
-    of_teacher, own = teacher.network(batch), student.network(batch)
-    tutor = Theseus(student.network.train(), teacher.network)
+    batch, theseus = batch_of(teacher, sequences), Theseus(student.network, teacher.network)
+    own = student.network(batch).logits
+    # DeBERTa v2's convolution follows the student's first layer, and so both of the teacher's.
+    route = Route([teacher.network.blocks, []]) if family == "deberta-v2" else None
+    of_teacher = teacher.network(batch, route).logits
 
     def outputs(progress):
-        found = []
+        found = set()
         for _ in range(20):
-            tutor.begin_step(progress)
-            logits = student.network(batch)
-            assert (
-                torch.allclose(logits, own)
-                or family == "deberta-v2"
-                or torch.allclose(logits, of_teacher)
-            )
-            found.append(torch.allclose(logits, own))
-        return set(found)
+            route = Route([theseus(progress).get(0, student.network.blocks)])
+            logits = student.network(batch, route).logits
+            found.add(is_own := torch.allclose(logits, own))
+            assert is_own or torch.allclose(logits, of_teacher)
+        return found
 
-    with tutor.attached():
-        assert outputs(0.5) == {True}
-        assert outputs(0) == {True, False}
-    assert outputs(0) == {True}
+    assert outputs(0.5) == {True} and outputs(0) == {True, False}
 
 
 def test_hidden_states_are_compared_block_by_block(scorer, grouping):
     (teacher, _), (same, _), (cut, _) = (scorer(dropout=0) for _ in range(3))
     cut.network.keep_layers([0])
-    batch = collate(teacher.layout.for_scoring(teacher.tokeniser(grouping.groups[:2]), 1), 0, CPU)
+    batch = batch_of(teacher, teacher.layout.for_scoring(teacher.tokeniser(grouping.groups[:2]), 1))
     losses = []
-    for student in (same, cut):
-        tutor = HiddenStates(student.network, teacher.network, 1.0)
-        with tutor.attached():
-            student.network(batch)
-            losses.append(tutor.loss(batch).item())
+    for student in (same.network, cut.network):
+        task = HiddenStates(student, teacher, 1.0)
+        losses.append(task.loss(batch, torch.tensor(batch.pairs), student(batch), None).item())
     assert losses[0] == 0 and losses[1] > 1e-4
 
 
@@ -170,15 +162,15 @@ def test_a_narrower_student_resumes_with_its_projections(trained, distill, monke
     distill(*flags, "--name", "unbroken")
     assert predictions("unbroken") != predictions("plain")
 
-    step = Learner.step
+    step = Trainer.step
 
-    def interrupted(learner, batches, at, steps):
-        if at == 3:
+    def interrupted(trainer, *given):
+        if trainer.state.step == 3:
             raise KeyboardInterrupt
-        return step(learner, batches, at, steps)
+        return step(trainer, *given)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "step", interrupted)
+        patch.setattr(Trainer, "step", interrupted)
         assert "resumes" in distill(*flags, ok=False).err
     monkeypatch.setattr(Teacher, "scores", None)  # it is not asked again
     assert "resuming after step 3" in distill(*flags).out

@@ -16,7 +16,7 @@ from phrasematch.cli.main import main
 from phrasematch.exporting import build, graph
 from phrasematch.extras import extra
 from phrasematch.hardware import Hardware
-from phrasematch.model.batches import arrays
+from phrasematch.model.batches import arrays, pack
 
 PAIRS = tiny.pairs(8)
 WITHOUT_TORCH = """
@@ -95,7 +95,10 @@ UNLIKE_BERT = tiny.FAMILIES[1:] if os.environ.get("ALL_FAMILIES") else ["deberta
 )
 def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, grouping):
     model, _ = scorer(
-        family, wording_clues=extras, attention_links=extras and family in tiny.LINKED
+        family,
+        wording_clues=extras,
+        attention_links=extras and family in tiny.LINKED,
+        order_free=extras,
     )
     for weight in model.network.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
@@ -105,10 +108,10 @@ def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, g
     for alone in (False, True):
         expected = model.score([group], Hardware(torch.device("cpu")), 1, alone)
         for sequence in model.layout.for_scoring([group], 1, alone):
-            batch = arrays([sequence], model.tokeniser.specials.padding)
+            batch = arrays(pack([sequence], 0), model.tokeniser.specials.padding)
             given = {node.name: getattr(batch.inputs, node.name) for node in session.get_inputs()}
             np.testing.assert_allclose(
-                session.run(None, given)[0][0], expected[batch.pairs], atol=1e-5
+                session.run(None, given)[0][0], expected[batch.pairs[0]], atol=1e-5
             )
 
 

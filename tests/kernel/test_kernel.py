@@ -202,7 +202,7 @@ def test_a_driver_that_kills_its_process_leaves_the_cpu(monkeypatch, caplog):
     assert done.device == "cpu" and "crashed" in caplog.text
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_every_gpu_is_used():
     ensemble, pairs = Ensemble(catalogue.find("bert")), read_pairs("input/test.csv")
     used = {one.device for one in workers.score_all(ensemble.models, pairs, LATER)}

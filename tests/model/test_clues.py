@@ -5,28 +5,18 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from batching import CPU, logits_of, sequence_of
 
 from phrasematch.data.groups import Group
-from phrasematch.hardware import Hardware
 from phrasematch.model import clues
-from phrasematch.model.backbones import load_backbone
-from phrasematch.model.batches import arrays
-from phrasematch.model.layouts import Sequence
-from phrasematch.model.network import collate
+from phrasematch.model.batches import arrays, pack
 
-CPU = Hardware(torch.device("cpu"))
 BOTH = {"wording_clues": True, "attention_links": True}
 GROUP = Group("fuel valve", "heat", ["fuel pad", "fuel blade", "heat pad", "valves"], 0)
 
 
-def sequence_of(model, group, targets):
-    [group] = model.tokeniser([group])
-    length = len(group.prefix) + sum(len(group.targets[target]) for target in targets)
-    return Sequence(group, targets, len(targets), length)
-
-
 def inputs_of(model, targets=(0, 1, 2, 3)):
-    return arrays([sequence_of(model, GROUP, targets)], 0).inputs
+    return arrays(pack([sequence_of(model, GROUP, targets)], 0), 0).inputs
 
 
 def test_links_say_what_one_token_is_to_another(scorer):
@@ -54,7 +44,7 @@ def test_circles_join_targets_of_like_wording(scorer):
 def test_no_clue_reads_a_target_outside_its_sequence(scorer):
     model, _ = scorer()
     alone = Group(GROUP.anchor, GROUP.context, GROUP.targets[:1], 0)
-    expected = arrays([sequence_of(model, alone, (0,))], 0).inputs
+    expected = arrays(pack([sequence_of(model, alone, (0,))], 0), 0).inputs
     assert all(map(np.array_equal, inputs_of(model, (0,)), expected))
 
 
@@ -80,24 +70,12 @@ def test_links_without_a_bias_leave_the_backbone_as_it_was(family, scorer, group
 @pytest.mark.parametrize("family", tiny.LINKED)
 def test_with_clues_padding_changes_nothing_and_every_part_learns(family, scorer):
     model, _ = scorer(family, **BOTH)
-    network, padding = model.network.eval(), model.tokeniser.specials.padding
+    network = model.network
     for weight in network.parameters():
         weight.data += 0.02 * torch.randn_like(weight)  # some are zero at first
     short, long = (sequence_of(model, GROUP, targets) for targets in ((0, 1), (3, 2, 1, 0)))
-    together = network(collate([short, long], padding, CPU.device))
-    torch.testing.assert_close(together[:, :2], network(collate([short], padding, CPU.device)))
+    together = logits_of(model, [short, long])
+    torch.testing.assert_close(together[:, :2], logits_of(model, [short]))
     together.sum().backward()
     own = {n: w for n, w in network.named_parameters() if not n.startswith("backbone.")}
     assert [name for name, weight in own.items() if not weight.grad.any()] == []
-
-
-@pytest.mark.parametrize("length", [2, 15, 16, 17, 100])
-def test_deberta_gives_the_same_without_the_distances_that_do_not_occur(length, scorer, backbone):
-    trimmed = scorer("deberta-v3")[0].network.backbone
-    stock = load_backbone(Path(backbone("deberta-v3")))
-    ids = torch.randint(5, 400, (3, length))
-    for model in (trimmed, stock):
-        for layer in model.encoder.layer:  # so that positions matter in a random model
-            layer.attention.self.query_proj.weight.data *= 30
-    assert "disentangled_attention_bias" in vars(trimmed.encoder.layer[0].attention.self)
-    torch.testing.assert_close(trimmed(ids)[0], stock(ids)[0], rtol=0, atol=1e-5)

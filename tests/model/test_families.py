@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from batching import CPU, gradients_of, logits_of, sequence_of, trainer_of
 from tiny import DECODERS, ENCODER_DECODERS, FAMILIES, LAYOUTS, LINKED
 from transformers import AutoTokenizer
 from transformers.pytorch_utils import Conv1D
@@ -14,16 +15,11 @@ from transformers.pytorch_utils import Conv1D
 from phrasematch import Matcher
 from phrasematch.data.groups import Group
 from phrasematch.hardware import Hardware
-from phrasematch.model.layouts import Sequence
-from phrasematch.model.network import collate
 from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.model.tokens import COVERAGE, NEW_WORD, SHARED_WORD
 from phrasematch.store.runs import FoldResult
-from phrasematch.training.learner import Learner
-from phrasematch.training.optimiser import parameter_groups
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
-CPU = Hardware(torch.device("cpu"))
 
 
 # About as many steps in each layout.
@@ -51,6 +47,7 @@ def test_the_command_learns_saves_reloads_and_predicts_the_same(
 def test_a_resumed_fold_ends_as_an_unbroken_one(family, layout, scorer, interrupted):
     links = family in LINKED
     settings = {"wording_clues": True, "attention_links": links, "layer_drop": 0.3}
+    settings |= {"order_free": True, "row_length": 64}
     interrupted(
         *scorer(family, layout=layout, batch_tokens=BATCH_TOKENS[layout] * 2 // 3, **settings)
     )
@@ -107,11 +104,8 @@ def test_padding_changes_no_score(family, scorer, grouping):
     sequences = model.layout.for_scoring(model.tokeniser(grouping.groups[:6]), orders=1)
     assert len({sequence.length for sequence in sequences}) > 1
 
-    def logits(chosen):
-        return model.network.eval()(collate(chosen, model.tokeniser.specials.padding, CPU.device))
-
-    alone = torch.cat([logits([sequence]) for sequence in sequences], dim=1)
-    torch.testing.assert_close(logits(sequences), alone)
+    alone = torch.cat([logits_of(model, [sequence]) for sequence in sequences], dim=1)
+    torch.testing.assert_close(logits_of(model, sequences), alone)
 
 
 TOP = {"albert": 1, **dict.fromkeys(ENCODER_DECODERS, 4)}
@@ -133,10 +127,8 @@ def level(family, name):
 
 def test_a_score_reads_its_whole_target_and_only_a_decoder_no_later_one(family, scorer):
     def scores(model, *targets):
-        [group] = model.tokeniser([Group("fuel", "", list(targets), 0)])
-        length = len(group.prefix) + sum(map(len, group.targets))
-        batch = collate([Sequence(group, (0, 1), 2, length)], 0, CPU.device)
-        return model.network.eval()(batch)[0, 0].item()
+        sequence = sequence_of(model, Group("fuel", "", list(targets), 0), (0, 1))
+        return logits_of(model, [sequence])[0, 0].item()
 
     def sees(**settings):
         model, _ = scorer(family, overlap_marks=False, **settings)
@@ -160,8 +152,9 @@ def test_lower_layers_alone_are_saved_and_loaded(family, scorer):
 
 def test_every_parameter_has_exactly_its_rate(family, scorer):
     model, config = scorer(family, learning_rate=1.0, layer_decay=0.5, head_learning_rate=7.0)
-    groups = parameter_groups(model.network, config)
-    found = [(id(p), (g["lr"], g["weight_decay"])) for g in groups for p in g["params"]]
+    config = config.model_copy(update={"freeze_embeddings": False})
+    groups = trainer_of(model, config).state.optimizer.param_groups
+    found = [(id(p), (g["peak"], g["weight_decay"])) for g in groups for p in g["params"]]
     expected = {}
     for name, parameter in model.network.named_parameters():
         assert parameter.dtype == torch.float32
@@ -171,24 +164,22 @@ def test_every_parameter_has_exactly_its_rate(family, scorer):
     assert len(found) == len(expected) and dict(found) == expected
 
 
-def gradients(family, scorer, grouping, hardware=CPU, **settings):
+def gradients(family, scorer, hardware=CPU, **settings):
     model, config = scorer(family, **settings)
-    sequences = model.layout.for_scoring(model.tokeniser(grouping.groups[:3]), orders=1)
-    batch = collate(sequences, model.tokeniser.specials.padding, CPU.device)
-    learner, calls = Learner(model.network, config, hardware), []
+    trainer, calls = trainer_of(model, config, hardware, anchors=3), []
     inner = next(
         m for m in model.network.layers[0].modules() if isinstance(m, torch.nn.Linear | Conv1D)
     )
     inner.register_forward_pre_hook(lambda *_: calls.append(1))
-    learner.scaler = torch.GradScaler("cpu", enabled=False)
-    loss = learner.gather_gradients([(batch, torch.linspace(0, 1, len(batch.pairs)))], 0)
-    return loss, {name: weight.grad for name, weight in learner.weights.items()}, len(calls)
+    trainer.state.scaler = torch.GradScaler("cpu", enabled=False)
+    found = gradients_of(trainer, trainer.objective.epochs[0][:1])
+    return trainer.unchecked[0][0].item(), found, len(calls)
 
 
-def test_checkpointing_above_frozen_embeddings_gives_the_same_gradients(family, scorer, grouping):
-    _, plain, passes = gradients(family, scorer, grouping, overlap_marks=False)
+def test_checkpointing_above_frozen_embeddings_gives_the_same_gradients(family, scorer):
+    _, plain, passes = gradients(family, scorer, overlap_marks=False)
     _, checkpointed, recomputed = gradients(
-        family, scorer, grouping, overlap_marks=False, gradient_checkpointing=True
+        family, scorer, overlap_marks=False, gradient_checkpointing=True
     )
     assert recomputed == 2 * passes
     assert not any("word_embeddings" in name for name in plain)
@@ -198,9 +189,9 @@ def test_checkpointing_above_frozen_embeddings_gives_the_same_gradients(family, 
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_autocast_stays_finite_and_close(family, precision, scorer, grouping):
-    exact, unrounded, _ = gradients(family, scorer, grouping, dropout=0)
-    loss, found, _ = gradients(family, scorer, grouping, Hardware(CPU.device, precision), dropout=0)
+def test_autocast_stays_finite_and_close(family, precision, scorer):
+    exact, unrounded, _ = gradients(family, scorer, dropout=0)
+    loss, found, _ = gradients(family, scorer, Hardware(CPU.device, precision), dropout=0)
     assert loss == pytest.approx(exact, rel=0.05)
     assert any(not grad.equal(unrounded[name]) for name, grad in found.items() if grad is not None)
     assert all(gradient.isfinite().all() for gradient in found.values() if gradient is not None)

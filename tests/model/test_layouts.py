@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from tiny import LAYOUTS
 
 from phrasematch.data.groups import Group
-from phrasematch.model.batches import by_token_budget
+from phrasematch.model.batches import by_token_budget, pack
 from phrasematch.model.clues import group_clues
-from phrasematch.model.layouts import Layout
+from phrasematch.model.layouts import Layout, Sequence
 from phrasematch.model.network import collate
 from phrasematch.model.tokens import TokenisedGroup
 
@@ -34,9 +34,24 @@ def test_each_target_is_scored_once_within_the_limits(name, lengths, max_targets
     training = layout.for_training(groups, small_groups, random.Random(0))
     for sequences in (training, layout.for_scoring(groups, orders=1)):
         assert all(s.length <= 32 and len(s.targets) <= max_targets for s in sequences)
-        batches = [collate(b, 0, torch.device("cpu")) for b in by_token_budget(sequences, 64)]
+        rows = pack(sequences, 32)
+        assert all(row.length == sum(s.length for s in row.sequences) <= 32 for row in rows)
+        batches = [collate(b, 0, torch.device("cpu")) for b in by_token_budget(rows, 64)]
         assert all(batch.inputs.ids.numel() <= 64 for batch in batches)
-        assert sorted(pair for b in batches for pair in b.pairs) == list(range(len(lengths)))
+        assert sorted(pair for b in batches for pair in b.pairs[b.pairs >= 0]) == list(
+            range(len(lengths))
+        )
+
+
+def test_a_sequence_goes_into_the_fullest_row_that_has_room():
+    sequences = [Sequence(group([1]), (0,), 1, length) for length in (5, 7, 3, 12, 4, 2)]
+    rows = [[sequence.length for sequence in row.sequences] for row in pack(sequences, 10)]
+    assert rows == [[5, 4], [7, 3], [12], [2]]
+
+
+def test_a_group_is_split_to_fit_a_row():
+    sequences = Layout("packed", 512, 48, 64).for_scoring([group([2] * 40)], orders=1)
+    assert [sequence.length for sequence in sequences] == [63, 63]
 
 
 def test_a_large_group_is_split_evenly():

@@ -85,10 +85,10 @@ def test_a_trial_that_starts_well_is_pruned_after_its_first_fold(cli, tuning, mo
 def test_trials_that_diverge_or_run_out_of_memory_are_recorded(cli, tuning, monkeypatch):
     forward = Network.forward
 
-    def greedy(network, batch):
+    def greedy(network, batch, *rest):
         if network.training and batch.inputs.ids.numel() > 200:
             torch.empty(2**55)
-        return forward(network, batch)
+        return forward(network, batch, *rest)
 
     monkeypatch.setattr(Network, "forward", greedy)
     Path("space.toml").write_text("learning_rate = [3e-3, 1e30]\nbatch_tokens = [96, 400]")

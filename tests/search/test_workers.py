@@ -139,6 +139,7 @@ def test_a_trial_that_keeps_being_killed_is_given_up(cli, tuning):
     assert table().state[1] == "FAIL" and len(table()) == 3
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_each_gpu_gets_a_worker(cli, tuning):
     cli(*tuning, 6, "--device", "cuda", "--epochs", 20, "--no-pruning")

@@ -55,7 +55,9 @@ def test_a_team_shares_out_every_sequence_once(lengths, size):
         # Batches of one sequence leave a process empty; with accumulation, the shares differ.
         ("torchrun", "--batch-tokens 48 --awp 0.01 --fgm 0.01 --ema 0.9 --keep best"),
         ("accelerate", "--batch-tokens 128 --accumulation 3 --loss bce --no-freeze-embeddings"),
-        pytest.param("torchrun", "--batch-tokens 128 --device cuda", marks=two_gpus),
+        pytest.param(
+            "torchrun", "--batch-tokens 128 --device cuda", marks=[pytest.mark.gpu, two_gpus]
+        ),
     ],
 )
 def test_two_processes_make_the_updates_of_one(launcher, flags, cli, training):
@@ -166,7 +168,10 @@ def test_workers_follow_the_gpus_the_cores_and_the_memory(training, backbone, mo
     cpu, cuda = Hardware(torch.device("cpu")), Hardware(torch.device("cuda"))
     need = capacity.needed_memory(Config(backbone=backbone()))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    cards = [(8, 0), (6, 0), (7, 5)]  # the second is too old for this build
+    monkeypatch.setattr(torch.cuda, "device_count", cards.__len__)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", cards.__getitem__)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "compute_120"])
     for free, expected in ((9 * need, 4), (3 * need, 3), (need // 2, 1)):
         monkeypatch.setattr(capacity, "free_memory", lambda free=free: free)
         assert capacity.fold_workers(job, cpu) == expected
@@ -175,8 +180,12 @@ def test_workers_follow_the_gpus_the_cores_and_the_memory(training, backbone, mo
     assert capacity.fold_workers(job.changed(threads=2), cpu) == 1
     assert capacity.fold_workers(job.changed(epochs=2), cpu) == 1
 
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 7")
-    assert [environment(at, 2, 1)["CUDA_VISIBLE_DEVICES"] for at in range(3)] == ["5", "7", "5"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 6, 7")
+    assert [environment(at, capacity.gpus(cuda), 1)["CUDA_VISIBLE_DEVICES"] for at in range(3)] == [
+        "5",
+        "7",
+        "5",
+    ]
 
 
 def test_a_containers_memory_limit_counts(tmp_path):
@@ -186,6 +195,7 @@ def test_a_containers_memory_limit_counts(tmp_path):
     assert capacity.free_memory(tmp_path) < 10**8
 
 
+@pytest.mark.gpu
 @two_gpus
 def test_each_gpu_trains_a_fold(cli, training):
     flags = ["--fold", "all", "--folds", 2, "--device", "cuda", "--epochs", 200]

@@ -73,11 +73,17 @@ def test_the_methods_work_together_in_unlike_families(family, method, scorer, in
 
 def test_each_pooling_reads_the_tokens_that_it_names():
     states = torch.tensor([9.0, 1, 2, 9, 3, 7, 5, 1, 9])[None, :, None]
-    member = torch.zeros(1, 3, 9)
-    member[0, 0, 1:3] = member[0, 1, 4:8] = 1  # the anchor, a target with its separator, and none
-    found = {name: Pooling(name, 1)(states, member)[0].tolist() for name in ("first", "joined")}
-    assert found == {"first": [[1], [3], [0]], "joined": [[2, 1.5, 2], [5, 4, 7], [0, 0, 0]]}
-    assert Pooling("attention", 1)(states, member).flatten().tolist() == [1.5, 4, 0]
+    member = torch.zeros(1, 4, 9)  # two anchors and their targets; the second slot is empty
+    member[0, 0, 1:3] = member[0, 2, 4:8] = 1
+
+    def pooled(name, closed=True):
+        found = Pooling(name, 1)(states, member, closed)[0]
+        assert not found[1::2].any()
+        return found[::2].tolist()
+
+    assert pooled("first") == [[1], [3]] and pooled("attention") == [[1.5], [4]]
+    assert pooled("joined") == [[2, 1.5, 2], [5, 4, 7]]
+    assert pooled("last", closed=False) == [[2], [1]]
 
 
 def test_a_section_s_token_leads_the_context_and_no_text_can_give_it(scorer):
@@ -128,7 +134,7 @@ def test_lora_leaves_an_ordinary_model_that_differs_by_its_rank(scorer):
 def test_a_dropped_layer_costs_nothing(scorer):
     def passes(**settings):
         (model, config), calls = scorer(**settings), []
-        inner = model.network.layers[1].intermediate
+        inner = model.network.layers[1].output
         inner.register_forward_hook(lambda module, *_: calls.append(module.training))
         fitted(model, config)
         return sum(calls)
@@ -142,7 +148,7 @@ def test_the_average_is_that_of_the_last_epochs_ends():
     for step in range(20):
         weight.fill_((step + 1) ** 2)
         mean.update(step, 20)
-    assert mean.average["weight"].item() == pytest.approx((10**2 + 15**2 + 20**2) / 3)
+    assert mean.values["weight"].item() == pytest.approx((10**2 + 15**2 + 20**2) / 3)
 
 
 def test_ratings_of_the_held_out_fold_are_not_read(scorer):

@@ -9,8 +9,15 @@ from typing import Any
 import pandas as pd
 
 from phrasematch import hardware
-from phrasematch.config import Config, read_settings, validated, validated_as
-from phrasematch.console import console
+from phrasematch.config import (
+    CONFIG_FORMAT,
+    FORMER_PRESETS,
+    Config,
+    read_settings,
+    validated,
+    validated_as,
+)
+from phrasematch.console import console, muted
 from phrasematch.data import sources
 from phrasematch.data.pairs import read_pairs, read_training_pairs
 from phrasematch.distilling.settings import Teaching
@@ -22,7 +29,7 @@ from phrasematch.store.runs import Run, anchor_key, data_digest
 from phrasematch.training import teams
 from phrasematch.training.defaults import resolve
 from phrasematch.training.job import Job
-from phrasematch.training.run import carry_out, wanted_folds
+from phrasematch.training.run import begun_with, carry_out, wanted_folds
 from phrasematch.training.starts import INHERITED, lasting_settings, with_priors
 
 log = logging.getLogger(__name__)
@@ -56,6 +63,9 @@ def distill(
         master.models(one)  # refuses now, and not after the first folds have trained
 
     job = _job(master, _student_config(master, teaching, config, settings), input)
+    with muted():
+        former = [_student_config(master, teaching, config, settings, at) for at in FORMER_PRESETS]
+    job = replace(job, former=former).continuing(begun_with(run, wanted if overwrite else []))
     if job.config.member != "network":
         raise PhraseMatchError(
             f"a student is a network, and cannot be a {job.config.member} member."
@@ -80,13 +90,17 @@ def distill(
 
 
 def _student_config(
-    teacher: Teacher, teaching: Teaching, source: str | Path | None, flags: Mapping[str, Any]
+    teacher: Teacher,
+    teaching: Teaching,
+    source: str | Path | None,
+    flags: Mapping[str, Any],
+    version: int = CONFIG_FORMAT,
 ) -> Config:
     if "folds" in flags:
         raise PhraseMatchError("a student has the folds of its teacher. Leave out --folds.")
     if teaching.student == "backbone":
         decided = {"backbone", "start_from"} & flags.keys()
-        return resolve(source or (None if decided else "minilm-l6"), flags)[0]
+        return resolve(source or (None if decided else "minilm-l6"), flags, version)[0]
     if fixed := [
         f"--{name.replace('_', '-')}" for name in (*INHERITED, "start_from") if name in flags
     ]:
@@ -95,7 +109,7 @@ def _student_config(
     if first.manifest.config.member != "network":
         raise PhraseMatchError(f"{first.run.name} has no layers to keep. Leave out --student.")
     recipe = lasting_settings(first.manifest)
-    stated = {**(read_settings(source) if source else {}), **flags}
+    stated = {**(read_settings(source, version) if source else {}), **flags}
     return validated({**recipe, **stated, **{name: recipe[name] for name in INHERITED}})
 
 

@@ -1,4 +1,4 @@
-"""Prepares one fold of a student: its network, its rows with their soft labels, and its tutors."""
+"""Prepares one fold of a student: its network, its guidance, and its rows with soft labels."""
 
 import logging
 from dataclasses import dataclass
@@ -10,20 +10,20 @@ from safetensors.numpy import load, save
 
 from phrasematch import atomic
 from phrasematch.data.text import canonical, digest
+from phrasematch.distilling.guidance import HiddenStates, Theseus, even_runs
 from phrasematch.distilling.settings import Teaching
 from phrasematch.distilling.teacher import Teacher
 from phrasematch.distilling.transfer import COLUMNS, made_pairs, without_anchors
-from phrasematch.distilling.tutors import HiddenStates, Theseus, blocks
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import Floats
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
 from phrasematch.store.runs import FULL, Fold
+from phrasematch.training.finetuning import NO_GUIDANCE, Guidance
 from phrasematch.training.fold import FoldTrainer, Start
-from phrasematch.training.plan import seed_for
+from phrasematch.training.objective import seed_for
 from phrasematch.training.split import Split
 from phrasematch.training.starts import continued, untrained
-from phrasematch.training.techniques import Tutor
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +36,13 @@ class StudentTrainer(FoldTrainer):
     """The user's unlabelled pairs."""
 
     def check(self, fold: Fold) -> None:
-        self._tutors(self._student(fold), fold)
+        self._guidance(self._student(fold), fold)
 
     def start(self, fold: Fold) -> Start:
         student = self._student(fold)
-        tutors = self._tutors(student, fold)
+        guidance = self._guidance(student, fold)
         split = Split.of(self._taught_rows(fold), self.job.titles, fold, student.tokeniser)
-        return Start(student, split, tutors)
+        return Start(student, split, guidance)
 
     def _student(self, fold: Fold) -> Scorer:
         config, count = self.job.config, self.teaching.layers
@@ -58,16 +58,16 @@ class StudentTrainer(FoldTrainer):
             raise PhraseMatchError(f"there are only {depth} layers to keep. Lower --layers.")
         # Theseus needs a layer that fits into the place of each block. Otherwise the lower layers
         # are kept, as they still work without those above.
-        spread = [block[0] for block in blocks(depth, count)]
+        spread = [run[0] for run in even_runs(depth, count)]
         student.network.keep_layers(
             spread if self.teaching.student == "theseus" else [*range(count)]
         )
         return student
 
-    def _tutors(self, student: Scorer, fold: Fold) -> list[Tutor]:
+    def _guidance(self, student: Scorer, fold: Fold) -> Guidance:
         weight, theseus = self.teaching.hidden_weight, self.teaching.student == "theseus"
         if not (weight or theseus):
-            return []
+            return NO_GUIDANCE
         model = self.teacher.models(fold)[0]
         teacher = load_scorer(model.folder, self.hardware.device)
         teacher.network.requires_grad_(False)
@@ -85,7 +85,7 @@ class StudentTrainer(FoldTrainer):
                 f"{model.run.name} has layers with local and with global attention, which cannot "
                 "stand in for each other. Use --student pruned."
             )
-        tutors: list[Tutor] = [Theseus(student.network, teacher.network)] if theseus else []
+        replaced = Theseus(student.network, teacher.network) if theseus else None
         if weight:
             own, other = student.tokeniser, teacher.tokeniser
             if own.tokenizer.get_vocab() != other.tokenizer.get_vocab():
@@ -97,13 +97,15 @@ class StudentTrainer(FoldTrainer):
             elif len(student.network.layers) > len(teacher.network.layers):
                 problem = "has more layers"
             else:
+                student.set_order_free(other.order_free)  # both read the same batches
                 torch.manual_seed(seed_for(self.job.config, fold, "projections"))
-                return [*tutors, HiddenStates(student.network, teacher.network, weight)]
+                tasks = {"projections": HiddenStates(student.network, teacher, weight)}
+                return Guidance(tasks, replaced, teacher.network.shares_rows)
             raise PhraseMatchError(
                 f"the student {problem} than {model}, so their hidden states cannot be compared. "
                 "Leave out --hidden-weight."
             )
-        return tutors
+        return Guidance(replaced=replaced)
 
     def _taught_rows(self, fold: Fold) -> pd.DataFrame:
         """The training rows and the unlabelled ones with soft labels, then the held-out rows."""

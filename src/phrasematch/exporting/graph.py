@@ -5,13 +5,15 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.extras import extra
-from phrasematch.model.batches import Inputs
+from phrasematch.model.batches import Batch, Inputs, pack
 from phrasematch.model.folders import PROBE
 from phrasematch.model.layouts import Sequence
 from phrasematch.model.network import Network, collate
@@ -23,8 +25,10 @@ class Scores(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, inputs: Inputs[torch.Tensor]) -> torch.Tensor:
-        return self.network.grid(inputs)[-1].sigmoid()
+    def forward(self, inputs: Inputs[torch.Tensor]) -> Any:
+        return (
+            self.network(Batch(inputs, np.empty((1, 0), np.int64), [], None)).logits[-1].sigmoid()
+        )
 
 
 def write_graph(scorer: Scorer, path: Path) -> None:
@@ -34,12 +38,14 @@ def write_graph(scorer: Scorer, path: Path) -> None:
     # Several targets, since the exporter takes a size of 1 for a constant.
     length = len(group.prefix) + sum(map(len, group.targets))
     sequence = Sequence(group, tuple(range(len(group.targets))), len(group.targets), length)
-    example = collate([sequence], scorer.tokeniser.specials.padding, torch.device("cpu")).inputs
+    example = collate(
+        pack([sequence], 0), scorer.tokeniser.specials.padding, torch.device("cpu")
+    ).inputs
     any_size = torch.export.Dim.DYNAMIC
     axes = {"links": (1, 2), "circles": (2, 3)}
     shapes = Inputs(*(dict.fromkeys(axes.get(name, (1,)), any_size) for name in Inputs._fields))
-    # The fused kind is exported with extra steps that guard against empty rows.
-    scorer.network.backbone.set_attn_implementation("eager")
+    if scorer.network.adapter:  # the fused kind is exported with guards against empty rows
+        scorer.network.backbone.set_attn_implementation("eager")
     with _hushed():
         try:
             program = torch.onnx.export(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from phrasematch.data.groups import Grouping
 from phrasematch.extras import extra
 from phrasematch.model import folders
-from phrasematch.model.batches import arrays
+from phrasematch.model.batches import Row, arrays
 from phrasematch.model.layouts import Sequence
 from phrasematch.model.tokens import TokenisedGroup
 from phrasematch.store.exports import GRAPH
@@ -71,8 +71,8 @@ class ExportedScorer:
         return np.asarray(totals[0] / totals[1])
 
     def _run(self, sequence: Sequence) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        batch = arrays([sequence], self.tokeniser.specials.padding)
+        batch = arrays([Row([sequence], sequence.length)], self.tokeniser.specials.padding)
         [scores] = self.session.run(
             None, {name: getattr(batch.inputs, name) for name in self.wanted}
         )
-        return batch.pairs, scores[0]
+        return batch.pairs[0], scores[0]

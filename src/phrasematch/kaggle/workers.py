@@ -91,12 +91,10 @@ def _worker() -> ProcessPoolExecutor:
 
 
 def _find_devices() -> list[str]:
-    import torch
-
-    from phrasematch.hardware import choose_device
+    from phrasematch.hardware import choose_device, usable_gpus
 
     kind = choose_device("auto").type
-    return [f"cuda:{at}" for at in range(torch.cuda.device_count())] if kind == "cuda" else [kind]
+    return [f"cuda:{at}" for at in usable_gpus()] if kind == "cuda" else [kind]
 
 
 def _score(model: FoldModel, pairs: pd.DataFrame, device: str) -> Scored:

@@ -13,9 +13,8 @@ from transformers import PreTrainedModel
 
 from phrasematch.faults import memory_advice
 from phrasematch.hardware import Hardware
+from phrasematch.model.adapter import encode
 from phrasematch.model.backbones import longest_sequence
-from phrasematch.model.batches import Inputs
-from phrasematch.model.encoding import encode
 from phrasematch.model.layers import family_of
 from phrasematch.model.scorer import SCORING_TOKENS
 from phrasematch.model.tokens import Specials
@@ -51,9 +50,8 @@ class Embedder:
             for length, alike in groupby(ordered, lengths.__getitem__):
                 for rows in torch.tensor(list(alike)).split(SCORING_TOKENS[device.type] // length):
                     tokens = torch.tensor([ids[row] for row in rows], device=device)
-                    rest = [torch.zeros_like(tokens)] * (len(Inputs._fields) - 2)
-                    inputs = Inputs(tokens, torch.ones_like(tokens), *rest)
                     embedded = self.backbone.get_input_embeddings()(tokens)
-                    states = encode(backbone, family, embedded, inputs)
+                    real, segments = torch.ones_like(tokens), torch.zeros_like(tokens)
+                    states = encode(backbone, family, embedded, real, segments)
                     vectors[rows.numpy()] = functional.normalize(states.mean(dim=1)).cpu().numpy()
         return vectors[[number[phrase] for phrase in phrases]]

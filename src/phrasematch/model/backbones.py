@@ -115,6 +115,8 @@ def load_weights(
             f"the weights in {folder} cannot be loaded ({first_line(error)}). "
             "Copy or download them again."
         ) from None
+    for weight in model.parameters():  # or a resumed run would add in another order
+        weight.data = weight.data.contiguous()
     return model, sorted(report["missing_keys"])
 
 

@@ -20,8 +20,8 @@ REPEAT_STEPS = (1, 2, 5)
 
 # What a key token is to a query token. Between two targets, KIN has 1 added if they keep the same
 # words of the anchor, and 2 if they share a new word.
-PADDING, OTHER, OWN_PHRASE, IN_ANCHOR, IN_CONTEXT, FROM_PREFIX, AS_IN_PREFIX, SAME_WORD, KIN = (
-    range(9)
+UNSEEN, OTHER, OWN_PHRASE, IN_ANCHOR, IN_CONTEXT, FROM_PREFIX, AS_IN_PREFIX, SAME_WORD, KIN = range(
+    9
 )
 LINK_COUNT = KIN + 4
 

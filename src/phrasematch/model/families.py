@@ -16,6 +16,8 @@ class Family:
     """The presets whose settings suit a base-size and a large member."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What it needs otherwise than those presets have it."""
+    own_encoder: bool = False
+    """It runs on `Encoder`. Any other runs on transformers' model, through `Adapter`."""
     attention: str = "sdpa"
     """The fastest implementation that transformers has for it."""
     links: Literal["each layer", "shared", "none"] = "shared"
@@ -32,15 +34,11 @@ class Family:
     below_layers: tuple[str, ...] = ()
     """Prefixes of parameters that all layers share, and that so get the embeddings' rate."""
     beside_first_layer: tuple[str, ...] = ()
-    self_attention: str = "attention.self"
-    """Its path within a layer, for links in each layer."""
-    float32_attention: bool = False
-    position_scores: str | None = None
-    """The method by which a DeBERTa's attention scores relative positions."""
-    trims_distances: bool = False
+    leaks_padding: bool = False
+    """Padding reaches its states, so it is scored without any."""
 
 
-_BERT = Family(links="each layer", has_pooler=True, like_bert=True)
+_BERT = Family(own_encoder=True, links="each layer", has_pooler=True, like_bert=True)
 _ROBERTA = replace(_BERT, reserved_positions=2)
 _DEBERTA = replace(
     _BERT, presets=("deberta-v3-base", "deberta-v3-large"), attention="eager", has_pooler=False
@@ -59,23 +57,15 @@ FAMILIES = {
     "xlm-roberta": _ROBERTA,
     "mpnet": replace(
         _ROBERTA,
+        own_encoder=False,
         attention="eager",
         below_layers=("encoder.relative_attention_bias.",),
-        self_attention="attention.attn",
     ),
     "electra": replace(_BERT, presets=("electra-base", "electra-large"), has_pooler=False),
-    "deberta": replace(
-        _DEBERTA,
-        float32_attention=True,  # it fills its mask with a value that only float32 holds
-        position_scores="disentangled_att_bias",
-    ),
+    "deberta": replace(_DEBERTA, own_encoder=False),
     # Version 3 is stored as deberta-v2. Its encoder.LayerNorm normalises the relative embeddings.
     "deberta-v2": replace(
-        _DEBERTA,
-        below_layers=("encoder.LayerNorm.",),
-        beside_first_layer=("encoder.conv.",),
-        position_scores="disentangled_attention_bias",
-        trims_distances=True,
+        _DEBERTA, below_layers=("encoder.LayerNorm.",), beside_first_layer=("encoder.conv.",)
     ),
     "distilbert": Family(("transformer.layer",), like_bert=True),
     "albert": Family(

@@ -45,7 +45,8 @@ def read_text_parts(folder: Path, record: dict[str, Any]) -> tuple[Tokeniser, La
     layout = Layout(**record["layout"])
     tokenizer = Tokenizer.from_str((folder / TOKENIZER).read_text("utf-8"))
     specials, sections = Specials(**record["specials"]), record.get("section_tokens", False)
-    return Tokeniser(tokenizer, specials, layout.max_length, sections), layout
+    order_free = record.get("order_free", False)
+    return Tokeniser(tokenizer, specials, layout.max_length, sections, order_free), layout
 
 
 def probe(tokeniser: Tokeniser, score: Score, group: Group = PROBE) -> dict[str, Any]:

@@ -18,8 +18,8 @@ def small_network(inputs: int, outputs: int) -> nn.Sequential:
 
 
 def pair_features(phrases: torch.Tensor) -> torch.Tensor:
-    """From the states of the anchor and then of each target."""
-    anchor, targets = phrases[:, :1], phrases[:, 1:]
+    """From the states of each slot's anchor, and then of each slot's target."""
+    anchor, targets = phrases.unflatten(1, (2, -1)).unbind(1)
     return torch.cat([targets, anchor * targets, (anchor - targets).abs()], dim=2)
 
 
@@ -40,10 +40,9 @@ class Head(nn.Module):
             self.second = small_network(WIDTH + 3 * CIRCLE_COUNT + 1, 1)
 
     def forward(
-        self, phrases: torch.Tensor, overlaps: torch.Tensor, circles: torch.Tensor
+        self, features: torch.Tensor, overlaps: torch.Tensor, circles: torch.Tensor
     ) -> torch.Tensor:
-        """The logits after each pass, in a grid of passes by sequences by targets."""
-        features = pair_features(phrases)
+        """The logits after each pass, in a grid of passes by rows by slots."""
         logits: torch.Tensor = self.linear(features)[..., 0]
         if not self.clues:
             return logits[None]

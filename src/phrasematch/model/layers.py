@@ -33,13 +33,27 @@ def family_of(backbone: Any) -> Family:
     if len(lists) != 1 or config.is_encoder_decoder:
         raise unusable(*known, "its layers cannot be found")
     try:
-        with torch.no_grad():
-            embedded = backbone.get_input_embeddings()(torch.tensor([[5, 6, 7], [5, 6, 8]]))
-            one, other = backbone(inputs_embeds=embedded, attention_mask=torch.ones(2, 3))[0][:, 0]
+        # Two rows that differ only in their last token: seen, then hidden as padding.
+        seen, hidden = _states(backbone, [1] * 8), _states(backbone, [1] * 7 + [0])
     except Exception as error:  # any architecture, so any error
         raise unusable(*known, f"it cannot read plain tokens ({first_line(error)})") from None
-    looks_ahead = not torch.allclose(one, other, rtol=0, atol=1e-6 * float(one.abs().max()))
-    return replace(UNKNOWN, layers=(lists[0],), kind="encoder" if looks_ahead else "decoder")
+    return replace(
+        UNKNOWN,
+        layers=(lists[0],),
+        kind="encoder" if _differ(*seen[:, 0]) else "decoder",
+        leaks_padding=_differ(*hidden[:, :-1]),
+    )
+
+
+@torch.no_grad()
+def _states(backbone: Any, mask: list[int]) -> Any:
+    ids = torch.tensor([[*range(5, 12), last] for last in (12, 13)], device=backbone.device)
+    embedded = backbone.get_input_embeddings()(ids)
+    return backbone(inputs_embeds=embedded, attention_mask=embedded.new_tensor([mask] * 2))[0]
+
+
+def _differ(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return not torch.allclose(one, other, rtol=0, atol=1e-6 * float(one.abs().max()))
 
 
 def lists_of(backbone: nn.Module, family: Family) -> list[list[nn.Module]]:
@@ -76,8 +90,11 @@ def keep(backbone: Any, family: Family, places: list[int]) -> None:
             raise PhraseMatchError("this ALBERT has several groups of layers. Keep them all.")
         config.num_hidden_layers = len(places)
         return
-    if getattr(config, "layer_types", None) and len(family.layers) == 1:
-        config.layer_types = [config.layer_types[at] for at in places]
+    # Such as Longformer's windows. Another family's list may only happen to be that long.
+    for name in ["layer_types"] if config.model_type in FAMILIES else list(vars(config)):
+        each = getattr(config, name, None)
+        if isinstance(each, list) and len(each) == depth_of(backbone, family) > len(places):
+            setattr(config, name, [each[at] for at in places])
     for path, entry, layers in zip(
         family.layers, family.depths, lists_of(backbone, family), strict=False
     ):
@@ -87,7 +104,7 @@ def keep(backbone: Any, family: Family, places: list[int]) -> None:
         first += len(layers)
 
 
-def states_of(output: Any) -> torch.Tensor:
-    """Some families' layers return a tuple."""
-    states: torch.Tensor = output[0] if isinstance(output, tuple) else output
-    return states
+def decodes(backbone: nn.Module, family: Family) -> bool:
+    """Whether its last states come from a decoder."""
+    two = family.kind == "encoder-decoder"
+    return bool(lists_of(backbone, family)[1]) if two else family.kind == "decoder"

@@ -23,6 +23,13 @@ class Sequence(NamedTuple):
     """The first `scored` targets get a score. The rest are only shown."""
     length: int
 
+    @property
+    def reach(self) -> int:
+        """One more than its last position."""
+        if not self.group.order_free:
+            return self.length
+        return len(self.group.prefix) + max(len(self.group.targets[at]) for at in self.targets)
+
 
 def _packed(piece: Piece) -> list[tuple[Piece, int]]:
     return [(piece, len(piece))]
@@ -48,6 +55,7 @@ class Layout:
     name: str
     max_length: int
     max_targets: int
+    row_length: int = 0
 
     def for_training(
         self, groups: list[TokenisedGroup], small_groups: float, chance: random.Random
@@ -73,7 +81,7 @@ class Layout:
         for group in groups:
             targets = group.text.targets
             order: Piece = ()
-            for turn in range(1 if self.name == "pair" else orders):
+            for turn in range(1 if self.name == "pair" or group.order_free else orders):
                 if turn % 2:
                     order = order[::-1]  # cancels the effect of position better than a new draw
                 else:
@@ -83,18 +91,22 @@ class Layout:
         return list(dict.fromkeys(sequences))
 
     def _arrange(self, group: TokenisedGroup, order: Piece) -> Iterator[Sequence]:
-        for piece in self._split(group, order):
+        for piece in self._split(group, order, self._limit(group) - len(group.prefix)):
             for shown, scored in LAYOUTS[self.name](piece):
                 length = len(group.prefix) + sum(len(group.targets[target]) for target in shown)
                 yield Sequence(group, shown, scored, length)
 
-    def _split(self, group: TokenisedGroup, piece: Piece) -> Iterator[Piece]:
+    def _split(self, group: TokenisedGroup, piece: Piece, room: int) -> Iterator[Piece]:
         """Even parts that each fit. One target always does: the tokeniser has seen to that."""
         tokens = sum(len(group.targets[target]) for target in piece)
-        room = self.max_length - len(group.prefix)
         parts = math.ceil(max(len(piece) / self.max_targets, tokens / room))
         if parts == 1:
             yield piece
         elif parts:
             for start, end in pairwise(len(piece) * part // parts for part in range(parts + 1)):
-                yield from self._split(group, piece[start:end])
+                yield from self._split(group, piece[start:end], room)
+
+    def _limit(self, group: TokenisedGroup) -> int:
+        """Long phrases get more than a row, or each target would repeat the whole prefix."""
+        pair = len(group.prefix) + max(map(len, group.targets))
+        return min(max(self.row_length or self.max_length, 2 * pair), self.max_length)

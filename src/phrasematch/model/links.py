@@ -1,22 +1,26 @@
-"""Lets each attention head learn how much to favour a token for what it is to the one that looks.
-
-The links travel through the encoder in the place of its attention mask, so no layer keeps state.
-"""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+"""Each attention head learns how much to favour a token for what it is to the one that looks."""
 
 import torch
 from torch import nn
 
-from phrasematch.model.clues import IN_ANCHOR, LINK_COUNT, OWN_PHRASE, PADDING
+from phrasematch.model.clues import IN_ANCHOR, LINK_COUNT, OWN_PHRASE, UNSEEN
 
 # A bias must move by whole units, where the head's other weights move by hundredths.
 GAIN = 20.0
 # At first each phrase is read mostly by itself, as in pretraining, and then with the anchor.
 FIRST_BIASES = {OWN_PHRASE: 2.0, IN_ANCHOR: 1.0}
 HIDDEN = -1e4  # float16 holds it
+
+
+def one_hot(links: torch.Tensor) -> torch.Tensor:
+    """From (rows, length, length) to (rows, kinds of link, length, length)."""
+    kinds = torch.arange(LINK_COUNT, device=links.device)
+    return (links[:, None] == kinds[:, None, None]).float()
+
+
+def plain_bias(links: torch.Tensor) -> torch.Tensor:
+    """For a network that learns no biases: it only hides padding and other sequences."""
+    return HIDDEN * (links[:, None] == UNSEEN).float()
 
 
 class LinkBias(nn.Module):
@@ -27,33 +31,9 @@ class LinkBias(nn.Module):
             self.weight.data[:, link] = bias / GAIN
 
     def forward(self, links: torch.Tensor) -> torch.Tensor:
-        """From (sequences, 1, length, length) to the same with a row for each head."""
+        """From `one_hot` links to (rows, heads, length, length)."""
         kinds = torch.arange(LINK_COUNT, device=links.device)
-        biases = (self.weight * GAIN).masked_fill(kinds == PADDING, HIDDEN)
-        # A product with a mask, because scatter-adds are not repeatable on a GPU.
-        chosen = (links.flatten(2) == kinds[:, None]).to(biases.dtype)
-        return (biases @ chosen).view(links.shape[0], -1, *links.shape[2:])
-
-    def attach(self, attention: Any, position_scores: str | None) -> None:
-        """`position_scores` names a method of DeBERTa, whose mask can only be true or false."""
-        if position_scores:
-            own = getattr(attention, position_scores)
-            setattr(attention, position_scores, partial(_add_to_positions, own))
-        hook = self._beside_distances if position_scores else self._as_mask
-        attention.register_forward_pre_hook(hook, with_kwargs=True)
-
-    def _as_mask(self, _: nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if "attention_mask" in named:
-            return given, {**named, "attention_mask": self(named["attention_mask"])}
-        return (given[0], self(given[1]), *given[2:]), named
-
-    def _beside_distances(self, _: nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        return given, {**named, "relative_pos": (named["relative_pos"], self(given[1]))}
-
-
-def _add_to_positions(
-    own: Callable[..., torch.Tensor], queries: Any, keys: Any, both: Any, *rest: Any
-) -> torch.Tensor:
-    distances, bias = both
-    scores = own(queries, keys, distances, *rest)
-    return scores.add(bias.reshape(scores.shape))
+        biases = (self.weight * GAIN).masked_fill(kinds == UNSEEN, HIDDEN)
+        # A product, because looking the table up would need a contended scatter on the way back.
+        found = biases.expand(links.shape[0], -1, -1) @ links.flatten(2)
+        return found.unflatten(2, links.shape[2:])

@@ -1,25 +1,22 @@
 """A backbone with marks and clues below it, links within it and a head above it."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from phrasematch.data.contexts import SECTIONS
 from phrasematch.errors import PhraseMatchError
 from phrasematch.model import layers
-from phrasematch.model.batches import ANCHOR, Batch, Inputs, arrays
+from phrasematch.model.adapter import Adapter
+from phrasematch.model.batches import ANCHOR, FIRST_TARGET, Batch, Inputs, Row, Shape, arrays
 from phrasematch.model.clues import DETAIL_COUNT, OVERLAP_COUNT
-from phrasematch.model.distances import trim_distances
-from phrasematch.model.encoding import decodes, encode
-from phrasematch.model.head import Head, small_network
-from phrasematch.model.layouts import Sequence
-from phrasematch.model.links import LinkBias
+from phrasematch.model.encoder import Block, Encoder, Route
+from phrasematch.model.head import Head, pair_features, small_network
+from phrasematch.model.links import LinkBias, one_hot, plain_bias
 from phrasematch.model.pooling import BiLSTM, LayerMix, Pooling, normalised
 from phrasematch.model.tokens import MARK_COUNT
 
@@ -39,12 +36,31 @@ class Parts(NamedTuple):
     layer_mix: bool = False
     bilstm: bool = False
     pooling: str = "auto"
+    order_free: bool = False
 
 
-def collate(sequences: list[Sequence], padding: int, device: torch.device) -> Batch[torch.Tensor]:
-    batch = arrays(sequences, padding)
-    *inputs, slots = (torch.from_numpy(array).to(device) for array in (*batch.inputs, batch.slots))
-    return Batch(Inputs(*inputs), slots, batch.pairs)
+class Output(NamedTuple):
+    logits: torch.Tensor
+    """In float32, for each of the head's passes, each row and each slot."""
+    features: torch.Tensor
+    """What the head read."""
+    layers: list[torch.Tensor]
+    """The states after each of the backbone's."""
+
+
+def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """From pinned memory, a GPU copies in its own time, and the host goes on."""
+    tensor = torch.from_numpy(array)
+    if device.type != "cuda":
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def collate(
+    rows: list[Row], padding: int, device: torch.device, shape: Shape | None = None
+) -> Batch[torch.Tensor]:
+    batch: Batch[Any] = arrays(rows, padding, shape)
+    return replace(batch, inputs=Inputs(*(to_device(array, device) for array in batch.inputs)))
 
 
 class Network(nn.Module):
@@ -52,12 +68,11 @@ class Network(nn.Module):
 
     def __init__(self, backbone: PreTrainedModel, parts: Parts) -> None:
         super().__init__()
-        self.backbone, self.parts = backbone, parts
-        self.family = layers.family_of(backbone)
+        self.family, self.parts = layers.family_of(backbone), parts
+        self.backbone: Any = Encoder.of(backbone) if self.family.own_encoder else backbone
         self._check_parts()
         width, hidden = self.word_embeddings.weight.shape[1], backbone.config.hidden_size
         self.marks = _zero_table(MARK_COUNT, width) if parts.overlap_marks else None
-        self.inputs = nn.Identity()  # a place for FGM to hook
         usual = "last" if self.is_causal else "mean"
         self.pooling = Pooling(usual if parts.pooling == "auto" else parts.pooling, hidden)
         self.head = Head(self.pooling.width, parts.wording_clues)
@@ -71,15 +86,19 @@ class Network(nn.Module):
             with torch.no_grad():
                 words = self.word_embeddings(torch.arange(self.word_embeddings.num_embeddings))
             self.register_buffer("gain", words.std() / BERT_EMBEDDING_SIZE)
-        self.links = nn.ModuleList()
-        if self.family.links == "each layer":
-            self._fit_each_layer()
-        elif parts.attention_links:
-            self.links.append(LinkBias(backbone.config.num_attention_heads))
+        count = len(self.layers) if self.family.links == "each layer" else 1
+        self.links = nn.ModuleList(
+            LinkBias(backbone.config.num_attention_heads)
+            for _ in range(count * parts.attention_links)
+        )
+        self.adapter = None
+        if not self.family.own_encoder:
+            self.adapter = Adapter(backbone, self.family, self.links, parts.prefix_mask)
+        self.eval()
 
     def _check_parts(self) -> None:
         parts, family, config = self.parts, self.family, self.backbone.config
-        lacks_positions = family.position_scores and not config.relative_attention
+        lacks_positions = config.model_type == "deberta" and not config.relative_attention
         if parts.attention_links and (family.links == "none" or lacks_positions):
             problem = "cannot take attention links. Use --no-attention-links"
         elif parts.prefix_mask and (family.kind, family.links) != ("decoder", "shared"):
@@ -92,20 +111,18 @@ class Network(nn.Module):
             return
         raise PhraseMatchError(f"this {config.model_type} model {problem}.")
 
-    def _fit_each_layer(self) -> None:
-        family, backbone, linked = self.family, self.backbone, self.parts.attention_links
-        for layer in self.layers:
-            attention = layer.get_submodule(family.self_attention)
-            if family.trims_distances:
-                trim_distances(attention)
-            if linked:
-                self.links.append(bias := LinkBias(backbone.config.num_attention_heads))
-                bias.attach(attention, family.position_scores)
-            if family.float32_attention:
-                attention.forward = partial(_in_float32, attention.forward)
-        if linked and (conv := getattr(backbone.encoder, "conv", None)):
-            # DeBERTa v2 derives a boolean mask from the links, which its convolution cannot take.
-            conv.register_forward_pre_hook(lambda _, given: (*given[:2], given[2].long()))
+    @property
+    def shares_rows(self) -> bool:
+        """Whether a row may hold several sequences. An LSTM would read on from one to the next."""
+        return self.family.own_encoder and not self.bilstm
+
+    @property
+    def order_free(self) -> bool:
+        """Only links tell targets at equal positions apart, and a convolution reads in order."""
+        able = (
+            self.shares_rows and self.parts.attention_links and "conv" not in self.backbone.encoder
+        )
+        return self.parts.order_free and able
 
     @property
     def word_embeddings(self) -> nn.Embedding:
@@ -123,15 +140,20 @@ class Network(nn.Module):
 
     @property
     def is_causal(self) -> bool:
-        return decodes(self.backbone, self.family) and not self.parts.prefix_mask
+        return layers.decodes(self.backbone, self.family) and not self.parts.prefix_mask
+
+    @property
+    def blocks(self) -> list[Block]:
+        own = self.links if self.links and not self.adapter else [nn.Identity()] * len(self.layers)
+        return [Block(*block) for block in zip(self.layers, own, strict=True)]
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
     def keep_layers(self, places: list[int]) -> None:
-        decoded = decodes(self.backbone, self.family)
+        decoded = layers.decodes(self.backbone, self.family)
         layers.keep(self.backbone, self.family, places)
-        if decoded != decodes(self.backbone, self.family):
+        if decoded != layers.decodes(self.backbone, self.family):
             raise PhraseMatchError("so few layers leave no decoder. Keep more.")
         if self.family.links == "each layer":
             self.links = nn.ModuleList(self.links[at] for at in places if self.links)
@@ -139,44 +161,50 @@ class Network(nn.Module):
             self.mix.weight = nn.Parameter(self.mix.weight.data[places])
         self._check_parts()
 
-    def checkpoint_layers(self) -> None:
-        """Done here since MPNet lacks it. The reentrant kind fails above frozen embeddings."""
-        for layer in self.layers:
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+    def forward(
+        self,
+        batch: Batch[torch.Tensor],
+        route: Route | None = None,
+        nudge: torch.Tensor | None = None,
+    ) -> Output:
+        """`nudge` is added to the embedded tokens."""
+        inputs = batch.inputs
+        # Products with these matrices pool the tokens, so that no shape depends on the data.
+        slots = FIRST_TARGET + torch.arange(inputs.overlaps.shape[1], device=inputs.ids.device)
+        targets = (inputs.spans[:, None, :] == slots[None, :, None]).float()
+        sequence = (targets * inputs.mask[:, None]).amax(dim=2, keepdim=True)
+        anchors = ((inputs.mask[:, None] == sequence) & (inputs.spans[:, None] == ANCHOR)).float()
+        member = torch.cat([anchors, targets], dim=1)
 
-    def forward(self, batch: Batch[torch.Tensor]) -> torch.Tensor:
-        """For each of the head's passes, one float32 logit for each of `batch.pairs`."""
-        return self.grid(batch.inputs).flatten(1)[:, batch.slots]
-
-    def grid(self, inputs: Inputs[torch.Tensor]) -> torch.Tensor:
-        # Products with a mask, because scatter-adds are not repeatable on a GPU.
-        spans = ANCHOR + torch.arange(1 + inputs.overlaps.shape[1], device=inputs.ids.device)
-        member = (inputs.spans[:, None, :] == spans[None, :, None]).float()
-        states = self.states(self.inputs(self._embedded(inputs, member)), inputs)
-        with torch.autocast(states.device.type, enabled=False):
+        embedded = self._embedded(inputs, targets)
+        outputs = self.encode(embedded if nudge is None else embedded + nudge, batch, route)
+        with torch.autocast(embedded.device.type, enabled=False):
+            states = self.final_states(outputs)
             if self.bilstm:
-                states = self.bilstm(states, inputs.mask)
-            phrases = self.pooling(states, member)
-            logits: torch.Tensor = self.head(phrases, inputs.overlaps, inputs.circles)
-        return logits
+                states = self.bilstm(states, batch.lengths)
+            features = pair_features(self.pooling(states, member, not self.order_free))
+            return Output(self.head(features, inputs.overlaps, inputs.circles), features, outputs)
 
-    def states(self, embedded: torch.Tensor, inputs: Inputs[torch.Tensor]) -> torch.Tensor:
+    def encode(
+        self, words: torch.Tensor, batch: Batch[torch.Tensor], route: Route | None = None
+    ) -> list[torch.Tensor]:
+        """The states after each layer."""
+        inputs, shape = batch.inputs, batch.shape
+        route = route or Route([[block] for block in self.blocks])
+        if self.adapter:
+            return self.adapter(words, inputs, route)
+        links = one_hot(inputs.links) if self.links else plain_bias(inputs.links)
+        outputs: list[torch.Tensor] = self.backbone(
+            words, inputs.segments, inputs.positions, links, route, shape and shape.reach
+        )
+        return outputs
+
+    def final_states(self, outputs: list[torch.Tensor]) -> torch.Tensor:
         """One for each token, in float32."""
-        outputs: list[torch.Tensor] = []
-
-        def note(_: nn.Module, __: object, output: Any) -> None:
-            found = layers.states_of(output)
-            outputs.append(found.transpose(0, 1) if self.family.time_first else found)
-
-        with ExitStack() as stack:
-            for layer in self.layers if self.mix else []:
-                stack.enter_context(layer.register_forward_hook(note))
-            both_ways = self.parts.prefix_mask
-            last = encode(self.backbone, self.family, embedded, inputs, self.links, both_ways)
-        states: torch.Tensor = self.mix([*outputs[:-1], last]) if self.mix else last.float()
+        states: torch.Tensor = self.mix(outputs) if self.mix else outputs[-1].float()
         return states if self.family.like_bert else normalised(states)
 
-    def _embedded(self, inputs: Inputs[torch.Tensor], member: torch.Tensor) -> torch.Tensor:
+    def _embedded(self, inputs: Inputs[torch.Tensor], targets: torch.Tensor) -> torch.Tensor:
         ids, added = inputs.ids, []
         if self.sections is not None:  # their ids are negative, and so in no vocabulary
             added.append(self.sections((-ids).clamp(min=0)))
@@ -184,7 +212,7 @@ class Network(nn.Module):
         if self.marks is not None:
             added.append(self.marks(inputs.marks))
         if self.parts.wording_clues:
-            of_pairs = member[:, 1:].transpose(1, 2) @ self.overlaps(inputs.overlaps)
+            of_pairs = targets.transpose(1, 2) @ self.overlaps(inputs.overlaps)
             added += [self.details(inputs.details).sum(dim=2), OVERLAP_GAIN * of_pairs]
         embedded: torch.Tensor = self.word_embeddings(ids)
         for vectors in added:
@@ -198,8 +226,3 @@ def _zero_table(rows: int, width: int) -> nn.Embedding:
         torch.zeros(rows, width), freeze=False, padding_idx=0
     )
     return table
-
-
-def _in_float32(forward: Callable[..., Any], states: torch.Tensor, *rest: Any, **named: Any) -> Any:
-    with torch.autocast(states.device.type, enabled=False):
-        return forward(states.float(), *rest, **named)

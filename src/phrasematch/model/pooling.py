@@ -35,16 +35,19 @@ class BiLSTM(nn.Module):
         super().__init__()
         self.lstm = nn.LSTM(width, -(-width // 2), batch_first=True, bidirectional=True)
 
-    def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    def forward(self, states: torch.Tensor, lengths: list[int]) -> torch.Tensor:
         _, length, width = states.shape
         # Packed, or the backward direction would read the padding first.
-        packed = rnn.pack_padded_sequence(states, mask.sum(dim=1).cpu(), True, False)
+        packed = rnn.pack_padded_sequence(states, torch.tensor(lengths), True, False)
         read, _ = rnn.pad_packed_sequence(self.lstm(packed)[0], True, total_length=length)
         return states + read[..., :width]
 
 
 class Pooling(nn.Module):
-    """`member` is (sequences, phrases, tokens), and 1 where the token belongs to the phrase."""
+    """`member` is (rows, phrases, tokens), and 1 where the token belongs to the phrase.
+
+    The first half of the phrases are anchors, and the second half their targets.
+    """
 
     def __init__(self, name: str, width: int) -> None:
         super().__init__()
@@ -53,10 +56,12 @@ class Pooling(nn.Module):
         if name == "attention":
             self.weights = small_network(width, 1)
 
-    def forward(self, states: torch.Tensor, member: torch.Tensor) -> torch.Tensor:
-        return torch.cat([self._part(name, states, member) for name in self.parts], dim=2)
+    def forward(self, states: torch.Tensor, member: torch.Tensor, closed: bool) -> torch.Tensor:
+        return torch.cat([self._part(name, states, member, closed) for name in self.parts], dim=2)
 
-    def _part(self, name: str, states: torch.Tensor, member: torch.Tensor) -> torch.Tensor:
+    def _part(
+        self, name: str, states: torch.Tensor, member: torch.Tensor, closed: bool
+    ) -> torch.Tensor:
         sizes = member.sum(dim=2, keepdim=True)
         if name == "mean":
             return member @ states / sizes.clamp(min=1)
@@ -66,6 +71,7 @@ class Pooling(nn.Module):
         if name == "attention":
             logits: torch.Tensor = self.weights(states).transpose(1, 2) + HIDDEN * (1 - member)
             return logits.softmax(dim=2) * member @ states
-        # A target, unlike the anchor, ends with a separator, which says less than its last word.
-        last = torch.cat([sizes[:, :1], sizes[:, 1:] - 1], dim=1)
+        # A `closed` target ends with a separator, which says less than its last word.
+        anchors, targets = sizes.unflatten(1, (2, -1)).unbind(1)
+        last = torch.cat([anchors, targets - int(closed)], dim=1)
         return member * (member.cumsum(dim=2) == (1 if name == "first" else last)) @ states

@@ -13,7 +13,7 @@ from phrasematch.faults import memory_advice
 from phrasematch.hardware import Hardware
 from phrasematch.model import layers
 from phrasematch.model.backbones import dropouts, load_pretrained, longest_sequence
-from phrasematch.model.batches import by_token_budget
+from phrasematch.model.batches import NO_PAIR, by_token_budget, pack
 from phrasematch.model.hub import untrained_backbone
 from phrasematch.model.layouts import Layout
 from phrasematch.model.network import Network, Parts, collate
@@ -21,6 +21,8 @@ from phrasematch.model.tokens import TokenisedGroup, Tokeniser
 
 # A CPU is fastest while the activations fit its cache; a GPU needs more work to fill it.
 SCORING_TOKENS = {"cpu": 768, "mps": 4096, "cuda": 8192}
+# Short sequences share rows of this length. A longer row would spend its attention on the walls.
+SCORING_ROW = 64
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,17 @@ class Scorer:
         backbone, tokenizer, specials = load_pretrained(folder, **dropouts(config))
         _drop_unread_layers(backbone, config)
         length = longest_sequence(backbone, config.max_length)
-        tokeniser = Tokeniser(tokenizer, specials, length, config.section_tokens)
-        parts = Parts(*(getattr(config, name) for name in Parts._fields))
-        return cls(
-            Network(backbone, parts), tokeniser, Layout(config.layout, length, config.max_targets)
+        network = Network(backbone, Parts(*(getattr(config, name) for name in Parts._fields)))
+        tokeniser = Tokeniser(
+            tokenizer, specials, length, config.section_tokens, network.order_free
         )
+        layout = Layout(config.layout, length, config.max_targets, config.row_length)
+        return cls(network, tokeniser, layout)
+
+    def set_order_free(self, wanted: bool) -> None:
+        """For a model that is about to be trained further."""
+        self.network.parts = self.network.parts._replace(order_free=wanted)
+        self.tokeniser.order_free = self.network.order_free
 
     def score_rows(
         self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
@@ -67,18 +75,21 @@ class Scorer:
         part: slice = slice(None),
     ) -> NDArray[np.float64]:
         """Each pair's sum of scores, and their number, in a part of the batches."""
+        network, device = self.network.eval(), hardware.device
         sequences = self.layout.for_scoring(groups, orders, independent)
+        sequences.sort(key=lambda sequence: -sequence.length)
+        rows = pack(sequences, SCORING_ROW * network.shares_rows)
+        padded = not network.family.leaks_padding
+        found = []  # left on the device, which then works while the next batch is made
+        with memory_advice(), torch.no_grad(), hardware.autocast():
+            for batched in by_token_budget(rows, SCORING_TOKENS[device.type], padded)[part]:
+                batch = collate(batched, self.tokeniser.specials.padding, device)
+                found.append((batch.pairs, network(batch).logits[-1].sigmoid()))
         totals = np.zeros((2, sum(len(group.targets) for group in groups)))
-        self.network.eval()
-        with (
-            memory_advice(),
-            torch.no_grad(),
-            hardware.autocast(),
-        ):
-            for batched in by_token_budget(sequences, SCORING_TOKENS[hardware.device.type])[part]:
-                batch = collate(batched, self.tokeniser.specials.padding, hardware.device)
-                np.add.at(totals[0], batch.pairs, self.network(batch)[-1].sigmoid().cpu().numpy())
-                np.add.at(totals[1], batch.pairs, 1)
+        for pairs, scores in found:
+            real = pairs != NO_PAIR
+            np.add.at(totals[0], pairs[real], scores.cpu().numpy()[real])
+            np.add.at(totals[1], pairs[real], 1)
         return totals
 
 

@@ -14,10 +14,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from phrasematch import __version__, atomic
-from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.errors import PhraseMatchError, TrainingFailedError, first_line
 from phrasematch.hardware import Hardware
 from phrasematch.model import folders
 from phrasematch.model.backbones import load_backbone, quietly
+from phrasematch.model.layers import unusable
 from phrasematch.model.network import Network, Parts
 from phrasematch.model.scorer import Scorer
 from phrasematch.store.records import check_files, file_checksums, write_record
@@ -38,6 +39,7 @@ def save_scorer(
     record = {
         "layout": asdict(scorer.layout),
         **network.parts._asdict(),
+        "order_free": network.order_free,
         "specials": scorer.tokeniser.specials._asdict(),
         "probe": folders.probe(scorer.tokeniser, _in_float32(scorer, hardware.device)),
     }
@@ -93,6 +95,21 @@ def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
         scorer = Scorer(network.to(device), tokeniser, layout)
         folders.check_probe(folder, record, tokeniser, _in_float32(scorer, device))
     return scorer
+
+
+def check_reloads(scorer: Scorer, beside: Path) -> None:
+    """Before training: a model of any architecture may lose its config's meaning when saved."""
+    cpu, result = torch.device("cpu"), FoldResult(0, None, 0, False, False, 0.0)
+    with atomic.scratch(beside) as folder, torch.random.fork_rng(devices=[]):
+        save_scorer(scorer, Hardware(cpu), result, folder / "model")
+        try:
+            load_scorer(folder / "model", cpu)
+        except TrainingFailedError:
+            raise
+        except PhraseMatchError:
+            config = scorer.network.backbone.config
+            reason = "with these settings it would not load again once it is saved"
+            raise unusable(config.model_type, config.name_or_path, reason) from None
 
 
 def _own_weights(network: Network) -> dict[str, torch.Tensor]:

@@ -42,22 +42,29 @@ class TokenisedGroup:
     """[CLS] anchor [SEP] context [SEP]"""
     anchor_length: int
     targets: list[list[int]]
-    """Each with its closing separator."""
+    """Each with its closing separator, unless the group is order-free."""
     marks: list[list[int]]
     clues: GroupClues
+    order_free: bool = False
+    """Every target starts where the prefix ends. No target follows another, so none is closed."""
 
 
 class Tokeniser:
     """Places the special tokens itself, because some releases of transformers drop them."""
 
     def __init__(
-        self, tokenizer: Tokenizer, specials: Specials, max_length: int, sections: bool = False
+        self,
+        tokenizer: Tokenizer,
+        specials: Specials,
+        max_length: int,
+        sections: bool = False,
+        order_free: bool = False,
     ) -> None:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # "</s>" in a phrase is text
         self.tokenizer, self.specials, self.max_length = tokenizer, specials, max_length
-        self.sections = sections
+        self.sections, self.order_free = sections, order_free
         # A Unigram vocabulary finds them in text all the same. A decoder's separator is plain text.
         self._barred = {at for at in specials if len(tokenizer.id_to_token(at) or "") > 1}
 
@@ -81,7 +88,7 @@ class Tokeniser:
             return ids[:limit], owners[:limit]
 
         start, separator = self.specials.start, self.specials.separator
-        tokenised = []
+        end, tokenised = -1 if self.order_free else None, []
         for group in groups:
             # No limit depends on other rows, so a pair is cut the same way in any company.
             context, context_words = encode(group.context, self.max_length // 4)
@@ -93,15 +100,16 @@ class Tokeniser:
             targets = [encode(text, self.max_length - len(prefix) - 1) for text in group.targets]
             in_anchor = {word[:STEM_LETTERS] for word in anchor_words if word}
             prefix_words = ["", *anchor_words, "", *context_words, ""][: len(prefix)]
-            closed = [[*own, ""] for _, own in targets]
+            owners = [[*own, ""][:end] for _, own in targets]
             tokenised.append(
                 TokenisedGroup(
                     group,
                     prefix,
                     len(anchor),
-                    [[*ids, separator] for ids, _ in targets],
-                    [_marks(own, in_anchor) for _, own in targets],
-                    group_clues(group.anchor, group.targets, prefix_words, len(anchor), closed),
+                    [[*ids, separator][:end] for ids, _ in targets],
+                    [_marks(own, in_anchor)[:end] for _, own in targets],
+                    group_clues(group.anchor, group.targets, prefix_words, len(anchor), owners),
+                    self.order_free,
                 )
             )
         if cut:

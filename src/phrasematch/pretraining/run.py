@@ -15,12 +15,13 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.faults import memory_advice
 from phrasematch.model.backbones import longest_sequence, own_tokenizer
 from phrasematch.model.storage import staged_weights
-from phrasematch.pretraining.loop import Pretrainer
-from phrasematch.pretraining.objectives import objective_for
+from phrasematch.pretraining.objective import SelfSupervision
 from phrasematch.pretraining.passages import passages, read_texts
 from phrasematch.pretraining.settings import Pretraining
+from phrasematch.pretraining.tasks import task_for
 from phrasematch.store.records import read_record
 from phrasematch.training import teams
+from phrasematch.training.trainer import Files, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -79,9 +80,9 @@ def _train(
 ) -> None:
     machine = hardware.set_up(config.device, config.precision, config.threads)
     torch.manual_seed(config.seed)
-    objective = objective_for(asked)
-    tokenizer, specials = own_tokenizer(objective.source, objective.model)
-    length = longest_sequence(objective.model, config.max_length)
+    task = task_for(asked)
+    tokenizer, specials = own_tokenizer(task.source, task.model)
+    length = longest_sequence(task.model, config.max_length)
     texts = sorted(texts, key=digest)
     apart = min(max(round(HELD_OUT_SHARE * len(texts)), 1), MOST_HELD_OUT)
     held_out, training = (
@@ -91,20 +92,21 @@ def _train(
     if not (held_out and training):
         raise PhraseMatchError(f"{asked.backbone} finds no words in this text. Give it more.")
     tokens = f"{sum(passage.length for passage in training):,}"
-    log.info("%s: %s, on %s tokens, on %s.", asked.backbone, objective.name, tokens, machine)
+    log.info("%s: %s, on %s tokens, on %s.", asked.backbone, task.name, tokens, machine)
 
     # Named by the request, so that no other request resumes it.
     checkpoint = folder.with_name(f".{folder.name}.{digest(request)}.checkpoint")
     for path in (checkpoint, folder):
         atomic.sweep(path)
     with memory_advice("Lower --batch-tokens."):
-        trainer = Pretrainer(objective, config, machine, specials.padding, asked.mask_share)
-        before = trainer.held_out_loss(held_out)
-        trainer.run(training, checkpoint)
-        after = trainer.held_out_loss(held_out)
-    record = {**request, "task": objective.name, "held_out_loss": [before, after]}
+        share = asked.mask_share
+        objective = SelfSupervision(task, training, config, machine, specials.padding, share)
+        before = objective.held_out_loss(held_out)
+        Trainer(objective, config, machine).fit("pretraining", Files(checkpoint))
+        after = objective.held_out_loss(held_out)
+    record = {**request, "task": task.name, "held_out_loss": [before, after]}
     with staged_weights(folder, RECORD, PRETRAINING_FORMAT, record) as draft:
-        objective.model.save_pretrained(draft)
-        objective.source.save_pretrained(draft)
+        task.model.save_pretrained(draft)
+        task.source.save_pretrained(draft)
     atomic.discard(checkpoint)
     log.info("Loss on %d held-out passage(s): %.3f before, %.3f after.", apart, before, after)

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from phrasematch import atomic
+from phrasematch.config import SINCE_FORMAT_3
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware
@@ -97,5 +98,7 @@ class Comparison:
         }
 
     def _run(self, variant: Job) -> Run:
-        name = digest(*sorted(variant.manifest.settings.items()))
+        # A later setting counts only if it is on, so that stored trainings are still found.
+        settings = variant.manifest.settings.items()
+        name = digest(*sorted((k, v) for k, v in settings if v or k not in SINCE_FORMAT_3))
         return Run(self.folder.confirmation_runs / "models" / name)

@@ -19,9 +19,9 @@ from phrasematch.store.studies import FOLD_STEPS
 from phrasematch.training.combinations import check_combination
 from phrasematch.training.fold import MEMORY_ADVICE, fit
 from phrasematch.training.job import Job
-from phrasematch.training.learner import Learner
 from phrasematch.training.split import Split
 from phrasematch.training.starts import untrained
+from phrasematch.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class TrialRunner:
         else:
             watcher.finish(TrialState.COMPLETE)
             log.info("trial %d: Pearson %.4f", trial.number, fmean(watcher.scores))
-        gc.collect()  # a network's hooks and an error's traceback are cycles
+        gc.collect()  # an error's traceback is a cycle
         torch.cuda.empty_cache()
 
     def _fold(self, job: Job, fold: int, watcher: "_Watcher") -> float:
@@ -70,10 +70,10 @@ class TrialRunner:
             scorer = untrained(job.config, job.manifest, fold)
         split = self._split(job, fold, scorer)
 
-        def watch(done: float, learner: Learner) -> None:
+        def watch(done: float, trainer: Trainer) -> None:
             assert split.held_out
             for step in watcher.advance(done):
-                with learner.averaged():
+                with trainer.averaged():
                     watcher.check(step, split.held_out.quick_pearson(scorer, self.hardware))
 
         watcher.start_clock()
@@ -83,7 +83,8 @@ class TrialRunner:
 
     def _split(self, job: Job, fold: int, scorer: Scorer) -> Split:
         tokeniser = scorer.tokeniser
-        key = (fold, job.config.backbone, tokeniser.max_length, tokeniser.sections, *job.pairs)
+        form = tokeniser.max_length, tokeniser.sections, tokeniser.order_free
+        key = (fold, job.config.backbone, *form, *job.pairs)
         if key not in self.splits:
             if len(self.splits) >= KEPT_TOKENISATIONS * len(self.folds):
                 del self.splits[next(iter(self.splits))]

@@ -84,7 +84,7 @@ def tune(
     search = Search(folder, definition, searched, kept, trials, deadline)
 
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
-    workers = workers or max(capacity.gpus(machine), 1)
+    workers = workers or max(len(capacity.gpus(machine)), 1)
     with search.opened() as study:
         study.register(overwrite)
         left = trials - sum(trial.state.is_finished() for trial in study.optuna.trials[:trials])

@@ -21,7 +21,7 @@ from phrasematch.store.records import read_record, typed, write_record
 log = logging.getLogger(__name__)
 
 MODELS, OOF = Path("models"), Path("oof")
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 RUN_RECORD, FOLD_RECORD = "run.json", "fold.json"
 OOF_COLUMNS = ("id", "anchor", "target", "context", "score", "fold", "prediction")
 FULL = "full"

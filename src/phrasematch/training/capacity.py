@@ -8,7 +8,7 @@ import torch
 
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
-from phrasematch.hardware import Hardware
+from phrasematch.hardware import Hardware, usable_gpus
 from phrasematch.model.hub import backbone_folder, read_architecture
 from phrasematch.training.job import Job
 from phrasematch.training.starts import start_run
@@ -22,8 +22,8 @@ def check_workers(workers: int | None) -> None:
         raise PhraseMatchError(f"--workers is {workers}. Give 1 or more.")
 
 
-def gpus(machine: Hardware) -> int:
-    return torch.cuda.device_count() if machine.device.type == "cuda" else 0
+def gpus(machine: Hardware) -> list[int]:
+    return usable_gpus() if machine.device.type == "cuda" else []
 
 
 def fold_workers(job: Job, machine: Hardware) -> int:
@@ -32,7 +32,7 @@ def fold_workers(job: Job, machine: Hardware) -> int:
     if config.member == "lexical" or len(job.pairs) * config.epochs < WORTH_A_PROCESS:
         return 1
     if machine.device.type != "cpu" or config.threads:  # given threads are all the user will spare
-        return max(gpus(machine), 1)
+        return max(len(gpus(machine)), 1)
     return max(min(torch.get_num_threads(), free_memory() // needed_memory(config)), 1)
 
 

@@ -17,15 +17,19 @@ from safetensors.torch import save_file
 
 from phrasematch import atomic
 from phrasematch.errors import PhraseMatchError, first_line
-from phrasematch.training.stepper import Stepper
+from phrasematch.training.teams import Team
 
 CHECKPOINT_FORMAT = 1
 
 
 @dataclass
 class State:
-    """How far a fold has come."""
+    """All that training changes."""
 
+    weights: Mapping[str, torch.Tensor]
+    optimizer: torch.optim.Optimizer
+    scaler: torch.GradScaler
+    averages: Mapping[str, torch.Tensor]
     step: int = 0
     seconds: float = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -33,12 +37,12 @@ class State:
     """The weights of the best epoch so far, with `keep = "best"`."""
 
 
-def save_checkpoint(path: Path, stepper: Stepper, state: State) -> None:
-    parts: dict[str, Mapping[str, torch.Tensor]] = {"weights": stepper.weights, "best": state.best}
-    if stepper.mean:
-        parts["ema"] = stepper.averages
-    for name, weight in stepper.weights.items():
-        parts[f"optimiser:{name}"] = stepper.optimiser.state.get(weight, {})
+def save_checkpoint(path: Path, state: State) -> None:
+    parts: dict[str, Mapping[str, torch.Tensor]] = {"weights": state.weights, "best": state.best}
+    if state.averages:
+        parts["ema"] = state.averages
+    for name, weight in state.weights.items():
+        parts[f"optimiser:{name}"] = state.optimizer.state.get(weight, {})
     tensors = {
         f"{part}/{name}": tensor.detach().contiguous()
         for part, content in parts.items()
@@ -49,7 +53,7 @@ def save_checkpoint(path: Path, stepper: Stepper, state: State) -> None:
         "step": state.step,
         "seconds": state.seconds,
         "history": state.history,
-        "scaler": stepper.scaler.state_dict(),
+        "scaler": state.scaler.state_dict(),
     }
     with atomic.staged(path) as draft:
         try:
@@ -58,9 +62,8 @@ def save_checkpoint(path: Path, stepper: Stepper, state: State) -> None:
             raise OSError(f"{path}: {first_line(error)}") from None
 
 
-def load_checkpoint(path: Path, stepper: Stepper) -> State:
+def load_checkpoint(path: Path, state: State, team: Team) -> None:
     """Only a team's leader reads the file, so that its nodes need no shared disk."""
-    team = stepper.team
     try:
         record, tensors = _read(path) if team.leads else ({}, {})
         record = team.from_leader(record)
@@ -69,19 +72,20 @@ def load_checkpoint(path: Path, stepper: Stepper) -> State:
             part, name = key.split("/")
             parts[part][name] = team.from_leader(tensors[key] if team.leads else torch.empty(0))
         with torch.no_grad():
-            for name, weight in stepper.weights.items():
+            for name, weight in state.weights.items():
                 weight.copy_(parts["weights"][name])
                 moments = parts[f"optimiser:{name}"].items()
-                stepper.optimiser.state[weight] = {k: v.to(weight.device) for k, v in moments}
-                if stepper.mean:
-                    stepper.averages[name].copy_(parts["ema"][name])
+                state.optimizer.state[weight] = {k: v.to(weight.device) for k, v in moments}
+                if state.averages:
+                    state.averages[name].copy_(parts["ema"][name])
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise PhraseMatchError(
             f"{path} cannot be resumed ({first_line(error)}). Delete it to start the fold afresh."
         ) from None
     if record["scaler"]:  # empty unless it was saved in fp16
-        stepper.scaler.load_state_dict(record["scaler"])
-    return State(record["step"], record["seconds"], record["history"], parts["best"])
+        state.scaler.load_state_dict(record["scaler"])
+    state.step, state.seconds = record["step"], record["seconds"]
+    state.history, state.best = record["history"], parts["best"]
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from phrasematch import hardware
-from phrasematch.config import Config, has_format_1, preset_names, read_settings, validated
+from phrasematch.config import (
+    CONFIG_FORMAT,
+    Config,
+    format_of,
+    preset_names,
+    read_settings,
+    validated,
+)
 from phrasematch.model.families import family_named
 from phrasematch.model.hub import backbone_folder, read_architecture
 from phrasematch.training.starts import lasting_settings, start_run
@@ -19,14 +26,15 @@ NEIGHBOURS_ACCUMULATION = 8
 
 
 def resolve(
-    source: str | Path | None, flags: Mapping[str, Any], former: bool = False
+    source: str | Path | None, flags: Mapping[str, Any], version: int = CONFIG_FORMAT
 ) -> tuple[Config, str]:
-    """The config, and the default name of its run. With `former`, by the presets of format 1."""
-    stated = {**(read_settings(source, former) if source else {}), **flags}
-    # Such a file was written when those presets filled its gaps, and must go on meaning the same.
-    former = former or bool(source and source not in preset_names() and has_format_1(Path(source)))
+    """The config, and the default name of its run. `version` is the format of the presets."""
+    stated = {**(read_settings(source, version) if source else {}), **flags}
+    if source and source not in preset_names():
+        # It was written when those presets filled its gaps, and must go on meaning the same.
+        version = min(version, format_of(Path(source)))
     asked = validated(stated)
-    preset, base = _base(source, asked, "backbone" in stated, former)
+    preset, base = _base(source, asked, "backbone" in stated, version)
     if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(stated):
         base["accumulation"] = NEIGHBOURS_ACCUMULATION
     config = validated({**base, **stated})
@@ -46,7 +54,7 @@ def resolve(
 
 
 def _base(
-    source: str | Path | None, asked: Config, has_backbone: bool, former: bool
+    source: str | Path | None, asked: Config, has_backbone: bool, version: int
 ) -> tuple[str, dict[str, Any]]:
     """What fills the gaps in the stated settings, and its name."""
     own: Mapping[str, Any] = {}
@@ -70,7 +78,7 @@ def _base(
         preset = preset_for_memory(gigabytes)
         machine = f"a GPU with {gigabytes:.0f} GB" if gigabytes else "a CPU"
         log.info("Preset: %s, chosen for %s. --config picks another.", preset, machine)
-    return preset, {**read_settings(preset, former), **own}
+    return preset, {**read_settings(preset, version), **own}
 
 
 def _presets_by_backbone() -> dict[str, str]:

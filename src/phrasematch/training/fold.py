@@ -1,8 +1,7 @@
 """Trains one fold, and writes its model and its out-of-fold predictions."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -19,18 +18,16 @@ from phrasematch.members.forest import ForestScorer
 from phrasematch.members.storage import load_model
 from phrasematch.metrics import is_collapsed, pearson
 from phrasematch.model.scorer import Scorer
-from phrasematch.model.storage import save_scorer
+from phrasematch.model.storage import check_reloads, save_scorer
 from phrasematch.store.runs import FULL, Fold, FoldResult, Run
+from phrasematch.training.finetuning import NO_GUIDANCE, FineTuning, Guidance
 from phrasematch.training.job import Job
-from phrasematch.training.learner import Learner
-from phrasematch.training.loop import Files, Loop
-from phrasematch.training.plan import Plan, seed_for
+from phrasematch.training.objective import seed_for
 from phrasematch.training.split import Split, with_predictions
 from phrasematch.training.starts import untrained
-from phrasematch.training.tasks import further_tasks
 from phrasematch.training.teams import ALONE, Team
-from phrasematch.training.techniques import Tutor
-from phrasematch.training.transfer import transfer_methods
+from phrasematch.training.trainer import Files, Trainer
+from phrasematch.training.transfer import check_transfer, transferring
 
 log = logging.getLogger(__name__)
 
@@ -48,23 +45,19 @@ def fit(
     label: str,
     *,
     team: Team = ALONE,
-    tutors: Sequence[Tutor] = (),
+    guidance: Guidance = NO_GUIDANCE,
     files: Files | None = None,
-    watch: Callable[[float, Learner], None] | None = None,
+    watch: Callable[[float, Trainer], None] | None = None,
 ) -> tuple[FoldResult, pd.DataFrame | None]:
     """Train in memory, for `train` and `tune` alike. Also returns the held-out predictions."""
     held_out, validate = split.held_out, None
     if held_out and (files or config.keep == "best"):  # or nothing would read an epoch's score
         validate = partial(held_out.quick_pearson, scorer, hardware, team)
-    tutors = [*transfer_methods(scorer, config), *tutors, *further_tasks(scorer, split, config)]
     torch.manual_seed(seed_for(config, split.fold, "tutors"))
-    with memory_advice(MEMORY_ADVICE), ExitStack() as stack:
-        for tutor in tutors:
-            stack.enter_context(tutor.attached())
-        learner = Learner(scorer.network, config, hardware, team, tutors)
-        plan = Plan(split.groups, scorer.layout, config, split.fold)
-        loop = Loop(learner, plan, split.labels, scorer.tokeniser.specials.padding, validate, files)
-        epoch, seconds = loop.run(label, (lambda done: watch(done, learner)) if watch else None)
+    with memory_advice(MEMORY_ADVICE), transferring(scorer.network, config):
+        objective = FineTuning(scorer, split, config, hardware, team, guidance)
+        trainer = Trainer(objective, config, hardware, team)
+        epoch, seconds = trainer.fit(label, files, validate, watch), trainer.state.seconds
 
     oof = held_out.predicted(scorer, hardware, config.orders, team) if held_out else None
     # Judged on training rows, since a held-out fold may be too small or too uniform to tell.
@@ -85,7 +78,7 @@ def fit(
 class Start(NamedTuple):
     scorer: Scorer
     split: Split
-    tutors: Sequence[Tutor] = ()
+    guidance: Guidance = NO_GUIDANCE
 
 
 @dataclass(frozen=True)
@@ -97,7 +90,7 @@ class FoldTrainer:
 
     def check(self, fold: Fold) -> None:
         """Refuse what could not start, without the slow parts of starting."""
-        transfer_methods(untrained(self.job.config, self.job.manifest, fold), self.job.config)
+        check_transfer(untrained(self.job.config, self.job.manifest, fold).network, self.job.config)
 
     def start(self, fold: Fold) -> Start:
         scorer = untrained(self.job.config, self.job.manifest, fold)
@@ -106,11 +99,20 @@ class FoldTrainer:
     def train(self, fold: Fold) -> FoldResult:
         run, job, hardware = self.run, self.job, self.hardware
         label = "full model" if fold == FULL else f"fold {fold}"
-        scorer, split, tutors = self.start(fold)
+        scorer, split, guidance = self.start(fold)
+        if scorer.network.adapter and self.team.leads:
+            check_reloads(scorer, run.model(fold))
         log.info("%s: training on %s rows.", label, f"{split.rows:,}")
         files = Files(run.checkpoint(fold), run.metrics(fold))
         result, oof = fit(
-            scorer, split, job.config, hardware, label, team=self.team, tutors=tutors, files=files
+            scorer,
+            split,
+            job.config,
+            hardware,
+            label,
+            team=self.team,
+            guidance=guidance,
+            files=files,
         )
         if self.team.leads:
             save_scorer(scorer, hardware, result, run.model(fold))

@@ -12,7 +12,7 @@ from phrasematch.model.backbones import load_pretrained
 from phrasematch.model.hub import untrained_backbone
 from phrasematch.store.runs import FULL, Fold, FoldResult
 from phrasematch.training.fold import FoldTrainer
-from phrasematch.training.plan import seed_for
+from phrasematch.training.objective import seed_for
 
 
 class ForestTrainer(FoldTrainer):

@@ -1,14 +1,14 @@
 """What `train` and `tune` start from: the rows with their folds, and the settings."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from phrasematch.config import Config, validated
+from phrasematch.config import FORMER_PRESETS, Config, validated
 from phrasematch.console import muted
 from phrasematch.data import contexts, sources
 from phrasematch.data.folds import make_folds, read_folds
@@ -30,8 +30,8 @@ class Job:
     manifest: Manifest
     default_name: str
     source: Path
-    former: Config | None = None
-    """What the same request meant under the presets of format 1."""
+    former: Sequence[Config] = ()
+    """What the same request meant under the presets of each earlier format."""
 
     @classmethod
     def read(
@@ -50,7 +50,7 @@ class Job:
 
         chosen, name = resolve(config, settings)
         with muted():
-            former, _ = resolve(config, settings, former=True)
+            former = [resolve(config, settings, version)[0] for version in FORMER_PRESETS]
         if folds_file is None:
             pairs["fold"] = make_folds(pairs, chosen.folds)
         else:
@@ -59,7 +59,6 @@ class Job:
             if settings.get("folds", count) != count:
                 raise PhraseMatchError(f"{folds_file} has {count} folds. Leave out --folds.")
             chosen = chosen.model_copy(update={"folds": count})
-        former = former.model_copy(update={"folds": chosen.folds})
         return replace(cls.of(chosen, pairs, source, titles, name), former=former)
 
     @classmethod
@@ -100,12 +99,12 @@ class Job:
 
     def continuing(self, begun: Mapping[str, Any] | None) -> "Job":
         """Work that was `begun` with these settings goes on with them, if only a preset changed."""
-        if not begun or not self.former or self.former.recipe() == self.config.recipe():
-            return self
-        if validated(begun).recipe() != self.former.recipe():
+        recipe = validated(begun).recipe() if begun else None
+        former = [{**config.recipe(), "folds": self.config.folds} for config in self.former]
+        if recipe is None or recipe == self.config.recipe() or recipe not in former:
             return self
         log.info("It was begun with an earlier preset, and keeps it. A new --name gets today's.")
-        return self.changed(**self.former.recipe())
+        return self.changed(**recipe)
 
     def describe_data(self) -> str:
         manifest = self.manifest

@@ -1,32 +1,39 @@
-"""Losses over the rows of one batch, each as a sum, so that every row of a step counts equally."""
+"""Losses over the slots of one batch, each as a sum, so that every pair of a step counts equally.
+
+An empty slot has a weight of 0.
+"""
 
 from collections.abc import Callable
 
-import torch
+from torch import Tensor
 from torch.nn import functional
 
 
-def mse(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    return functional.mse_loss(logits.sigmoid(), labels, reduction="sum")
+def mse(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    return (weights * (logits.sigmoid() - labels).square()).sum()
 
 
-def bce(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    return functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+def bce(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
 
 
-def pearson(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """One minus the batch's correlation, for each row, plus a little MSE.
+def pearson(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """One minus the batch's correlation, for each pair, plus a little MSE.
 
     A correlation ignores level and scale. The MSE pins them, so that scores mean what labels mean
-    and folds can be averaged. It is also all that one row, or equal labels, can teach.
+    and folds can be averaged. It is also all that one pair, or equal labels, can teach.
     """
-    scores = logits.sigmoid()
-    x, y = scores - scores.mean(), labels - labels.mean()
-    correlation = (x * y).mean() / (x.square().mean() * y.square().mean() + 1e-8).sqrt()
-    return (1 - correlation) * len(labels) + mse(logits, labels)
+    scores, shares = logits.sigmoid(), weights / weights.sum()
+
+    def mean(values: Tensor) -> Tensor:
+        return (shares * values).sum()
+
+    x, y = scores - mean(scores), labels - mean(labels)
+    correlation = mean(x * y) / (mean(x * x) * mean(y * y) + 1e-8).sqrt()
+    return (1 - correlation) * weights.sum() + mse(logits, labels, weights)
 
 
-LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
+LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "mse": mse,
     "bce": bce,
     "pearson": pearson,

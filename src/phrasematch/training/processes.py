@@ -54,12 +54,12 @@ def side_by_side(tasks: Sequence[Task], job: Job, machine: Hardware) -> None:
         raise PhraseMatchError("\n".join(dict.fromkeys(filter(None, errors))))
 
 
-def environment(place: int, gpus: int, threads: int) -> dict[str, str]:
+def environment(place: int, gpus: list[int], threads: int) -> dict[str, str]:
     # The worker must import this very package, even from a clone that is not installed.
     found = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": str(threads)}
     if gpus:
-        visible = found.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
-        found["CUDA_VISIBLE_DEVICES"] = visible.split(",")[place % gpus].strip()
+        visible = found.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(max(gpus) + 1))))
+        found["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpus[place % len(gpus)]].strip()
     return found
 
 

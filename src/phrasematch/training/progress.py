@@ -28,7 +28,7 @@ class Progress:
     def update(self, done: int, loss: float) -> None:
         if not self.bar.disable:
             self.bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
-            self.bar.update()
+            self.bar.update(done - self.bar.n)
         elif time.monotonic() - self.last_line > LINE_SECONDS:
             self.last_line = time.monotonic()
             left = self.left(done)

@@ -57,7 +57,7 @@ def train(
         )
     elif team.size > 1 and workers not in (None, 1):
         raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
-    job = job.continuing(team.from_leader(_begun_with(run, wanted if overwrite else [])))
+    job = job.continuing(team.from_leader(begun_with(run, wanted if overwrite else [])))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     trainer = _trainer(run, job, machine, team)
     if not team.leads:
@@ -102,7 +102,7 @@ def carry_out(
         _train_folds(trainer, wanted, workers)
 
 
-def _begun_with(run: Run, replaced: list[Fold]) -> dict[str, Any] | None:
+def begun_with(run: Run, replaced: list[Fold]) -> dict[str, Any] | None:
     """The settings of the run, unless there is none, or nothing of it would remain."""
     try:
         manifest = run.manifest()

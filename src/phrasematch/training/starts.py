@@ -8,15 +8,19 @@ import torch
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
 from phrasematch.model.backbones import dropouts
+from phrasematch.model.layouts import Layout
 from phrasematch.model.network import Parts
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
 from phrasematch.store import catalogue
 from phrasematch.store.runs import FULL, Fold, Manifest, Run
-from phrasematch.training.plan import seed_for
+from phrasematch.training.objective import seed_for
 
 # A model that is made of another's weights cannot differ from it in these.
-INHERITED = ("member", "backbone", "max_length", "encoder_only", "head_layer", *Parts._fields)
+INHERITED = (
+    *("member", "backbone", "max_length", "encoder_only", "head_layer"),
+    *(name for name in Parts._fields if name != "order_free"),  # which has no weights
+)
 # These made that model what it is, and are not to be done to it again unasked.
 SPENT = ("start_from", "reinit_layers")
 
@@ -30,7 +34,8 @@ def untrained(config: Config, manifest: Manifest, fold: Fold) -> Scorer:
 
 def continued(folder: Path, config: Config) -> Scorer:
     scorer = load_scorer(folder, torch.device("cpu"), **dropouts(config))
-    layout = replace(scorer.layout, name=config.layout, max_targets=config.max_targets)
+    scorer.set_order_free(config.order_free)
+    layout = Layout(config.layout, scorer.layout.max_length, config.max_targets, config.row_length)
     return replace(scorer, layout=layout)
 
 

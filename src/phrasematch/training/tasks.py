@@ -1,86 +1,90 @@
-"""Further tasks that a network learns beside the score. Their heads are not saved with it."""
+"""Further tasks that a network learns beside the score. Their heads are not saved with it.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+A task's `loss` gets the batch, its pairs, the network's output and the route that it took, and is
+a sum over the pairs, as the losses are.
+"""
+
+import math
+from dataclasses import replace
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from phrasematch.config import Config
-from phrasematch.model.batches import Batch
-from phrasematch.model.clues import OTHER, PADDING
-from phrasematch.model.head import pair_features
+from phrasematch.model.batches import NO_PAIR, Batch
+from phrasematch.model.clues import OTHER, UNSEEN
+from phrasematch.model.encoder import Route
+from phrasematch.model.network import Output
 from phrasematch.model.scorer import Scorer
 from phrasematch.training.split import UNRATED, Split
-from phrasematch.training.techniques import Tutor, adopted
 
 MASKED_SHARE = 0.15
 MASK_TOKENS = ("[MASK]", "<mask>", "<mask_2>", "<extra_id_0>")
 
 
-class Ratings(Tutor):
+class Ratings(nn.Linear):
     """Tells Google's finer classes apart, such as an antonym from a part of the anchor."""
 
-    def __init__(self, scorer: Scorer, classes: torch.Tensor, weight: float) -> None:
-        self.network, self.classes, self.weight = scorer.network, classes, weight
+    classes: Tensor
 
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        def note(_: nn.Module, __: object, phrases: torch.Tensor) -> None:
-            self.phrases = phrases
+    def __init__(self, scorer: Scorer, classes: Tensor, share: float) -> None:
+        super().__init__(3 * scorer.network.pooling.width, int(classes.max()) + 1)
+        self.register_buffer("classes", classes)
+        self.share = share
 
-        network = self.network
-        self.head = nn.Linear(3 * network.pooling.width, int(self.classes.max()) + 1)
-        with adopted(network, "ratings", self.head), network.pooling.register_forward_hook(note):
-            yield
-
-    def loss(self, batch: Batch[torch.Tensor]) -> torch.Tensor:
-        logits = self.head(pair_features(self.phrases)).flatten(0, 1)[batch.slots].float()
-        wanted = self.classes[batch.pairs].to(logits.device)
+    def loss(self, _: Batch[Tensor], pairs: Tensor, output: Output, __: Route) -> Tensor:
+        logits = self(output.features).flatten(0, 1).float()
+        wanted = self.classes[pairs].masked_fill(pairs == NO_PAIR, UNRATED).flatten()
         total = functional.cross_entropy(logits, wanted, ignore_index=UNRATED, reduction="sum")
-        return self.weight * total
+        return self.share * total
 
 
-class MaskedWords(Tutor):
+class MaskedWords(nn.Sequential):
     """A second pass, without the marks, clues and links, which would give the words away."""
 
-    def __init__(self, scorer: Scorer, weight: float) -> None:
-        self.network, self.weight, tokeniser = scorer.network, weight, scorer.tokeniser
-        self.specials = torch.tensor(tokeniser.specials)
+    specials: Tensor
+
+    def __init__(self, scorer: Scorer, share: float) -> None:
+        table, tokeniser = scorer.network.word_embeddings, scorer.tokeniser
+        hidden, width = scorer.network.backbone.config.hidden_size, table.embedding_dim
+        super().__init__(nn.Linear(hidden, width), nn.GELU(), nn.LayerNorm(width))
+        self.scorer, self.share = scorer, share
+        self.register_buffer("specials", torch.tensor(tokeniser.specials))
         found = [at for at in map(tokeniser.tokenizer.token_to_id, MASK_TOKENS) if at is not None]
         self.mask_id = found[0] if found else tokeniser.specials.unknown
-
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        table, hidden = self.network.word_embeddings, self.network.backbone.config.hidden_size
-        self.head = nn.Sequential(
-            nn.Linear(hidden, table.embedding_dim), nn.GELU(), nn.LayerNorm(table.embedding_dim)
-        )
         # Logits start with a spread of about 1, whatever the size of the embeddings.
         self.scale = 1 / float(table.weight.detach().norm(dim=1).mean())
-        with adopted(self.network, "masked_words", self.head):
-            yield
 
-    def loss(self, batch: Batch[torch.Tensor]) -> torch.Tensor | float:
-        inputs, table = batch.inputs, self.network.word_embeddings
-        ids = inputs.ids.clamp(min=0)
-        words = (inputs.ids >= 0) & ~torch.isin(ids, self.specials.to(ids.device))
-        chosen = words & (torch.rand(ids.shape, device=ids.device) < MASKED_SHARE)
-        if not chosen.any():
-            return 0.0
-        plain = inputs._replace(links=inputs.links.masked_fill(inputs.links != PADDING, OTHER))
-        states = self.network.states(table(ids.masked_fill(chosen, self.mask_id)), plain)
-        logits = self.scale * self.head(states[chosen]) @ table.weight.T
+    def loss(self, batch: Batch[Tensor], pairs: Tensor, _: Output, route: Route) -> Tensor:
+        network, inputs = self.scorer.network, batch.inputs
+        table, ids = network.word_embeddings, inputs.ids.clamp(min=0)
+        words = (inputs.ids >= 0) & (ids[..., None] != self.specials).all(dim=2)
+        # A fixed number of places is drawn, and those that hold no word count for nothing.
+        count = math.ceil(MASKED_SHARE * ids.numel())
+        places = torch.rand(ids.numel(), device=ids.device).topk(count).indices
+        chosen = words & torch.zeros_like(words).flatten().index_fill(0, places, True).view_as(
+            words
+        )
+        plain = inputs._replace(links=inputs.links.masked_fill(inputs.links != UNSEEN, OTHER))
+        shown = table(ids.masked_fill(chosen, self.mask_id))
+        states = network.final_states(network.encode(shown, replace(batch, inputs=plain), route))
+        logits = self.scale * self(states.flatten(0, 1)[places]) @ table.weight.T
+        each = functional.cross_entropy(logits.float(), ids.flatten()[places], reduction="none")
+        counts = chosen.flatten()[places]
         return (
-            self.weight * len(batch.pairs) * functional.cross_entropy(logits.float(), ids[chosen])
+            self.share
+            * (pairs != NO_PAIR).sum()
+            * (each * counts).sum()
+            / counts.sum().clamp(min=1)
         )
 
 
-def further_tasks(scorer: Scorer, split: Split, config: Config) -> list[Tutor]:
-    tasks: list[Tutor] = []
+def further_tasks(scorer: Scorer, split: Split, config: Config) -> dict[str, nn.Module]:
+    """By the names that their weights have in a checkpoint."""
+    tasks: dict[str, nn.Module] = {}
     if config.rating_weight:
-        tasks.append(Ratings(scorer, split.ratings, config.rating_weight))
+        tasks["ratings"] = Ratings(scorer, split.ratings, config.rating_weight)
     if config.mlm_weight:
-        tasks.append(MaskedWords(scorer, config.mlm_weight))
+        tasks["masked_words"] = MaskedWords(scorer, config.mlm_weight)
     return tasks

@@ -19,6 +19,7 @@ from torch import distributed
 
 from phrasematch.config import Device
 from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.hardware import choose_device
 
 T = TypeVar("T")
 
@@ -110,7 +111,7 @@ def join(device: Device) -> Team:
     """The team that a launcher has put this process in."""
     if not launched():
         return ALONE
-    on_gpu = device in ("auto", "cuda") and torch.cuda.is_available()
+    on_gpu = choose_device(device).type == "cuda"
     if on_gpu and _place() >= (count := torch.cuda.device_count()):
         raise PhraseMatchError(f"this node has {count} GPU(s). Launch one process for each.")
     if device in ("auto", "mps") and torch.backends.mps.is_available():

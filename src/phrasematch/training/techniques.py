@@ -1,95 +1,39 @@
-"""Training techniques, each a small object: AWP, FGM and two averages of the weights."""
+"""Training techniques: AWP, FGM and two averages of the weights."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
-from torch import nn
 
-from phrasematch.model.batches import Batch
+from phrasematch.config import Config
 
 Weights = Mapping[str, torch.Tensor]
 
 
-class Adversary:
-    """Watches a step's clean pass, then makes a second pass over the same batches harder."""
-
-    start = 0.0
-    """Share of the training that passes before it joins in."""
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+@contextmanager
+def awp(weights: Iterable[torch.Tensor], size: float) -> Iterator[None]:
+    """For a while, each matrix is moved uphill by `size` times its own norm."""
+    # In place, since a CUDA graph knows the weights by their addresses.
+    found = [(w.detach(), w.grad) for w in weights if w.ndim > 1 and w.grad is not None]
+    matrices, gradients = map(list, zip(*found, strict=True))
+    originals = torch._foreach_mul(matrices, 1)
+    norms, slopes = (torch.stack(torch._foreach_norm(each)) for each in (matrices, gradients))
+    factors = _finite(size * norms / slopes).unbind()
+    torch._foreach_addcmul_(matrices, gradients, factors)
+    try:
         yield
-
-    @contextmanager
-    def attacking(self) -> Iterator[None]:
-        yield
+    finally:
+        torch._foreach_copy_(matrices, originals)
 
 
-class Tutor:
-    """Changes a network, or adds to its loss, for as long as it trains."""
-
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        """From before the optimiser is built until the training ends."""
-        yield
-
-    def begin_step(self, progress: float) -> None:
-        pass
-
-    def loss(self, batch: Batch[torch.Tensor]) -> torch.Tensor | float:
-        """Asked after the network's pass over the batch. A sum over its rows, as the losses are."""
-        return 0.0
-
-
-class AWP(Adversary):
-    """Moves each matrix uphill by `size` times its own norm."""
-
-    def __init__(self, weights: Weights, size: float, start: float) -> None:
-        self.matrices = [weight for weight in weights.values() if weight.ndim > 1]
-        self.size, self.start = size, start
-
-    @contextmanager
-    def attacking(self) -> Iterator[None]:
-        with torch.no_grad():
-            moved = {
-                str(index): weight + self.size * weight.norm() * _direction(weight.grad)
-                for index, weight in enumerate(self.matrices)
-                if weight.grad is not None
-            }
-        with substituted({index: self.matrices[int(index)] for index in moved}, moved):
-            yield
-
-
-class FGM(Adversary):
-    """Moves each sequence's embeddings uphill by a norm of `size`.
+def fgm(gradient: torch.Tensor, sequences: torch.Tensor, size: float) -> torch.Tensor:
+    """What moves each sequence's embeddings uphill by a norm of `size`.
 
     It acts on the embedded sequence and not on the table, so it works with frozen embeddings.
     """
-
-    def __init__(self, inputs: nn.Module, size: float) -> None:
-        self.inputs, self.size = inputs, size
-        self.probes: list[torch.Tensor] = []
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        def probe(_: nn.Module, __: object, embedded: torch.Tensor) -> torch.Tensor:
-            self.probes.append(torch.zeros_like(embedded, requires_grad=True))
-            return embedded + self.probes[-1]
-
-        self.probes = []
-        with self.inputs.register_forward_hook(probe):
-            yield
-
-    @contextmanager
-    def attacking(self) -> Iterator[None]:
-        def push(_: nn.Module, __: object, embedded: torch.Tensor) -> torch.Tensor:
-            gradient = self.probes.pop(0).grad
-            assert gradient is not None
-            return embedded + self.size * _direction(gradient, dim=(1, 2))
-
-        with self.inputs.register_forward_hook(push):
-            yield
+    together = (sequences[:, :, None] == sequences[:, None, :]).float()
+    norms = (together @ gradient.square().sum(dim=2, keepdim=True)).sqrt()
+    return size * _finite(gradient / norms)
 
 
 class Average:
@@ -97,7 +41,7 @@ class Average:
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
-        self.average = {name: weight.detach().clone() for name, weight in weights.items()}
+        self.values = {name: weight.detach().clone() for name, weight in weights.items()}
 
     def share(self, step: int, steps: int) -> float:
         """That of the weights after this step."""
@@ -106,8 +50,7 @@ class Average:
     @torch.no_grad()
     def update(self, step: int, steps: int) -> None:
         if share := self.share(step, steps):
-            for name, weight in self.weights.items():
-                self.average[name].lerp_(weight, share)
+            torch._foreach_lerp_(list(self.values.values()), list(self.weights.values()), share)
 
 
 class EMA(Average):
@@ -135,14 +78,10 @@ class EpochAverage(Average):
         return 1 / (1 + ends.index(step + 1)) if step + 1 in ends else 0
 
 
-@contextmanager
-def adopted(network: nn.Module, name: str, module: nn.Module) -> Iterator[None]:
-    """As part of the network for a while, a module is optimised and checkpointed with it."""
-    network.add_module(name, module)
-    try:
-        yield
-    finally:
-        delattr(network, name)
+def average_for(weights: Weights, config: Config) -> Average | None:
+    if config.average_epochs > 1:
+        return EpochAverage(weights, config.average_epochs, config.epochs)
+    return EMA(weights, config.ema) if config.ema else None
 
 
 @contextmanager
@@ -158,7 +97,6 @@ def substituted(weights: Weights, values: Weights) -> Iterator[None]:
             weights[name].data = original
 
 
-def _direction(gradient: torch.Tensor, dim: tuple[int, ...] | None = None) -> torch.Tensor:
-    """Unit length, whatever the loss scale. A zero or overflowed gradient moves nothing."""
-    norm = torch.linalg.vector_norm(gradient, dim=dim, keepdim=True)
-    return torch.nan_to_num(gradient / norm, nan=0.0, posinf=0.0, neginf=0.0)
+def _finite(values: torch.Tensor) -> torch.Tensor:
+    """A zero or overflowed gradient moves nothing."""
+    return values.nan_to_num(nan=0.0, posinf=0.0, neginf=0.0)

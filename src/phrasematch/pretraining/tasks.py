@@ -28,9 +28,16 @@ class Text(NamedTuple):
     ids: torch.Tensor
     mask: torch.Tensor
     chosen: torch.Tensor
+    """The masked places, counted through all rows. A boolean index would wait for the device."""
+
+    def at_chosen(self, values: torch.Tensor) -> torch.Tensor:
+        return values.flatten(0, 1)[self.chosen]
+
+    def with_chosen(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.ids.flatten().index_copy(0, self.chosen, ids).view_as(self.ids)
 
 
-class Objective(nn.Module):
+class Task(nn.Module):
     """`forward` gives the loss to train on, and the backbone's own, each as a mean over tokens."""
 
     name: str
@@ -59,30 +66,32 @@ class Objective(nn.Module):
         return model
 
 
-class NextToken(Objective):
+class NextToken(Task):
     name, auto = "next-token prediction", transformers.AutoModelForCausalLM
     unread = ("masking", "mask_share", "generator")
 
     def forward(self, text: Text) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, real = self.model(text.ids, attention_mask=text.mask).logits, text.mask[:, 1:] > 0
-        loss = functional.cross_entropy(logits[:, :-1][real].float(), text.ids[:, 1:][real])
+        logits = self.model(text.ids, attention_mask=text.mask).logits[:, :-1].flatten(0, 1)
+        wanted = text.ids.masked_fill(text.mask == 0, -1)[:, 1:].flatten()
+        loss = functional.cross_entropy(logits.float(), wanted, ignore_index=-1)
         return loss, loss
 
 
-class MaskedWords(Objective):
+class MaskedWords(Task):
     name, auto, unread = "masked words", transformers.AutoModelForMaskedLM, ("generator",)
 
     def forward(self, text: Text) -> tuple[torch.Tensor, torch.Tensor]:
-        draw = torch.rand(text.ids.shape, device=text.ids.device)
-        others = torch.randint_like(text.ids, len(self.source))
+        words = text.at_chosen(text.ids)
+        draw = torch.rand(words.shape, device=words.device)
+        others = torch.randint_like(words, len(self.source))
         spoilt = torch.where(draw < MASKED, self.source.mask_token_id, others)
-        shown = torch.where(text.chosen & (draw < MASKED + RANDOM), spoilt, text.ids)
-        logits = self.model(shown, attention_mask=text.mask).logits[text.chosen]
-        loss = functional.cross_entropy(logits.float(), text.ids[text.chosen])
+        shown = text.with_chosen(torch.where(draw < MASKED + RANDOM, spoilt, words))
+        logits = text.at_chosen(self.model(shown, attention_mask=text.mask).logits)
+        loss = functional.cross_entropy(logits.float(), words)
         return loss, loss
 
 
-class ReplacedTokens(Objective):
+class ReplacedTokens(Task):
     name, auto, unread = "replaced-token detection", transformers.AutoModelForPreTraining, ()
 
     def __init__(self, folder: Path, settings: Pretraining) -> None:
@@ -108,23 +117,28 @@ class ReplacedTokens(Objective):
         self.new |= set(self.generator.parameters())
 
     def forward(self, text: Text) -> tuple[torch.Tensor, torch.Tensor]:
-        masked = text.ids.masked_fill(text.chosen, self.source.mask_token_id)
-        logits = self.generator(masked, attention_mask=text.mask).logits[text.chosen].float()
-        guessing = functional.cross_entropy(logits, text.ids[text.chosen])
-        chances = logits[:, : len(self.source)].detach().nan_to_num().softmax(dim=1)
-        shown = text.ids.masked_scatter(text.chosen, torch.multinomial(chances, 1))
-        verdicts, real = self.model(shown, attention_mask=text.mask).logits.float(), text.mask > 0
+        masked = text.with_chosen(torch.full_like(text.chosen, self.source.mask_token_id))
+        logits = text.at_chosen(self.generator(masked, attention_mask=text.mask).logits).float()
+        guessing = functional.cross_entropy(logits, text.at_chosen(text.ids))
+        known = logits[:, : len(self.source)].detach()
+        shown = text.with_chosen(functional.gumbel_softmax(known).argmax(dim=1))
+        verdicts, real = (
+            self.model(shown, attention_mask=text.mask).logits.float(),
+            text.mask.float(),
+        )
         replaced = (shown != text.ids).float()
-        detecting = functional.binary_cross_entropy_with_logits(verdicts[real], replaced[real])
+        detecting = (
+            functional.binary_cross_entropy_with_logits(verdicts, replaced, real) / real.mean()
+        )
         return guessing + DISCRIMINATOR_WEIGHT * detecting, detecting
 
 
-def objective_for(settings: Pretraining) -> Objective:
+def task_for(settings: Pretraining) -> Task:
     folder = untrained_backbone(settings.backbone)
     backbone = backbones.load_pretrained(folder)[0]
     config, kind = backbone.config, family_of(backbone).kind
     del backbone
-    chosen: type[Objective]
+    chosen: type[Task]
     if config.model_type == "electra":
         chosen = ReplacedTokens
     elif kind == "decoder":

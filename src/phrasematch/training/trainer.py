@@ -1,0 +1,227 @@
+"""The training loop and its step, for fine-tuning, distilling and pretraining alike.
+
+A step never waits for the device. Its loss stays there, and is read a few steps later.
+"""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
+from itertools import accumulate, pairwise
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+
+from phrasematch import atomic
+from phrasematch.config import Config
+from phrasematch.errors import TrainingFailedError
+from phrasematch.hardware import Hardware
+from phrasematch.metrics import shown
+from phrasematch.training.checkpoints import State, load_checkpoint, save_checkpoint
+from phrasematch.training.interrupts import deferred_interrupts
+from phrasematch.training.objective import Objective
+from phrasematch.training.progress import Progress
+from phrasematch.training.schedules import rate_share
+from phrasematch.training.teams import ALONE, Team
+from phrasematch.training.techniques import average_for, awp, substituted
+
+log = logging.getLogger(__name__)
+
+STEPS_BETWEEN_CHECKS = 10
+# On a GPU, a large model's state takes longer to save than an epoch takes to train.
+WORK_PER_SAVE = 5
+
+
+class Files(NamedTuple):
+    checkpoint: Path
+    metrics: Path | None = None
+
+
+class Trainer:
+    def __init__(
+        self, objective: Objective[Any, Any], config: Config, hardware: Hardware, team: Team = ALONE
+    ) -> None:
+        self.objective, self.config, self.hardware, self.team = objective, config, hardware, team
+        self.weights = weights = objective.weights
+        groups: dict[tuple[float, float], list[torch.Tensor]] = {}
+        for name, weight in weights.items():
+            decay = config.weight_decay * (weight.ndim > 1)
+            groups.setdefault((objective.peak_rate(name), decay), []).append(weight)
+        optimizer = torch.optim.AdamW(
+            [
+                {"params": each, "peak": peak, "weight_decay": d}
+                for (peak, d), each in groups.items()
+            ],
+            eps=1e-6,  # that with which these backbones were pretrained
+            fused=True,
+        )
+        scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
+        # It starts on first use, and a process of a team may get no rows in its first step.
+        scaler.scale(torch.zeros((), device=hardware.device))
+        self.average = average_for(weights, config)
+        self.state = State(weights, optimizer, scaler, self.average.values if self.average else {})
+        self.unchecked: list[torch.Tensor] = []
+
+    def step(self, batches: list[Any], steps: int) -> None:
+        """The next of `steps` updates, from the gradients of these batches."""
+        objective, config, state, team = self.objective, self.config, self.state, self.team
+        weights, progress = list(self.weights.values()), state.step / steps
+        torch.manual_seed(objective.seed("step", state.step) ^ team.rank)
+        objective.begin_step(progress)
+        own = [objective.collate(batch) for batch in team.share(batches)]
+        size = sum(map(objective.size, batches))
+
+        # The gradient is the mean of the clean pass's and each adversary's.
+        with_awp, with_fgm = config.awp > 0 and progress >= config.awp_start, config.fgm > 0
+        passes = 1 + with_awp + with_fgm
+        loss = self._backward(own, size, passes)
+        attacked = [objective.attacked(batch) for batch in own if with_fgm]
+        if with_awp:
+            team.sum_gradients(weights, mean=True)  # as a mean, the last sum counts it once
+            with awp(weights, config.awp):
+                self._backward(own, size, passes)
+        self._backward(attacked, size, passes)
+        team.sum_gradients(weights)
+
+        state.scaler.unscale_(state.optimizer)
+        norm = torch.nn.utils.clip_grad_norm_(weights, config.clip or math.inf)
+        share = rate_share(config.schedule, state.step, steps, config.warmup)
+        for group in state.optimizer.param_groups:
+            group["lr"] = group["peak"] * share
+        state.scaler.step(state.optimizer)
+        state.scaler.update()
+        state.optimizer.zero_grad()
+        if self.average:
+            self.average.update(state.step, steps)
+
+        state.step += 1
+        entry = {"step": state.step, "loss": None, "learning_rate": config.learning_rate * share}
+        state.history.append({"kind": "step", **entry})
+        self.unchecked.append(torch.stack([loss, norm]))
+
+    def _backward(self, batches: list[Any], size: int, passes: int) -> torch.Tensor:
+        """Adds to the gradients, and returns the loss."""
+        total = torch.zeros((), device=self.hardware.device)
+        for batch in batches:
+            with self.hardware.autocast():
+                loss = self.objective.loss(batch) / size
+            self.state.scaler.scale(loss / passes).backward()
+            total += loss.detach()
+        return total
+
+    def check(self) -> None:
+        """Wait for the device, note the last steps' losses, and stop if one was not finite."""
+        found = self.team.sum(torch.stack(self.unchecked).tolist())
+        self.unchecked = []
+        # In fp16 an overflow is routine: the scaler skips the step and lowers its scale.
+        routine = self.state.scaler.get_scale() > 1
+        for entry, (loss, norm) in zip(self.state.history[-len(found) :], found, strict=True):
+            if not math.isfinite(loss):
+                raise self._diverged("loss", entry["step"])
+            if not (math.isfinite(norm) or routine):
+                raise self._diverged("gradient", entry["step"])
+            entry["loss"] = float(loss)
+
+    def fit(
+        self,
+        label: str,
+        files: Files | None = None,
+        validate: Callable[[], float | None] | None = None,
+        watch: Callable[[float, "Trainer"], None] | None = None,
+    ) -> int:
+        """Leave the model with the weights to keep, and return their epoch.
+
+        Without `files` nothing is saved. `validate` gives the held-out Pearson. After each step,
+        `watch` gets the share of the steps that are done.
+        """
+        config, state, team = self.config, self.state, self.team
+        epochs = [_in_steps(batches, config.accumulation) for batches in self.objective.epochs]
+        bounds = [0, *accumulate(map(len, epochs))]
+        steps = bounds[-1]
+        if files and team.from_leader(files.checkpoint.exists()):
+            load_checkpoint(files.checkpoint, state, team)
+            log.info("%s: resuming after step %d of %d.", label, state.step, steps)
+
+        files, saved, saving = files if team.leads else None, time.monotonic(), 0.0
+        with closing(Progress(label, state.step, steps)) as progress, deferred_interrupts() as stop:
+            for epoch, (first, end) in enumerate(pairwise(bounds), 1):
+                for batches in epochs[epoch - 1][state.step - first :]:
+                    started = time.monotonic()
+                    self.step(batches, steps)
+                    ended, unsaved = state.step == end, time.monotonic() - saved
+                    due = unsaved >= config.checkpoint_seconds
+                    due |= ended and unsaved >= WORK_PER_SAVE * saving
+                    stopping, due = team.sum([stop.is_set(), due and files is not None]) > 0
+                    if ended or stopping or due or state.step % STEPS_BETWEEN_CHECKS == 0:
+                        self.check()
+                        progress.update(state.step, state.history[-1]["loss"])
+                    state.seconds += time.monotonic() - started
+                    if ended:
+                        progress.epoch_ended(state.step, self._end_epoch(epoch, first, validate))
+                    if files and (due or stopping):
+                        started = time.monotonic()
+                        save_checkpoint(files.checkpoint, state)
+                        self._write_metrics(files)
+                        saved, saving = time.monotonic(), time.monotonic() - started
+                    if stopping:
+                        raise KeyboardInterrupt
+                    if watch:
+                        watch(state.step / steps, self)
+        if files:
+            self._write_metrics(files)
+
+        with torch.no_grad():
+            for name, value in (state.best or state.averages).items():
+                self.weights[name].copy_(value)
+        return (self._best_epoch() if state.best else None) or config.epochs
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """For a while, the model has the weights that it would be saved with now."""
+        return substituted(self.weights, self.state.averages)
+
+    def _end_epoch(
+        self, epoch: int, first: int, validate: Callable[[], float | None] | None
+    ) -> str:
+        state = self.state
+        loss = fmean(entry["loss"] for entry in state.history[first - state.step :])
+        entry = {"kind": "epoch", "epoch": epoch, "step": state.step, "loss": loss}
+        state.history.append({**entry, "seconds": state.seconds, "pearson": None})
+        summary = f"epoch {epoch} of {self.config.epochs}, loss {loss:.4f}"
+        if validate is None:
+            return summary
+        with self.averaged():
+            pearson = state.history[-1]["pearson"] = validate()
+            if self.config.keep == "best" and self._best_epoch() == epoch:
+                state.best = {n: w.detach().to("cpu", copy=True) for n, w in self.weights.items()}
+        return f"{summary}, Pearson {shown(pearson)} with one order"
+
+    def _best_epoch(self) -> int | None:
+        """An undefined Pearson is never the best."""
+        scored = [entry for entry in self.state.history if entry.get("pearson") is not None]
+        return int(max(scored, key=lambda entry: entry["pearson"])["epoch"]) if scored else None
+
+    def _write_metrics(self, files: Files) -> None:
+        if files.metrics:
+            lines = (f"{json.dumps(entry)}\n" for entry in self.state.history)
+            atomic.write_text(files.metrics, "".join(lines))
+
+    def _diverged(self, what: str, step: int) -> TrainingFailedError:
+        cause = "The learning rate is probably too high: lower --learning-rate."
+        if self.hardware.precision != "fp32":
+            cause = (
+                f"Either {self.hardware.precision} overflowed (go on with --precision fp32), or "
+                "the rate is too high (lower --learning-rate)."
+            )
+        return TrainingFailedError(
+            "diverged",
+            f"the {what} is not finite at step {step}, so training stopped; the last saved "
+            f"state is untouched. {cause}",
+        )
+
+
+def _in_steps(batches: list[Any], size: int) -> list[list[Any]]:
+    return [batches[at : at + size] for at in range(0, len(batches), size)]

@@ -1,0 +1,53 @@
+"""Batches and trainers for tests that look inside a step."""
+
+import pandas as pd
+import tiny
+import torch
+
+from phrasematch.hardware import Hardware
+from phrasematch.model.batches import NO_PAIR, pack
+from phrasematch.model.layouts import Sequence
+from phrasematch.model.network import collate
+from phrasematch.training.finetuning import FineTuning
+from phrasematch.training.split import Split
+from phrasematch.training.trainer import Trainer
+
+CPU = Hardware(torch.device("cpu"))
+# As the presets have it.
+PACKED = {"wording_clues": True, "attention_links": True, "order_free": True, "row_length": 64}
+
+
+def sequence_of(model, group, targets):
+    [group] = model.tokeniser([group])
+    length = len(group.prefix) + sum(len(group.targets[target]) for target in targets)
+    return Sequence(group, targets, len(targets), length)
+
+
+def batch_of(model, sequences, row_length=0, shape=None):
+    padding = model.tokeniser.specials.padding
+    return collate(pack(sequences, row_length), padding, CPU.device, shape)
+
+
+def logits_of(model, sequences, **options):
+    """For each of the head's passes, in the order of the rows and their slots."""
+    batch = batch_of(model, sequences, **options)
+    return model.network.eval()(batch).logits[:, batch.pairs != NO_PAIR]
+
+
+def trainer_of(model, config, hardware=CPU, anchors=5, **options):
+    pairs = tiny.pairs(anchors).assign(fold=0, rating=lambda rows: pd.Series(rows.score, dtype=str))
+    split = Split.of(pairs, {}, "full", model.tokeniser)
+    model.network.word_embeddings.requires_grad_(not config.freeze_embeddings)
+    return Trainer(FineTuning(model, split, config, hardware, **options), config, hardware)
+
+
+def gradients_of(trainer, batches, step=0, steps=10):
+    """As the optimizer gets them in one step."""
+    found, trainer.state.step = {}, step
+
+    def note(*_):
+        found.update({n: w.grad.clone() for n, w in trainer.weights.items() if w.grad is not None})
+
+    with trainer.state.optimizer.register_step_pre_hook(note):
+        trainer.step(batches, steps)
+    return found
