@@ -177,7 +177,7 @@ def stacked_folder(backbone, tmp_path_factory):
     test.assign(anchor="new " + test.anchor).to_csv(folder / "input/test.csv", index=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        for family, epochs in (("bert", "3"), ("roberta", "6")):
+        for family, epochs in (("bert", "4"), ("roberta", "5")):
             flags = ["--name", family, "--fold", "all", "--folds", "2", "--epochs", epochs]
             assert main([*_training(backbone(family)), *flags]) == 0
         assert main(["stack", "--blender", "lightgbm"]) == 0

@@ -41,7 +41,7 @@ def test_the_page_in_a_browser(stacked, cli, needs, backbone):
         assert drawn[-2:] == ["History of the search", "Importance of each setting"]
         best = pd.read_csv("studies/search/trials.csv").query("state == 'COMPLETE'").value.max()
         assert f"{best:.4f}" in page.locator(".trials .kept").inner_text()
-        rows = [row.split("\t") for row in page.locator("#overview tr").all_inner_texts()[1:]]
+        rows = [row.split("\t") for row in page.locator(".overview tr").all_inner_texts()[1:]]
         listed = {one.name: f"{one.pearson:.4f}" for one in list_runs().itertuples()}
         assert {row[0]: row[4] for row in rows} == listed
         assert "lightgbm" in page.locator(".kept").first.inner_text()

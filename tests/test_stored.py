@@ -15,7 +15,7 @@ from phrasematch.store.studies import StudyFolder
 from phrasematch.training.defaults import resolve
 
 STORED = Path(__file__).parent / "stored"
-ADDED_LATER = ("wording_clues", "attention_links", *config.SINCE_FORMAT_3)
+ADDED_LATER = ("wording_clues", "attention_links", "order_free", "row_length")
 
 
 def as_format_1(record):
@@ -39,7 +39,18 @@ def earlier(cli, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["model-1", "model-2", "model-3", "model-3-trees", "stack-1", "export-1"]
+    "name",
+    [
+        "model-1",
+        "model-2",
+        "model-3",
+        "model-3-trees",
+        "model-4",
+        "stack-1",
+        "stack-2",
+        "export-1",
+        "export-2",
+    ],
 )
 def test_a_stored_model_gives_the_scores_that_it_gave(name):
     rows = pd.read_csv(STORED / f"{name}.csv")
@@ -68,6 +79,14 @@ def test_a_stored_checkpoint_resumes_to_the_model_that_it_would_have_become(cli,
     np.testing.assert_allclose(Matcher.load("old").predict(rows), rows.prediction, atol=0.02)
 
 
+def test_a_stored_checkpoint_of_shared_rows_resumes_in_the_same_batches(cli, stored_settings):
+    shutil.copytree(STORED / "checkpoint-1-rows", "models/old")
+    out = cli("train", "--fold", 0, "--name", "old", "--config", STORED / "config-3.toml").out
+    rows = pd.read_csv(STORED / "model-4.csv")  # of the same run, unbroken
+    assert "resuming after" in out
+    np.testing.assert_allclose(Matcher.load("old").predict(rows), rows.prediction, atol=0.005)
+
+
 def test_a_stored_study_is_reported_and_goes_on(cli, stored_settings):
     shutil.copytree(STORED / "study-1", "studies/study-1")
     assert StudyFolder.named("study-1").confirmation().folds == [1]
@@ -75,7 +94,11 @@ def test_a_stored_study_is_reported_and_goes_on(cli, stored_settings):
     cli("tune", "--trials", 3, "--name", "study-1", "--no-pruning", *stored_settings)
     before, after = (pd.read_csv(at / "study-1/trials.csv") for at in (STORED, Path("studies")))
     assert len(after) == 3 and after.value[:2].tolist() == before.value.tolist()
-    assert resolve(STORED / "study-1/best.toml", {})[0].backbone == "pretraining-1"
+    for folder in (STORED, Path("studies")):
+        best = resolve(folder / "study-1/best.toml", {})[0]
+        assert best.backbone == "pretraining-1" and not best.order_free
+    flags = ["--name", "study-1", "--no-pruning", "--seeds", 2, *stored_settings]
+    assert "Confirming: trial 0" not in cli("tune", "--trials", 3, *flags).out  # it is stored
 
 
 def test_a_stored_pretraining_is_known_as_finished(cli, stored_settings):
@@ -113,6 +136,44 @@ def test_a_run_goes_on_with_the_preset_that_it_began_with(cli, earlier, training
 
     cli(*training, "--fold", "all", "--overwrite")  # nothing of the earlier run remains
     assert json.loads(record.read_text())["settings"]["wording_clues"]
+
+
+def test_a_run_and_its_student_of_format_2_keep_their_running_positions(cli, earlier, training):
+    student = [
+        "distill",
+        "run",
+        *training[1:],
+        "--name",
+        "student",
+        "--made-pairs",
+        0,
+        "--epochs",
+        1,
+    ]
+    earlier(*training, "--fold", "all", "--folds", 2, "--epochs", 1, version=2)
+    earlier(*student, version=2)
+    assert "earlier preset" in cli(*student, "--fold", 1).out
+    cli(*student, "--name", "new")
+    cli(*student, "--name", "matched", "--hidden-weight", 0.1)
+    records = {
+        n: f"models/{n}/fold{k}/fold.json" for n, k in (("student", 1), ("new", 0), ("matched", 0))
+    }
+    found = {
+        name: json.loads(Path(file).read_text())["order_free"] for name, file in records.items()
+    }
+    assert found == {"student": False, "new": True, "matched": False}
+    cli(
+        "train",
+        "--start-from",
+        "run",
+        *training[1:],
+        "--config",
+        "minilm-l6",
+        "--folds",
+        2,
+        "--name",
+        "on",
+    )
 
 
 def test_a_study_goes_on_with_the_preset_that_it_began_with(cli, earlier, training):

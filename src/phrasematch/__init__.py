@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from phrasematch.kaggle.kernel import build_kernel
     from phrasematch.matcher import Matcher
     from phrasematch.pretraining.run import pretrain
+    from phrasematch.reporting.comparison import compare
     from phrasematch.reporting.page import write_report
     from phrasematch.search.tuning import tune
     from phrasematch.stacking.fit import stack
@@ -24,6 +25,7 @@ __all__ = [
     "Matcher",
     "PhraseMatchError",
     "build_kernel",
+    "compare",
     "distill",
     "download",
     "export",
@@ -41,6 +43,7 @@ __all__ = [
 _HOMES = {
     "Matcher": "matcher",
     "build_kernel": "kaggle.kernel",
+    "compare": "reporting.comparison",
     "distill": "distilling.course",
     "download": "kaggle.fetch",
     "export": "exporting.build",

@@ -15,7 +15,6 @@ CONFIG_FORMAT = 3
 PRESET_FOLDER = Path(__file__).parent / "presets"
 # Runs, studies and config files of an earlier format began with its presets, which never change.
 FORMER_PRESETS = {number: PRESET_FOLDER / f"format-{number}" for number in range(1, CONFIG_FORMAT)}
-SINCE_FORMAT_3 = ("order_free", "row_length")
 
 Settings = TypeVar("Settings", bound=BaseModel)
 Device = Literal["auto", "cpu", "cuda", "mps"]

@@ -16,6 +16,7 @@ from scipy import stats
 from phrasematch import list_runs, read_oof, tune
 from phrasematch.model.network import Network
 from phrasematch.model.tokens import Tokeniser
+from phrasematch.search.trials import TrialRunner
 from phrasematch.store.studies import StudyFolder
 
 STUDY = Path("studies/tiny")
@@ -221,6 +222,19 @@ def test_an_interrupted_confirmation_does_not_cost_an_overwriting_search(cli, tu
         assert "resumes" in cli(*command, ok=False).err
     resumed = cli(*command).out
     assert "between seeds" in resumed and "trial 0: Pearson" not in resumed
+
+
+def test_a_winner_that_lost_its_confirmation_is_not_recommended(cli, tuning, monkeypatch):
+    Path("space.toml").write_text("epochs = [1, 3]")
+    command = [*tuning, 3, "--space", "space.toml", "--no-pruning"]
+    with monkeypatch.context() as patch:  # on the searched fold, the shortest training is lucky
+        patch.setattr(TrialRunner, "_fold", lambda _, job, *__: 1 / job.config.epochs)
+        cli(*command)
+    assert "epochs = 1" in (STUDY / "best.toml").read_text()
+    for flags in (["--confirm"], []):
+        out = cli(*command, *flags).out
+        assert "lost its confirmation" in out and "--name tiny-trial0" in out
+        assert "epochs = 2" in (STUDY / "best.toml").read_text()
 
 
 def test_a_later_format_a_foreign_study_and_a_damaged_file_are_refused(cli, tuning):

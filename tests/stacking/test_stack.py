@@ -13,6 +13,8 @@ import phrasematch
 from phrasematch import Matcher, PhraseMatchError, read_oof, read_pairs
 from phrasematch.metrics import pearson
 from phrasematch.model.storage import load_scorer
+from phrasematch.stacking import validation
+from phrasematch.stacking.members import gather
 from phrasematch.store.runs import Run
 from phrasematch.store.stacks import Stack
 
@@ -144,7 +146,7 @@ def swap_an_anchor(record):
 FAULTS = {
     "other data": lambda: edit_json("models/bad/run.json", lambda r: r.update(data_digest="0")),
     "other folds": lambda: edit_json("models/bad/run.json", swap_an_anchor),
-    "missing fold 1": lambda: shutil.rmtree("models/bad/fold1"),
+    "has held out no fold": lambda: [shutil.rmtree(f"models/bad/fold{k}") for k in (0, 1)],
     "missing fold 0": lambda: Path("oof/bad/fold0.csv").unlink(),
     "collapsed in training": lambda: edit_json(
         "models/bad/fold1/fold.json", lambda r: r["result"].update(collapsed=True)
@@ -164,12 +166,44 @@ def test_a_run_that_cannot_be_compared_is_refused_by_name(cli, cause):
     assert not Path("models/new").exists()
 
 
-@pytest.mark.parametrize("cause", ["missing fold 1", "collapsed in training"])
+@pytest.mark.parametrize("cause", ["missing fold 0", "collapsed in training"])
 def test_without_names_an_unfit_run_is_left_out_aloud(cli, cause):
     clone("bad")
     FAULTS[cause]()
     done = cli("stack", "--name", "new")
     assert "left out" in done.err and cause in done.err and "Stacking bert, roberta on" in done.out
+
+
+def test_a_member_with_one_fold_is_stacked_on_the_rows_that_all_share(cli, teammate):
+    shutil.rmtree("models/roberta/fold0")
+    assert "roberta is missing fold 0. Name the members" in cli("stack", "--name", "whole").err
+    out = cli("stack", "bert", "roberta", "--name", "part", "--blender", "mean").out
+    assert "the rows of fold 1, which all members have" in out and "on fold 1 alone" in out
+    assert sorted(read_oof("part").id) == sorted(read_oof("roberta").id)
+    assert len(list(Path("models/part/members").glob("*/fold*"))) == 3
+    cli("predict", "part")
+    cli("stack", "roberta", "--external", "ann.csv", "ann-test.csv", "--name", "team")
+
+    edit_oof("roberta", lambda rows: rows[:-1])
+    assert "differ in their rows" in cli("stack", "bert", "roberta", "--name", "x", ok=False).err
+    shutil.rmtree("models/bert/fold1")
+    error = cli("stack", "bert", "roberta", "--name", "x", ok=False).err
+    assert "share no fold" in error and "bert has 0; roberta has 1" in error
+
+
+def test_within_one_fold_no_anchor_s_labels_reach_its_own_nested_prediction():
+    shutil.rmtree("models/roberta/fold0")
+    members = gather(["bert", "roberta"], [])
+    assert (
+        members.rows.groupby(members.parts).anchor.nunique().sum() == members.rows.anchor.nunique()
+    )
+    first = members.parts == 0
+    flipped = members.rows.assign(score=members.rows.score.mask(first, 1 - members.rows.score))
+    before, after = (
+        validation.nested("nnls", validation.split(rows, members.scores, members.parts))
+        for rows in (members.rows, flipped)
+    )
+    assert (before[first] == after[first]).all() and (before != after).any()
 
 
 def test_sample_runs_and_flattered_runs_are_named_as_such(cli):
@@ -212,7 +246,7 @@ def test_the_same_request_may_be_repeated_and_another_needs_overwrite(cli, backb
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda r: r.update(format=2), "Upgrade phrasematch"),
+        (lambda r: r.update(format=99), "Upgrade phrasematch"),
         (lambda r: r.pop("blend"), "damaged"),
         (lambda r: r["blend"]["correction"][0].update(feature="x"), "damaged"),
         (

@@ -49,11 +49,11 @@ class Predictions:
         rows = zip(*kept.values(), self.values.tolist(), strict=True)
         atomic.write_csv(path, [*kept, "prediction"], rows)
 
-    def out_of_fold(self, rows: pd.DataFrame) -> Floats:
-        """For the training rows, after every check that the file's columns allow."""
+    def out_of_fold(self, rows: pd.DataFrame, whole: bool) -> Floats:
+        """For the `whole` training rows or some folds, after every check that the file allows."""
         origin, columns = self.table.origin, self.table.columns
-        at = self._locate(rows, "It must predict every training row.")
-        if extra := sorted(set(self.row_of_id) - set(rows["id"])):
+        at = self._locate(rows, "It must predict every row that the runs all hold out.")
+        if whole and (extra := sorted(set(self.row_of_id) - set(rows["id"]))):
             raise PhraseMatchError(
                 f"{origin} was made from other data: the runs have no id {some(extra, 3)}."
             )

@@ -133,6 +133,11 @@ def explain(
         print(f"{part:8} {word:{width}}  {effect:+.3f}  {bar}".rstrip())
 
 
+def compare(a: str, b: str, json: bool) -> None:
+    found = phrasematch.compare(a, b)
+    print(dumps(asdict(found)) if json else found)
+
+
 def runs(json: bool) -> None:
     table = list_runs()
     if json:
@@ -142,4 +147,12 @@ def runs(json: bool) -> None:
     else:
         table["folds"] = [",".join(map(str, folds)) or "none" for folds in table["folds"]]
         table["pearson"] = ["-" if pd.isna(value) else shown(value) for value in table["pearson"]]
-        print(table.drop(columns=["complete", "sample"]).to_string(index=False))
+        sets = table.groupby(["rows", "rows_digest"])
+        for (rows, _), alike in list(sets)[::-1]:
+            print(
+                f"Scored on the same {rows:,} held-out rows:" if rows else "With no held-out score:"
+            )
+            hidden = ["complete", "sample", "rows", "rows_digest"]
+            print(alike.drop(columns=hidden).to_string(index=False), end="\n\n")
+        if table["rows_digest"][table["rows"] > 0].nunique() > 1:
+            print("Figures from different rows cannot be ranked. `phrasematch compare A B` can.")

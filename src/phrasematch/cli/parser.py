@@ -96,8 +96,13 @@ def build_parser() -> Parser:
         help="A page, or an .xlsx workbook of the held-out rows. Default: report.html.",
     )
 
+    compare = command("compare", "Whether one run or stack is better, on the rows that both have.")
+    for side in "ab":
+        about = "A run, a stack, or runs that differ only by their seed: RUN,RUN."
+        compare.add_argument(side, metavar=side.upper(), help=about)
+
     runs = command("runs", "List the runs and stacks in this folder.")
-    for reporting in (evaluate, rank, explain, runs):
+    for reporting in (evaluate, rank, explain, compare, runs):
         reporting.add_argument("--json", action="store_true", help="Print JSON.")
     return parser
 

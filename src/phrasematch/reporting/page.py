@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def write_report(
     if path.is_dir() or (path.is_file() and not _is_report(path)):
         raise PhraseMatchError(f"{path} exists and is not a report. Choose another --output.")
     found, studies, problems = _read([names] if isinstance(names, str | Path) else list(names))
-    found.sort(key=lambda one: 2 if one.facts["pearson"] is None else -one.facts["pearson"])
+    found.sort(key=_place)
     if path.suffix.lower() == ".xlsx":
         workbook.write_workbook(path, found)
     else:
@@ -47,12 +48,23 @@ def write_report(
     return path
 
 
+def _place(one: Subject) -> tuple[int, str, float]:
+    """Ranked only among those that were scored on the same rows."""
+    facts = one.facts
+    return (
+        -facts["rows"],
+        facts["rows_digest"],
+        2 if facts["pearson"] is None else -facts["pearson"],
+    )
+
+
 def _is_report(path: Path) -> bool:
     return SIGNATURE in path.read_bytes() or workbook.is_own_workbook(path)
 
 
 def _page(found: list[Subject], studies: list[dict[str, Any]], problems: list[str]) -> str:
-    scored = [one.overall for one in found if one.overall]
+    alike = [list(each) for _, each in groupby(found, lambda one: one.facts["rows_digest"])]
+    scored = [[one.overall for one in each if one.overall] for each in alike]
     stacks = {one.name for one in found if one.stack}
     template: jinja2.Template = jinja2.Template(
         TEMPLATE.read_text(encoding="utf-8"),
@@ -64,9 +76,9 @@ def _page(found: list[Subject], studies: list[dict[str, Any]], problems: list[st
         version=__version__,
         problems=problems,
         sections=[_section(one) for one in found],
+        alike=zip(alike, [each and charts.ranking(each, stacks) for each in scored], strict=True),
         studies=studies,
-        ranking=scored and charts.ranking(scored, stacks),
-        comparable=len({(one.data_digest, one.overall.rows) for one in found if one.overall}) < 2,
+        row_sets=sum(map(bool, scored)),
         correlations=[
             (len(frame), charts.correlations(frame.corr()))
             for frame in subjects.shared_predictions(found)

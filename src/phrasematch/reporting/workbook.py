@@ -13,8 +13,16 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.reporting.subjects import Subject, worst
 
 SHEET_ROWS, TITLE_LETTERS = 1_048_576, 31
-SUMMARY = ("name", "backbone", "layout", "pearson", "notes")
-WIDTHS = {"id": 20, "anchor": 32, "target": 40, "name": 24, "backbone": 44, "notes": 40}
+SUMMARY = ("name", "backbone", "layout", "pearson", "notes", "rows", "rows_digest")
+WIDTHS = {
+    "id": 20,
+    "rows_digest": 20,
+    "anchor": 32,
+    "target": 40,
+    "name": 24,
+    "backbone": 44,
+    "notes": 40,
+}
 # As the last editor, whom a spreadsheet replaces when a person saves the file.
 UNEDITED = "phrasematch report"
 

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from phrasematch import atomic
-from phrasematch.config import SINCE_FORMAT_3
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.hardware import Hardware
@@ -98,7 +97,9 @@ class Comparison:
         }
 
     def _run(self, variant: Job) -> Run:
-        # A later setting counts only if it is on, so that stored trainings are still found.
-        settings = variant.manifest.settings.items()
-        name = digest(*sorted((k, v) for k, v in settings if v or k not in SINCE_FORMAT_3))
-        return Run(self.folder.confirmation_runs / "models" / name)
+        models = self.folder.confirmation_runs / "models"
+        # By its settings, since an earlier release had fewer of them, and so another digest.
+        for run in (Run(file.parent) for file in sorted(models.glob(f"*/{Run.RECORD}"))):
+            if not claims.differences(run.manifest(), variant.manifest):
+                return run
+        return Run(models / digest(*sorted(variant.manifest.settings.items())))

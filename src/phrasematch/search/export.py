@@ -31,12 +31,12 @@ def export(study: Study) -> StudyRecord:
         table = study.optuna.trials_dataframe(attrs=(*COLUMNS, "user_attrs", "state"))
         table = table.map(_as_text) if trials else pd.DataFrame(columns=["number", "state"])
         atomic.write_text(folder.trials_file, table.to_csv(index=False, lineterminator="\n"))
-        if best := record.best:
+        atomic.write_json(folder.record_file, {"format": STUDY_FORMAT, **asdict(record)})
+        if best := folder.recommended():
             heading = f"# Trial {best.number} of the study {folder.name}.\n"
             atomic.write_text(
                 folder.best_file, heading + as_toml({**definition.settings, **best.params})
             )
-        atomic.write_json(folder.record_file, {"format": STUDY_FORMAT, **asdict(record)})
     return record
 
 

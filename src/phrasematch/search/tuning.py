@@ -108,7 +108,8 @@ def tune(
         comparison = Comparison(folder, best, fresh, seeds or 1)
         _share(comparison.train, min(workers, len(comparison.untrained(job))), job, machine)
         log.info("%s", summary.confirmed(comparison.conclude(job)))
-    elif best.number and unscored:
+        search.export()  # best.toml follows the confirmation
+    elif best.number and unscored and not folder.confirmation():
         log.info(
             "To test it against trial 0 on fold %d, which the search never scored, repeat this "
             "command with --confirm. Add --seeds 3 to see how much is noise.",
@@ -118,7 +119,12 @@ def tune(
         with search.opened() as study:
             study.settle()  # only now, or resuming a confirmation would discard its search
     files = {"--input": input, "--folds-file": folds_file, "--cpc-titles": cpc_titles}
-    log.info("To train it: %s", _train_command(folder, best.number, files))
+    chosen = folder.recommended() or best
+    if chosen.number != best.number:
+        log.info(
+            "Trial %d lost its confirmation, so best.toml has trial 0's settings.", best.number
+        )
+    log.info("To train it: %s", _train_command(folder, chosen.number, files))
     return folder.best_file
 
 

@@ -43,6 +43,12 @@ def stack(
     with target.lock():
         repeated = _check_free(target, request, overwrite)
         log.info("Stacking %s on %s rows.", ", ".join(members.scores), f"{len(members.rows):,}")
+        if members.shared_folds:
+            log.info(
+                "Those are the rows of fold %s, which all members have. The blenders are validated "
+                "on parts of whole anchors within them.",
+                ", ".join(map(str, members.shared_folds)),
+            )
         record, nested = _fit(members, blender, request)
         if not repeated:
             _save(target, record, members)
@@ -53,7 +59,7 @@ def stack(
 
 
 def _fit(members: Members, blender: str | None, request: str) -> tuple[StackRecord, Floats]:
-    parts = validation.split(members.rows, members.scores)
+    parts = validation.split(members.rows, members.scores, members.parts)
     blends = {name: validation.nested(name, parts) for name in BLENDERS}
     comparison = validation.compare(members.rows, members.scores, blends)
     kept = blender or comparison.simplest_good
@@ -71,6 +77,7 @@ def _fit(members: Members, blender: str | None, request: str) -> tuple[StackReco
         data_digest=manifest.data_digest,
         anchor_folds=manifest.anchor_folds,
         blend=BLENDERS[kept](parts),
+        shared_folds=members.shared_folds,
     )
     return record, blends[kept]
 

@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from phrasematch.blending.external import Predictions
-from phrasematch.data.folds import same_folds
+from phrasematch.data.folds import make_folds, same_folds
 from phrasematch.errors import PhraseMatchError, some
-from phrasematch.metrics import Floats, is_collapsed
+from phrasematch.metrics import Floats, is_collapsed, number_anchors
 from phrasematch.store import catalogue
-from phrasematch.store.runs import FULL, MODELS, Run, anchor_key, data_digest
+from phrasematch.store.runs import FULL, MODELS, Fold, Run, anchor_key, data_digest
 
 log = logging.getLogger(__name__)
+
+# Where the members share only some folds, the blenders are validated on this many parts of them.
+INNER_FOLDS = 5
 
 Files = tuple[str | Path, str | Path]
 
@@ -26,30 +31,65 @@ class Members:
     tests: dict[str, Predictions]
     """The external members' predictions for test rows."""
     rows: pd.DataFrame
-    """The training rows, sorted by fold and id."""
+    """Those that all members held out, sorted by `parts` and id."""
+    parts: NDArray[np.intp]
+    """Each row's part in the nested validation."""
     scores: dict[str, Floats]
+    shared_folds: list[int]
+    """Empty if every member has every fold."""
 
 
 def gather(names: Sequence[str | Path], external: Sequence[Files]) -> Members:
-    runs = [_named(name) for name in names] or _all_complete()
-    rows, scores, tests = pd.DataFrame(), dict[str, Floats](), {}
+    runs = [_named(name) for name in names] or _all_fit()
+    tables: dict[str, pd.DataFrame] = {}
     for run in runs:
-        if run.name in scores:
+        if run.name in tables:
             raise PhraseMatchError(f"two members are named {run.name}. Give each once.")
-        _check_complete(run)
+        folds = _sound_folds(run)
         _check_comparable(run, runs[0])
-        oof = _read(run)
-        if rows.empty:
-            rows = oof.drop(columns="prediction").sort_values(["fold", "id"], ignore_index=True)
-        scores[run.name] = oof.set_index("id")["prediction"].loc[rows["id"]].to_numpy()
+        tables[run.name] = _read(run, folds)
+    rows = _shared_rows(tables)
+    whole = len(rows) == runs[0].manifest().rows
+    count = min(INNER_FOLDS, number_anchors(rows["anchor"])[1])
+    rows["part"] = rows["fold"] if whole else make_folds(rows, count)
+    rows = rows.sort_values(["part", "id"], ignore_index=True)
+    parts, tests = rows.pop("part").to_numpy(), {}
+    scores = {
+        n: t.set_index("id")["prediction"].loc[rows["id"]].to_numpy() for n, t in tables.items()
+    }
 
     for files in external:
         oof_file, test_file = (Path(file).expanduser() for file in files)
         name = _external_name(oof_file, list(scores))
-        scores[name] = Predictions.read(oof_file).out_of_fold(rows)
+        scores[name] = Predictions.read(oof_file).out_of_fold(rows, whole)
         tests[name] = Predictions.read(test_file)
         _check_external(oof_file, scores[name], rows, tests[name])
-    return Members(runs, tests, rows, scores)
+    return Members(
+        runs, tests, rows, parts, scores, [] if whole else sorted({*rows["fold"].tolist()})
+    )
+
+
+def _shared_rows(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """By their anchors, since two runs may number the same folds differently."""
+    anchors = {name: table["anchor"].map(anchor_key) for name, table in tables.items()}
+    shared = set.intersection(*map(set, anchors.values()))
+    if len(shared) < 2:
+        each = [
+            f"{name} has {', '.join(map(str, t['fold'].unique()))}" for name, t in tables.items()
+        ]
+        raise PhraseMatchError(
+            f"the members share no fold of two anchors or more: {'; '.join(each)}. Train the same "
+            "fold of each."
+        )
+    kept = {name: table[anchors[name].isin(shared)] for name, table in tables.items()}
+    first, *others = kept
+    for name in others:
+        if data_digest(kept[name]) != data_digest(kept[first]):
+            raise PhraseMatchError(
+                f"the files in oof/ of {first} and {name} differ in their rows. Delete those that "
+                "were changed, and repeat that run's `train` command, which writes them again."
+            )
+    return kept[first].drop(columns="prediction")
 
 
 def _named(name: str | Path) -> Run:
@@ -62,35 +102,44 @@ def _named(name: str | Path) -> Run:
     return found
 
 
-def _all_complete() -> list[Run]:
-    complete = []
+def _all_fit() -> list[Run]:
+    """The complete runs if there are any, since one fold of another would cost them their rest."""
+    missing = {}
     for run in Run.all():
         try:
-            _check_complete(run)
-            complete.append(run)
+            missing[run] = sorted(set(run.manifest().folds) - set(_sound_folds(run)))
         except PhraseMatchError as error:
             log.warning("left out: %s", error)
-    if not complete:
-        raise PhraseMatchError("there is no complete run here. Train one with --fold all.")
-    real = [run for run in complete if not run.manifest().sample]
-    if real and (samples := [run.name for run in complete if run not in real]):
+    if not missing:
+        raise PhraseMatchError("there is no run with a finished fold here. Train one first.")
+    runs = [run for run, folds in missing.items() if not folds] or list(missing)
+    for run in (run for run in missing if run not in runs):
+        log.warning(
+            "left out: %s is missing fold %s. Name the members to stack on their shared folds.",
+            run.name,
+            ", ".join(map(str, missing[run])),
+        )
+    real = [run for run in runs if not run.manifest().sample]
+    if real and (samples := [run.name for run in runs if run not in real]):
         log.warning("left out: %s, trained on the bundled SAMPLE.", some(samples))
-    return real or complete
+    return real or runs
 
 
-def _check_complete(run: Run) -> None:
+def _sound_folds(run: Run) -> list[Fold]:
     results = {result.fold: result for result in run.results() if result.fold != FULL}
-    folds = run.manifest().folds
-    if missing := [str(k) for k in folds if k not in results or not run.oof(k).exists()]:
+    if not results:
+        raise PhraseMatchError(f"{run.name} has held out no fold. Train one, such as --fold 0.")
+    if missing := [str(fold) for fold in results if not run.oof(fold).exists()]:
         raise PhraseMatchError(
-            f"{run.name} is missing fold {', '.join(missing)}, as a model or in oof/. "
-            "Repeat its `train` command with --fold all."
+            f"{run.name} is missing fold {', '.join(missing)} in oof/. Repeat its `train` command, "
+            "which writes the file again."
         )
     if collapsed := [str(fold) for fold, result in results.items() if result.collapsed]:
         raise PhraseMatchError(
             f"fold {', '.join(collapsed)} of {run.name} collapsed in training. "
             "Train it again with a lower --learning-rate or another --seed."
         )
+    return list(results)
 
 
 def _check_comparable(run: Run, first: Run) -> None:
@@ -108,13 +157,12 @@ def _check_comparable(run: Run, first: Run) -> None:
         )
 
 
-def _read(run: Run) -> pd.DataFrame:
-    manifest = run.manifest()
-    oof = run.read_oof(manifest.folds)
-    placed = set(zip(oof["anchor"].tolist(), oof["fold"].tolist(), strict=True))
-    if data_digest(oof) != manifest.data_digest or any(
-        manifest.anchor_folds.get(anchor_key(anchor)) != fold for anchor, fold in placed
-    ):
+def _read(run: Run, folds: list[Fold]) -> pd.DataFrame:
+    manifest, oof = run.manifest(), run.read_oof(folds)
+    placed = set(zip(oof["anchor"].map(anchor_key), oof["fold"].tolist(), strict=True))
+    expected = {(key, fold) for key, fold in manifest.anchor_folds.items() if fold in folds}
+    whole = folds == manifest.folds
+    if placed != expected or (whole and data_digest(oof) != manifest.data_digest):
         raise PhraseMatchError(
             f"the files in {run.oof_folder} no longer hold the rows and folds that {run.name} was "
             "trained on. Delete them and repeat its `train` command, which writes them again."

@@ -25,6 +25,7 @@ def verdict(record: StackRecord) -> str:
     relation = "better" if low > 0 else "worse" if high < 0 else "no better"
     return (
         f"Its nested Pearson is {shown(kept.pearson)}"
+        + f" on fold {', '.join(map(str, record.shared_folds))} alone" * bool(record.shared_folds)
         + " on the SAMPLE" * record.sample
         + f": by the paired interval, {relation} than the best member."
         + " It is flattered: a member's epoch was picked on its held-out fold." * record.flattered
@@ -39,7 +40,7 @@ def describe(record: StackRecord, asked: bool) -> str:
     return "\n".join(
         [
             *lines,
-            "Gains are over the best member. Each blender is scored on folds it was not fitted on.",
+            "Gains are over the best member. No blender is scored on anchors it was fitted on.",
             f"Kept {record.blender}, {reason}.",
             verdict(record),
         ]

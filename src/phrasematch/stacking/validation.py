@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from phrasematch.blending.features import Features
 from phrasematch.cores import available_cores
@@ -24,10 +25,9 @@ class Comparison:
     simplest_good: str
 
 
-def split(rows: pd.DataFrame, scores: Mapping[str, Floats]) -> list[Part]:
-    """By the members' own folds, which hold whole anchors. `rows` is sorted by fold."""
-    anchors, _ = number_anchors(rows["anchor"])
-    labels, folds = rows["score"].to_numpy(), rows["fold"].to_numpy()
+def split(rows: pd.DataFrame, scores: Mapping[str, Floats], folds: NDArray[np.intp]) -> list[Part]:
+    """`folds` rises through the rows, and keeps anchors whole."""
+    anchors, labels = number_anchors(rows["anchor"])[0], rows["score"].to_numpy()
     parts = []
     for inside in (folds == fold for fold in np.unique(folds)):
         own = {name: values[inside] for name, values in scores.items()}

@@ -7,7 +7,7 @@ from phrasematch.store.records import read_record, typed, write_record
 from phrasematch.store.runs import Run, Stored
 from phrasematch.store.stacks import Stack
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 GRAPH = "model.onnx"
 
 

@@ -11,16 +11,23 @@ from phrasematch.metrics import pearson
 from phrasematch.store import catalogue
 from phrasematch.store.catalogue import Model
 from phrasematch.store.exports import Export
-from phrasematch.store.runs import FULL, Run
+from phrasematch.store.runs import FULL, Run, data_digest
 from phrasematch.store.stacks import Stack
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ["name", "backbone", "layout", "folds", "complete", "pearson", "sample", "notes"]
+COLUMNS = [
+    *("name", "backbone", "layout", "folds", "complete", "pearson", "sample", "notes"),
+    *("rows", "rows_digest"),
+]
+UNSCORED = {"pearson": None, "rows": 0, "rows_digest": ""}
 
 
 def list_runs() -> pd.DataFrame:
-    """One row a run, stack or export. `pearson` is over all of its out-of-fold rows together."""
+    """One row a run, stack or export. `pearson` is over all of its out-of-fold rows together.
+
+    Two figures can be compared only if their `rows_digest` is the same.
+    """
     rows = []
     for model in (*catalogue.everything(), *Export.all()):
         try:
@@ -47,7 +54,7 @@ def read_oof(name: str | Path) -> pd.DataFrame:
 
 def held_out_rows(model: Model) -> pd.DataFrame | None:
     if isinstance(model, Stack):
-        folds = model.record().folds
+        folds = model.record().scored_folds
     else:
         folds = [fold for fold in model.manifest().folds if model.result(fold)]
     present = [fold for fold in folds if model.oof(fold).exists()]
@@ -60,8 +67,11 @@ def summary(model: Model, oof: pd.DataFrame | None) -> dict[str, Any]:
     for fold in facts["folds"]:
         if fold != FULL and not model.oof(fold).exists():
             notes.append(f"fold {fold} has no out-of-fold file")
-    score = None if oof is None else pearson(oof["score"], oof["prediction"])
-    return {**facts, "name": model.name, "pearson": score, "notes": "; ".join(notes)}
+    facts |= {"name": model.name, "notes": "; ".join(notes)}
+    if oof is None:
+        return facts | UNSCORED
+    score = pearson(oof["score"], oof["prediction"])
+    return facts | {"pearson": score, "rows": len(oof), "rows_digest": data_digest(oof)}
 
 
 def _of_run(run: Run) -> dict[str, Any]:
@@ -90,7 +100,7 @@ def _of_export(export: Export) -> dict[str, Any]:
     facts = _of_run(content) if isinstance(content, Run) else _of_stack(content)
     notes = ["SAMPLE data"] * facts["sample"]
     notes.append(f"{'int8' if record.int8 else 'float32'} export of {record.source}")
-    return {**facts, "name": export.name, "pearson": None, "notes": "; ".join(notes)}
+    return {**facts, **UNSCORED, "name": export.name, "notes": "; ".join(notes)}
 
 
 def _of_stack(stack: Stack) -> dict[str, Any]:
@@ -106,8 +116,8 @@ def _of_stack(stack: Stack) -> dict[str, Any]:
     return {
         "backbone": " + ".join(record.blend.terms),
         "layout": "stack",
-        "folds": record.folds,
-        "complete": True,
+        "folds": record.scored_folds,
+        "complete": not record.shared_folds,
         "sample": record.sample,
         "notes": notes,
     }

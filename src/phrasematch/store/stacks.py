@@ -1,7 +1,7 @@
 """A stack's files. Its folder holds its members too, so it can be moved, and outlives them."""
 
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from phrasematch import atomic
@@ -11,7 +11,7 @@ from phrasematch.store.names import is_one_folder
 from phrasematch.store.records import read_record, typed, write_record
 from phrasematch.store.runs import RUN_RECORD, Run, Stored
 
-STACK_FORMAT = 1
+STACK_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class StackRecord:
     data_digest: str
     anchor_folds: dict[str, int]
     blend: Blend
+    shared_folds: list[int] = field(default_factory=list)
+    """If a member lacks some folds: those that all have, on which the blend was fitted."""
 
     def __post_init__(self) -> None:
         if not self.blend.terms or min(term.spread for term in self.blend.terms.values()) <= 0:
@@ -52,6 +54,10 @@ class StackRecord:
     @property
     def folds(self) -> list[int]:
         return sorted(set(self.anchor_folds.values()))
+
+    @property
+    def scored_folds(self) -> list[int]:
+        return self.shared_folds or self.folds
 
 
 class Stack(Stored):

@@ -160,6 +160,11 @@ class StudyFolder:
         found = typed(Confirmation, read_record(file, STUDY_FORMAT), file)
         return found if found.trial == best.number else None
 
+    def recommended(self) -> TrialRecord | None:
+        """The winner, or the settings as given if it lost its confirmation to them."""
+        record, found = self.record(), self.confirmation()
+        return record.trials[0] if found and found.difference < 0 else record.best
+
 
 def as_toml(settings: Mapping[str, Any]) -> str:
     """For the plain values of a config, JSON's notation is also TOML's."""
