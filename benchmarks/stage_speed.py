@@ -10,6 +10,7 @@ import time
 
 import pandas as pd
 import torch
+import transformers
 from measures import peak_megabytes
 
 from phrasematch import hardware, read_pairs
@@ -159,6 +160,8 @@ def timed(contender, batches, seconds, scored, machine):
 def main():
     name, table, preset, backbone, device, seconds = sys.argv[1:]
     answers, sys.stdout = sys.stdout, sys.stderr
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     settings = {"backbone": backbone} if backbone else {}
     settings |= {"compile": name == "compiled"} if name in ("eager", "compiled") else {}
     config, machine = resolve(preset, settings)[0], hardware.set_up(device, "auto", 0)

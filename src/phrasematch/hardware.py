@@ -1,7 +1,9 @@
 """Decides the device, the precision and the threads from what the machine really has."""
 
+import ctypes
 import logging
 import os
+import platform
 import re
 import subprocess
 import warnings
@@ -54,6 +56,14 @@ def set_up(device: Device, precision: Precision, threads: int) -> Hardware:
             native[0],
         )
     return Hardware(chosen, precision)
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each step's memory back, and the next would fault it in page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, set_option = -1, -3, ctypes.CDLL(None).mallopt
+        set_option(trim_threshold, 2**31 - 1)
+        set_option(mmap_threshold, 2**25)  # the largest that it takes
 
 
 def choose_device(wanted: Device) -> torch.device:

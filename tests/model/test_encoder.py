@@ -12,6 +12,7 @@ from torch import nn
 from transformers.models.deberta_v2.modeling_deberta_v2 import build_relative_position
 
 from phrasematch.model.backbones import load_backbone
+from phrasematch.model.dropout import Dropout
 from phrasematch.model.encoder import Block, Encoder, Route
 from phrasematch.model.links import plain_bias
 from phrasematch.model.storage import save_scorer
@@ -98,3 +99,13 @@ def test_no_module_is_hooked_or_patched_during_a_step(family, scorer):
     with nn.modules.module.register_module_forward_pre_hook(look):
         trainer.step(trainer.objective.epochs[0][:1], 9)
     assert not changed and set(model.network.layers) & set(seen)
+
+
+@pytest.mark.parametrize("chance", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_in_every_place_and_keeps_the_mean(chance):
+    torch.manual_seed(0)
+    dropout, ones = Dropout(chance), torch.ones(99_999, 4)
+    found = dropout(ones)
+    assert (found == 0).float().mean(dim=0).tolist() == pytest.approx([chance] * 4, abs=0.006)
+    assert found.unique().tolist() == pytest.approx([0, 1 / (1 - chance)])
+    assert dropout(ones[:1, :3]).shape == (1, 3) and dropout.eval()(ones).equal(ones)

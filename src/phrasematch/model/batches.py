@@ -116,14 +116,15 @@ def by_token_budget(rows: Iterable[Item], budget: int, padded: bool = True) -> l
 def arrays(rows: list[Row], padding: int, shape: Shape | None = None) -> Batch[NDArray[Any]]:
     """Without a `shape`, in the smallest that holds the rows."""
     count, length, slots, _ = shape = shape or Shape.holding(rows)
+    ids, mask, positions, segments, marks, spans = np.zeros((6, count, length), dtype=np.int64)
+    ids[:], marks[:], spans[:] = padding, UNMARKED, NO_SPAN
+    details = np.zeros((count, length, 3), dtype=np.int64)
+    links = np.full((count, length, length), clues.UNSEEN, dtype=np.uint8)
+    overlaps = np.zeros((count, slots, clues.OVERLAP_COUNT), dtype=np.float32)
+    circles = np.zeros((count, clues.CIRCLE_COUNT, slots, slots), dtype=np.float32)
     inputs = Inputs[NDArray[Any]](
-        *np.zeros((6, count, length), dtype=np.int64),
-        details=np.zeros((count, length, 3), dtype=np.int64),
-        links=np.full((count, length, length), clues.UNSEEN, dtype=np.uint8),
-        overlaps=np.zeros((count, slots, clues.OVERLAP_COUNT), dtype=np.float32),
-        circles=np.zeros((count, clues.CIRCLE_COUNT, slots, slots), dtype=np.float32),
+        ids, mask, positions, segments, marks, spans, details, links, overlaps, circles
     )
-    inputs.ids[:], inputs.marks[:], inputs.spans[:] = padding, UNMARKED, NO_SPAN
     pairs = np.full((count, slots), NO_PAIR)
     for at, row in enumerate(rows):
         token = slot = 0

@@ -15,6 +15,8 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers.activations import ACT2FN
 
+from phrasematch.model.dropout import Dropout
+
 
 class Distances(NamedTuple):
     """DeBERTa's relative positions."""
@@ -40,7 +42,7 @@ class Embeddings(nn.Module):
         self.LayerNorm = nn.LayerNorm(
             config.hidden_size if widens else width, config.layer_norm_eps
         )
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = Dropout(config.hidden_dropout_prob)
 
     def forward(self, words: Tensor, segments: Tensor, positions: Tensor) -> Any:
         if types := self.token_type_embeddings:
@@ -67,7 +69,7 @@ class SelfAttention(nn.Module):
         for name in names:
             self.add_module(name + self.suffix, nn.Linear(width, width))
         self.scale = 1 / math.sqrt(width // self.heads * (1 + len(self.terms)))
-        self.position_dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.position_dropout = Dropout(config.hidden_dropout_prob)
 
     def forward(self, states: Tensor, bias: Tensor, distances: Distances | None) -> Tensor:
         query, key, value = (self.project(name, states) for name in ("query", "key", "value"))
@@ -91,7 +93,7 @@ class SelfAttention(nn.Module):
     def project(self, name: str, states: Tensor) -> Tensor:
         """From (..., tokens, width) to (..., heads, tokens, a head's width)."""
         projected: Tensor = getattr(self, name + self.suffix)(states)
-        return projected.unflatten(-1, (self.heads, -1)).transpose(-3, -2).contiguous()
+        return projected.view(*states.shape[:-1], self.heads, -1).transpose(-3, -2).contiguous()
 
     def against_positions(self, content: Tensor, name: str, table: Tensor, rows: Tensor) -> Tensor:
         """Each token's content against its distance from each other token."""
@@ -108,7 +110,7 @@ class AddAndNorm(nn.Module):
         super().__init__()
         self.dense = nn.Linear(inputs, config.hidden_size)
         self.LayerNorm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = Dropout(config.hidden_dropout_prob)
 
     def forward(self, states: Tensor, residual: Tensor) -> Any:
         return self.LayerNorm(residual + self.dropout(self.dense(states)))
@@ -138,7 +140,7 @@ class Convolution(nn.Module):
         width, groups = config.hidden_size, getattr(config, "conv_groups", 1)
         self.conv = nn.Conv1d(width, width, config.conv_kernel_size, groups=groups)
         self.LayerNorm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = Dropout(config.hidden_dropout_prob)
         self.activation = ACT2FN[getattr(config, "conv_act", "tanh")]
 
     def forward(self, embedded: Tensor, states: Tensor, positions: Tensor) -> Any:

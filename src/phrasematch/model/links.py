@@ -35,5 +35,5 @@ class LinkBias(nn.Module):
         kinds = torch.arange(LINK_COUNT, device=links.device)
         biases = (self.weight * GAIN).masked_fill(kinds == UNSEEN, HIDDEN)
         # A product, because looking the table up would need a contended scatter on the way back.
-        found = biases.expand(links.shape[0], -1, -1) @ links.flatten(2)
-        return found.unflatten(2, links.shape[2:])
+        found: torch.Tensor = biases.expand(links.shape[0], -1, -1) @ links.flatten(2)
+        return found.view(*found.shape[:2], *links.shape[2:])

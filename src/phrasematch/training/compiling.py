@@ -49,7 +49,7 @@ class CompiledBlock:
                 first_line(error),
             )
             self.run, self.graphs = run_block, False
-            return run_block(*given)
+            return self.run(*given)
 
     def begin_pass(self, weights: Iterable[torch.Tensor]) -> None:
         """A graph's next replay overwrites its gradients, so a step's first ones are moved out."""

@@ -19,7 +19,7 @@ import torch
 from phrasematch import atomic
 from phrasematch.config import Config
 from phrasematch.errors import TrainingFailedError
-from phrasematch.hardware import Hardware
+from phrasematch.hardware import Hardware, keep_freed_memory
 from phrasematch.metrics import shown
 from phrasematch.training.checkpoints import State, load_checkpoint, save_checkpoint
 from phrasematch.training.interrupts import deferred_interrupts
@@ -46,6 +46,8 @@ class Trainer:
         self, objective: Objective[Any, Any], config: Config, hardware: Hardware, team: Team = ALONE
     ) -> None:
         self.objective, self.config, self.hardware, self.team = objective, config, hardware, team
+        if hardware.device.type == "cpu":
+            keep_freed_memory()
         self.weights = weights = objective.weights
         groups: dict[tuple[float, float], list[torch.Tensor]] = {}
         for name, weight in weights.items():
