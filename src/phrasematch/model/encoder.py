@@ -82,7 +82,7 @@ class SelfAttention(nn.Module):
         dropout = self.dropout * self.training
         # The fused kernels lack a bias's gradient or crash on it, and export with needless guards.
         if bias.requires_grad or torch.compiler.is_exporting():
-            scores = torch.add(bias, query @ key.mT, alpha=self.scale)
+            scores = (self.scale * query) @ key.mT + bias  # scaled first, so that float16 holds it
             mixed = functional.dropout(scores.softmax(dim=3), dropout) @ value
         else:
             mixed = functional.scaled_dot_product_attention(
