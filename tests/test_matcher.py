@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,6 +49,44 @@ def test_rank_gives_the_best_distinct_candidates(matcher):
     assert best.score.tolist() == scores[:2]
 
 
+def test_rank_keeps_the_caller_s_rows_on_request(matcher):
+    rows = pd.DataFrame({"id": [*"abcde"], "Target": [*TARGETS, TARGETS[0]]}, index=range(10, 15))
+    assert matcher.rank("tap", rows).equals(matcher.rank("tap", TARGETS))
+    kept = matcher.rank("tap", rows, keep_rows=True)
+    assert (
+        kept.drop(columns="score").sort_index().equals(rows) and kept.score.is_monotonic_decreasing
+    )
+    assert matcher.rank("tap", rows.Target, keep_rows=True, top=2).index.equals(kept.index[:2])
+
+
+def test_a_missing_context_is_no_context(matcher):
+    for missing in (float("nan"), pd.NA, [None] * 4):
+        assert (
+            matcher.score("tap", TARGETS, missing).tolist()
+            == matcher.score("tap", TARGETS).tolist()
+        )
+
+
+def test_it_pickles_and_never_mixes_in_a_retrained_fold(matcher, cli, backbone):
+    content, lazy = pickle.dumps(matcher), Matcher.load("run", keep_loaded=False)
+    assert len(content) < 5000 and pickle.loads(content).score("a", "b") == matcher.score("a", "b")
+    cli(
+        "train",
+        "--fold",
+        0,
+        "--name",
+        "run",
+        "--backbone",
+        backbone(),
+        "--epochs",
+        1,
+        "--overwrite",
+    )
+    for use in (lambda: pickle.loads(content), lambda: lazy.score("a", "b")):
+        with pytest.raises(PhraseMatchError, match="has changed since"):
+            use()
+
+
 def test_evaluate_says_when_it_has_seen_the_anchors(matcher, caplog):
     held_out = pd.read_csv("oof/run/fold0.csv")
     found = matcher.evaluate(held_out)
@@ -63,6 +103,11 @@ def test_evaluate_says_when_it_has_seen_the_anchors(matcher, caplog):
         (lambda m: m.score("a", ["b", None]), "row 1: the target is empty"),
         (lambda m: m.score("a", ["b"], orders=0), "orders"),
         (lambda m: m.rank("a", ["b"], top=0), "top"),
+        (lambda m: m.rank("a", ["b"], top="3"), "top"),
+        (lambda m: m.score(float("nan"), ["b"]), "the anchor is empty"),
+        (lambda m: m.score("a", [["b", "c"], ["d", "e"]]), "row 0: the target is a list"),
+        (lambda m: m.score("a", {"b": 1}), "got dict"),
+        (lambda m: Matcher.load(None), "got NoneType"),
         (lambda m: m.predict(pd.DataFrame({"anchor": ["a"]})), "column named target"),
         (lambda m: m.predict("pairs.csv"), "read_pairs"),
         (lambda m: Matcher.load("runn"), "Did you mean run"),

@@ -10,6 +10,7 @@ import tiny
 import transformers as hf
 
 from phrasematch.data.groups import Group
+from phrasematch.data.tables import Source
 from phrasematch.model.scorer import Scorer
 from phrasematch.pretraining.passages import drawn_mask, passages, read_texts
 from phrasematch.training import trainer
@@ -90,10 +91,12 @@ def test_text_comes_from_lines_a_column_or_pairs():
     Path("lines.txt").write_text("Heat pad\r\n\r\nair pump\r\n", encoding="utf-16")
     Path("table.csv").write_text("ID;Text\n1;air pump\n2;heat pad\n")
     assert (
-        read_texts(Path("lines.txt")) == read_texts(Path("table.csv")) == ["air pump", "heat pad"]
+        read_texts(Source.of("lines.txt"))
+        == read_texts(Source.of("table.csv"))
+        == ["air pump", "heat pad"]
     )
     pd.DataFrame({"anchor": "a", "target": ["c", "b"], "score": 1}).to_csv("pairs.csv")
-    assert read_texts(Path("pairs.csv")) == ["a; b; c"]
+    assert read_texts(Source.of("pairs.csv")) == ["a; b; c"]
 
 
 def test_it_resumes_to_the_unbroken_result_and_keeps_finished_work(pretraining, cli, monkeypatch):

@@ -8,6 +8,7 @@ from phrasematch.errors import PhraseMatchError
 if TYPE_CHECKING:
     from phrasematch.data.pairs import read_pairs
     from phrasematch.distilling.course import distill
+    from phrasematch.estimator import PhraseRegressor
     from phrasematch.exporting.build import export
     from phrasematch.kaggle.fetch import download
     from phrasematch.kaggle.kernel import build_kernel
@@ -24,6 +25,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Matcher",
     "PhraseMatchError",
+    "PhraseRegressor",
     "build_kernel",
     "compare",
     "distill",
@@ -42,6 +44,7 @@ __all__ = [
 # Imported on first use, so that `--help` and the data tools do not wait for torch.
 _HOMES = {
     "Matcher": "matcher",
+    "PhraseRegressor": "estimator",
     "build_kernel": "kaggle.kernel",
     "compare": "reporting.comparison",
     "distill": "distilling.course",

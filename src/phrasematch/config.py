@@ -3,20 +3,20 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from phrasematch.data.limits import CONFIG_BYTES, read_file
 from phrasematch.data.text import decode
-from phrasematch.errors import PhraseMatchError, suggestion
+from phrasematch.errors import PhraseMatchError, suggestion, validated_as
 
 CONFIG_FORMAT = 3
 PRESET_FOLDER = Path(__file__).parent / "presets"
 # Runs, studies and config files of an earlier format began with its presets, which never change.
 FORMER_PRESETS = {number: PRESET_FOLDER / f"format-{number}" for number in range(1, CONFIG_FORMAT)}
 
-Settings = TypeVar("Settings", bound=BaseModel)
+ConfigSource = str | Path | Mapping[str, Any]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
@@ -175,27 +175,19 @@ def validated(settings: Mapping[str, Any], origin: str = "settings") -> Config:
     return validated_as(Config, settings, origin)
 
 
-def validated_as(kind: type[Settings], settings: Mapping[str, Any], origin: str) -> Settings:
-    """Build the settings, or report every problem at once."""
-    try:
-        return kind.model_validate(settings)
-    except ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            name = str(problem["loc"][0])
-            if problem["type"] == "extra_forbidden":
-                problems.append(f"{name} is not a setting.{suggestion(name, kind.model_fields)}")
-            else:
-                problems.append(f"{name} is {problem['input']!r}. {problem['msg']}.")
-        raise PhraseMatchError(f"{origin}: " + "\n  ".join(problems)) from None
-
-
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESET_FOLDER.glob("*.toml"))
 
 
-def read_settings(source: str | Path, version: int = CONFIG_FORMAT) -> dict[str, Any]:
-    """The settings that a preset or a TOML file states, and no others."""
+def read_settings(source: ConfigSource, version: int = CONFIG_FORMAT) -> dict[str, Any]:
+    """The settings that a preset, a TOML file or a dict states, and no others."""
+    if isinstance(source, Mapping):
+        return validated(source, "config").model_dump(exclude_unset=True)
+    if not isinstance(source, str | Path):
+        kind = type(source).__name__
+        raise PhraseMatchError(
+            f"expected a preset, a file or a dict as the config, and got {kind}."
+        )
     path = PRESET_FOLDER / f"{source}.toml" if source in preset_names() else Path(source)
     if source in preset_names():  # one that is newer than the format is taken as it first was
         former = [folder / path.name for at, folder in FORMER_PRESETS.items() if at >= version]

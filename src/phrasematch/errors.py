@@ -2,6 +2,11 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+Settings = TypeVar("Settings", bound=BaseModel)
 
 
 class PhraseMatchError(Exception):
@@ -32,8 +37,9 @@ def some(texts: Iterable[str], limit: int = 5) -> str:
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(typed, list(known), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    bare = {name.lstrip("-"): name for name in known}  # all flags begin alike
+    close = difflib.get_close_matches(typed.lstrip("-"), bare, n=1, cutoff=0.75)
+    return f" Did you mean {bare[close[0]]}?" if close else ""
 
 
 def changes(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
@@ -48,3 +54,25 @@ def first_line(error: BaseException) -> str:
     """A library's reason, cut to fit in one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0][:200].rstrip(".") if lines else type(error).__name__
+
+
+def validated_as(kind: type[Settings], settings: Mapping[str, Any], origin: str) -> Settings:
+    """Build the settings, or report every problem at once."""
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = str(problem["loc"][0])
+            if problem["type"] == "extra_forbidden":
+                problems.append(f"{name} is not a setting.{suggestion(name, kind.model_fields)}")
+            else:
+                reason = problem["msg"].removeprefix("Value error, ")
+                problems.append(f"{name} is {problem['input']!r}. {reason[0].upper()}{reason[1:]}.")
+        raise PhraseMatchError(f"{origin}: " + "\n  ".join(problems)) from None
+
+
+def taken_from(kind: type[Settings], settings: dict[str, Any]) -> Settings:
+    """Build them from their own entries, which leave `settings`."""
+    own = {name: settings.pop(name) for name in kind.model_fields if name in settings}
+    return validated_as(kind, own, "settings")

@@ -1,9 +1,10 @@
 """Scores phrases with a run, a stack or an export."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ from phrasematch.cores import available_cores
 from phrasematch.data.formats import cell_text
 from phrasematch.data.groups import Grouping, group_pairs, whole_anchors
 from phrasematch.data.pairs import pairs_from_frame
+from phrasematch.data.tables import read_table
 from phrasematch.data.text import canonical
-from phrasematch.ensemble import Ensemble
+from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
 from phrasematch.explaining import Variants
 from phrasematch.exporting.runtime import ExportedScorer
@@ -39,13 +41,38 @@ class Matcher:
 
     Targets that come with the same anchor and context inform each other's scores. Pass
     `independent=True` to score each pair as if it came alone. `orders` is the number of target
-    orders to average: fewer are faster, and the default is the run's own.
+    orders to average: fewer are faster, and the default is the run's own. It pickles as a reference
+    to its folder.
     """
 
-    def __init__(self, ensemble: Ensemble, load: Loader, keep_loaded: bool) -> None:
-        self._ensemble, self._load = ensemble, load
-        self._loaded = {one: load(one.folder) for one in ensemble.models if keep_loaded}
-        self._orders = {one: one.manifest.config.orders for one in ensemble.models}
+    def __init__(self, folder: Path, asked: Config, keep_loaded: bool) -> None:
+        self._arguments = folder, asked, keep_loaded
+        found = catalogue.find_any(folder)
+        if isinstance(found, Export):
+            self._ensemble, self._loader = Ensemble(found.content()), _onnx_loader(found, asked)
+        else:
+            self._ensemble, self._loader = Ensemble(found), _torch_loader(asked)
+        models = self._ensemble.models
+        self._identities = {one: one.identity for one in models}
+        self._loaded = {one: self._load(one) for one in models if keep_loaded}
+        self._orders = {one: one.manifest.config.orders for one in models}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Matcher, self._arguments, list(self._identities.values())
+
+    def __setstate__(self, identities: list[str]) -> None:
+        if identities != list(self._identities.values()):
+            raise self._retrained()
+
+    def _load(self, model: FoldModel) -> ScoreRows:
+        loaded = self._loader(model.folder) if model.folder.exists() else None
+        if loaded is None or model.identity != self._identities[model]:
+            raise self._retrained()
+        return loaded
+
+    def _retrained(self) -> PhraseMatchError:
+        folder = self._arguments[0]
+        return PhraseMatchError(f"{folder} has changed since this Matcher was made. Load it again.")
 
     @classmethod
     def load(
@@ -63,10 +90,7 @@ class Matcher:
         `keep_loaded`, every call loads the models again and holds one at a time in memory.
         """
         asked = validated({"device": device, "precision": precision, "threads": threads})
-        found = catalogue.find_any(name)
-        if isinstance(found, Export):
-            return cls(Ensemble(found.content()), _onnx_loader(found, asked), keep_loaded)
-        return cls(Ensemble(found), _torch_loader(asked), keep_loaded)
+        return cls(catalogue.find_any(name).folder, asked, keep_loaded)
 
     def score(
         self,
@@ -78,16 +102,17 @@ class Matcher:
         orders: int | None = None,
     ) -> NDArray[np.float64]:
         """A score from 0 to 1 for each target. `anchor` and `context` are one, or one each."""
-        columns = {"target": [targets] if isinstance(targets, str) else list(targets)}
+        columns = {"target": _listed(targets, "target", 1)}
         count = len(columns["target"])
-        for name, given in (("anchor", anchor), ("context", "" if context is None else context)):
-            columns[name] = [given] * count if isinstance(given, str) else list(given)
+        for name, given in (("anchor", anchor), ("context", context)):
+            columns[name] = _listed(given, name, count)
             if len(columns[name]) != count:
                 raise PhraseMatchError(
                     f"{len(columns[name])} {name}s came with {count} targets. "
                     f"Give one {name}, or one for each target."
                 )
-        pairs = pairs_from_frame(pd.DataFrame(columns, dtype=object))
+        cells = {name: pd.Series(values, dtype=object) for name, values in columns.items()}
+        pairs = pairs_from_frame(pd.DataFrame(cells))
         return self._scores(pairs.drop(columns="id"), independent, orders)
 
     def predict(
@@ -100,20 +125,32 @@ class Matcher:
     def rank(
         self,
         anchor: str,
-        candidates: Iterable[str],
+        candidates: Iterable[str] | pd.DataFrame,
         context: str | None = None,
         *,
         top: int = 10,
         independent: bool = False,
         orders: int | None = None,
+        keep_rows: bool = False,
     ) -> pd.DataFrame:
-        """The `top` distinct candidates as the columns target and score, the best first."""
-        if top < 1:
-            raise PhraseMatchError(f"top is {top}, and must be 1 or more.")
-        targets = [candidates] if isinstance(candidates, str) else list(candidates)
+        """The `top` distinct candidates as the columns target and score, the best first.
+
+        A DataFrame's candidates are its column target. With `keep_rows`, the result has the
+        caller's index, further columns and repeats.
+        """
+        if not isinstance(top, int | np.integer) or top < 1:
+            raise PhraseMatchError(f"top is {top!r}, and must be a whole number, 1 or more.")
+        if isinstance(candidates, pd.DataFrame):
+            rows, targets = candidates, read_table(candidates, ["target"]).columns["target"]
+        else:
+            targets = _listed(candidates, "candidate", 1)
+            index = candidates.index if isinstance(candidates, pd.Series) else None
+            rows = pd.DataFrame({"target": pd.Series(targets, index)})
         scores = self.score(anchor, targets, context, independent=independent, orders=orders)
         ranking = pd.DataFrame({"target": list(map(str, targets)), "score": scores})
         ranking = ranking.sort_values(["score", "target"], ascending=[False, True])
+        if keep_rows:
+            return rows.assign(score=scores).iloc[ranking.index[:top]]
         distinct = ranking.loc[~ranking["target"].map(canonical).duplicated()]
         return distinct.head(top).reset_index(drop=True)
 
@@ -176,13 +213,23 @@ class Matcher:
             for one in self._ensemble.models:
                 if one.run.name not in groupings:
                     groupings[one.run.name] = group_pairs(part, retitled(one.manifest.titles))
-                score = self._loaded.get(one) or self._load(one.folder)
+                score = self._loaded.get(one) or self._load(one)
                 count = orders or self._orders[one]
                 scores[one] = score(groupings[one.run.name], count, independent)
                 del score  # before the next one is loaded
             given = {name: values[rows] for name, values in looked_up.items()}
             result[rows] = self._ensemble.combine(part, scores, given, independent)
         return result
+
+
+def _listed(given: Any, name: str, count: int) -> list[Any]:
+    """One value stands for `count` of them. Each is checked with its row."""
+    if isinstance(given, pd.DataFrame | Mapping):
+        raise PhraseMatchError(
+            f"expected a text or a list of texts as the {name}, and got {type(given).__name__}."
+        )
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return list(given) if is_list else [given] * count
 
 
 def _torch_loader(asked: Config) -> Loader:

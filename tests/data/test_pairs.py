@@ -13,6 +13,7 @@ from phrasematch import PhraseMatchError, atomic, read_pairs
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.pairs import read_training_pairs
 from phrasematch.data.submissions import write_submission
+from phrasematch.data.tables import Source
 from phrasematch.data.text import tidy
 
 HEADER = ["id", "anchor", "target", "context", "score"]
@@ -96,7 +97,6 @@ BAD = {
     "anchor,target,score\na,b\n": "line 2: 2 cells",
     'anchor,target,score\na,"b,1\na,c,1\n': "line 2: a quote is left open",
     "id,anchor,target,score\n1,a,b,1\n1,a,c,0\n": "line 3: the id '1' is also on line 2",
-    "anchor,target,score\né,b,1\n".encode() + b"\xe9,c,0": "line 3: this is not valid utf-8",
     zipped(one=text(), two=text()): "not one train.csv",
     zipped(train=text())[:-30]: "cannot be unpacked",
     workbook([HEADER, *ROWS], [HEADER, *ROWS]): "2 sheets",
@@ -108,6 +108,11 @@ BAD = {
 def test_bad_files_name_the_file_the_place_and_the_cause(content, message):
     with pytest.raises(PhraseMatchError, match=rf"pairs\.csv.*{message}"):
         read(content)
+
+
+def test_damaged_utf_8_is_not_misread_in_silence(caplog):
+    read("anchor,target,score\né,b,1\n".encode() + b"\xe9,c,0")
+    assert "pairs.csv is not UTF-8" in caplog.text and "'Ã©'" in caplog.text
 
 
 def test_id_and_context_are_optional():
@@ -132,7 +137,7 @@ def test_a_tsv_without_quoting_may_begin_a_cell_with_a_quote():
 )
 def test_candidates_come_from_a_list_or_a_table(name, content):
     Path(name).write_text(content)
-    assert read_candidates(Path(name)) == ["tap", "valve, one-way"]
+    assert read_candidates(Source.of(name)) == ["tap", "valve, one-way"]
 
 
 CELLS = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12).filter(tidy)

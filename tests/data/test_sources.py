@@ -9,7 +9,7 @@ from phrasematch.data.sources import COMPETITION, SAMPLE, locate, locate_trainin
 
 
 def test_with_no_data_the_sample_trains_and_says_so(caplog):
-    assert locate_training(None) == SAMPLE
+    assert locate_training(None).path == SAMPLE
     assert "SAMPLE" in caplog.text and "phrasematch download" in caplog.text
     sample = pd.read_csv(SAMPLE)
     assert (
@@ -26,14 +26,14 @@ def test_real_data_is_found_under_its_usual_names(name):
     path.parent.mkdir(parents=True)
     path.touch()
     Path("input/train_rated.csv").touch()
-    assert locate_training(None) == path
+    assert locate_training(None).path == path
 
 
 def test_other_tables_are_pointed_out_unless_they_are_for_testing(caplog):
     Path("input").mkdir()
     for name in ("mine.csv", "test.csv", "validation.csv"):
         Path("input", name).touch()
-    assert locate_training(None) == SAMPLE
+    assert locate_training(None).path == SAMPLE
     assert "To train on 'mine.csv' instead" in caplog.text
 
 
@@ -43,7 +43,7 @@ def test_a_zip_is_found_by_what_it_holds():
         with zipfile.ZipFile(f"input/{name}.zip", "w") as archive:
             for member in members:
                 archive.writestr(member, "")
-    assert locate_training(None) == locate(None, "test") == Path("input/archive.zip")
+    assert locate_training(None).path == locate(None, "test").path == Path("input/archive.zip")
 
 
 def test_a_named_folder_never_falls_back_to_the_sample():

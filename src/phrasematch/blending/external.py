@@ -11,7 +11,7 @@ from phrasematch import atomic
 from phrasematch.data.contexts import code_of
 from phrasematch.data.folds import same_folds
 from phrasematch.data.pairs import finite
-from phrasematch.data.tables import Table, read_table
+from phrasematch.data.tables import Table, TableLike, read_table
 from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, quoted, some
 from phrasematch.metrics import Floats, pearson
@@ -32,11 +32,13 @@ class Predictions:
     row_of_id: dict[str, int]
 
     @classmethod
-    def read(cls, path: Path) -> "Predictions":
-        table = read_table(path, ("id",), (*PREDICTION_NAMES, *FOLD_NAMES, *TEXT), member="oof")
+    def read(cls, given: TableLike) -> "Predictions":
+        table = read_table(given, ("id",), (*PREDICTION_NAMES, *FOLD_NAMES, *TEXT), member="oof")
         column = next((name for name in PREDICTION_NAMES if name in table.columns), None)
         if column is None:
-            raise PhraseMatchError(f"{path} needs a column named prediction or score beside id.")
+            raise PhraseMatchError(
+                f"{table.origin} needs a column named prediction or score beside id."
+            )
         row_of_id: dict[str, int] = {}
         for row, name in enumerate(table.columns["id"]):
             if (first := row_of_id.setdefault(name, row)) != row:

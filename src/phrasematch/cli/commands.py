@@ -9,11 +9,13 @@ import pandas as pd
 
 import phrasematch
 from phrasematch.data.candidates import read_candidates
-from phrasematch.data.pairs import read_pairs
+from phrasematch.data.pairs import pairs_of
+from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
 from phrasematch.data.submissions import write_submission
+from phrasematch.data.tables import Source
 from phrasematch.data.text import tidy
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.metrics import shown
 from phrasematch.store import catalogue
 from phrasematch.store.listing import list_runs
@@ -63,12 +65,12 @@ def predict(
     orders: int | None,
     **machine: Any,
 ) -> None:
-    run, source = catalogue.find_any(name), locate(input, "test")
-    pairs = read_pairs(source)
+    run, source = catalogue.find_any(name), locate(input, "test", taken_from(Reading, machine))
+    pairs = pairs_of(source)
     path = Path(output).expanduser() if output else Path("submissions", f"{run.name}.csv")
     if path.is_dir() or path.suffix.lower() in (".tsv", ".xlsx", ".parquet", ".zip"):
         raise PhraseMatchError(f"predictions are written as CSV, and {path} is not a .csv file.")
-    if path.exists() and path.samefile(source):
+    if path.exists() and source.path and path.samefile(source.path):
         raise PhraseMatchError(f"{path} is the input, which would be lost. Change --output.")
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     scores = matcher.predict(pairs, independent=independent, orders=orders)
@@ -80,7 +82,8 @@ def predict(
 def evaluate(
     name: str, input: str, json: bool, independent: bool, orders: int | None, **machine: Any
 ) -> None:
-    run, pairs = catalogue.find_any(name), read_pairs(Path(input).expanduser(), labelled=True)
+    run, source = catalogue.find_any(name), Source.of(input, taken_from(Reading, machine))
+    pairs = pairs_of(source, labelled=True)
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     result = matcher.evaluate(pairs, independent=independent, orders=orders)
     if json:
@@ -103,8 +106,8 @@ def rank(
     orders: int | None,
     **machine: Any,
 ) -> None:
-    run = catalogue.find_any(name)
-    candidates = candidates or read_candidates(Path(str(input)).expanduser())
+    run, reading = catalogue.find_any(name), taken_from(Reading, machine)
+    candidates = candidates or read_candidates(Source.of(input, reading))
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     best = matcher.rank(
         anchor, candidates, context, top=top, independent=independent, orders=orders

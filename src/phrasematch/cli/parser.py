@@ -9,13 +9,21 @@ from pydantic import BaseModel
 
 from phrasematch import __version__
 from phrasematch.config import Config, preset_names
+from phrasematch.data.reading import Reading
 from phrasematch.distilling.settings import Teaching
 from phrasematch.errors import suggestion
 from phrasematch.pretraining.settings import Pretraining
 
 NAME_HELP = "The name of a run or a stack, or the path of its folder."
 SCORER_HELP = "A run, a stack or an export, or the path of its folder."
-METAVARS = {"backbone": "HUB_NAME|DIR", "generator": "HUB_NAME|DIR", "start_from": "RUN"}
+METAVARS = {
+    "backbone": "HUB_NAME|DIR",
+    "generator": "HUB_NAME|DIR",
+    "start_from": "RUN",
+    "columns": "ROLE=NAME,...",
+    "encoding": "NAME",
+    "separator": "CHARACTER",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -104,6 +112,14 @@ def build_parser() -> Parser:
     runs = command("runs", "List the runs and stacks in this folder.")
     for reporting in (evaluate, rank, explain, compare, runs):
         reporting.add_argument("--json", action="store_true", help="Print JSON.")
+    unlabelled = [name for name in Reading.model_fields if name != "scale"]
+    for names, readers in (
+        (Reading.model_fields, ("train", "tune", "distill", "evaluate")),
+        (unlabelled, ("predict", "rank", "pretrain", "export", "kernel")),
+    ):
+        for name in readers:
+            group = commands.choices[name].add_argument_group("reading your own table")
+            _add_settings(group, names, Reading)
     return parser
 
 

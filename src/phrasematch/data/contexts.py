@@ -8,7 +8,7 @@ from pathlib import Path
 
 from phrasematch.data.formats import zip_members
 from phrasematch.data.limits import read_file
-from phrasematch.data.tables import read_table
+from phrasematch.data.tables import Source, TableLike, read_table
 from phrasematch.data.text import canonical, decode, tidy
 from phrasematch.errors import PhraseMatchError, quoted, some
 
@@ -23,12 +23,12 @@ _OFFICIAL_LINE = re.compile(r"^([A-Z](?:\d\d[A-Z]?)?)\t\t(.+)$", re.MULTILINE)
 _ASIDE = re.compile(r"\([^()]*\)|[{}]")
 
 
-def read_titles(path: Path = DESCRIPTIONS) -> dict[str, str]:
+def read_titles(given: TableLike = DESCRIPTIONS) -> dict[str, str]:
     """Code to title, from a `code,title` table or the official list (file, folder or zip)."""
-    entries = _official_entries(path)
-    if entries:
+    source = Source.of(given)
+    if entries := source.path and _official_entries(source.path):
         return {code: _plain(title) for code, title in entries}
-    table = read_table(path, ("code", "title"), member="titles")
+    table = read_table(source, ("code", "title"), member="titles")
     titles: dict[str, str] = {}
     for row, (cell, title) in enumerate(zip(*table.columns.values(), strict=True)):
         code = code_of(cell)
@@ -39,7 +39,7 @@ def read_titles(path: Path = DESCRIPTIONS) -> dict[str, str]:
         if titles.setdefault(code, _plain(title)) != _plain(title):
             raise table.error(row, f"{quoted(code)} has another title above. Keep one.")
     if not titles:
-        raise PhraseMatchError(f"{path} has no section or class, such as A or A61. Add them.")
+        raise PhraseMatchError(f"{source} has no section or class, such as A or A61. Add them.")
     return titles
 
 

@@ -1,13 +1,12 @@
 """Assigns rows to folds. An anchor is always in exactly one."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from phrasematch.data.pairs import number
-from phrasematch.data.tables import read_table
+from phrasematch.data.tables import Source, read_table
 from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError, quoted, some
 
@@ -47,7 +46,7 @@ def make_folds(pairs: pd.DataFrame, count: int) -> list[int]:
     return [int(fold) for fold in fold_of_anchor[anchor_of_row]]
 
 
-def read_folds(path: Path, pairs: pd.DataFrame) -> list[int]:
+def read_folds(path: Source, pairs: pd.DataFrame) -> list[int]:
     """Each row's fold, from a table of `anchor,fold` or `id,fold`."""
     table = read_table(path, ("fold",), ("anchor", "id"), member="folds")
     key = "anchor" if "anchor" in table.columns else "id"

@@ -11,6 +11,7 @@ from itertools import accumulate, islice
 from pathlib import Path, PurePosixPath
 
 from phrasematch.data import limits
+from phrasematch.data.reading import AS_IT_IS, Reading
 from phrasematch.data.text import decode
 from phrasematch.errors import PhraseMatchError, first_line, some
 
@@ -31,17 +32,17 @@ class Sheet:
     unit: str = "line"
 
 
-def read_sheets(path: Path, rate: HeaderRating, member: str) -> list[Sheet]:
+def read_sheets(path: Path, rate: HeaderRating, member: str, reading: Reading) -> list[Sheet]:
     """`member` is the table to take from a zip that holds several, such as "train"."""
     if path.is_dir():
         raise PhraseMatchError(f"{path} is a folder. Name the table in it.")
     if not path.exists():
         raise PhraseMatchError(f"{path} does not exist. Check the path.")
-    return _sheets(limits.read_file(path), str(path), rate, member)
+    return _sheets(limits.read_file(path), str(path), rate, member, reading)
 
 
-def read_lines(path: Path) -> list[str]:
-    return _text(limits.read_file(path), str(path)).splitlines()
+def read_lines(path: Path, reading: Reading = AS_IT_IS) -> list[str]:
+    return _text(limits.read_file(path), str(path), reading).splitlines()
 
 
 def zip_members(
@@ -69,7 +70,7 @@ def is_named(file_name: str, stem: str) -> bool:
 
 
 def _sheets(
-    content: bytes, origin: str, rate: HeaderRating, member: str, depth: int = 0
+    content: bytes, origin: str, rate: HeaderRating, member: str, reading: Reading, depth: int = 0
 ) -> list[Sheet]:
     if content.startswith(b"PAR1"):
         return [_parquet(content, origin)]
@@ -78,7 +79,7 @@ def _sheets(
             f"{origin} is an .xls, password-protected or gzip file. Save it as .csv or .xlsx."
         )
     if not content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return [_delimited(_text(content, origin), origin, rate)]
+        return [_delimited(_text(content, origin, reading), origin, rate, reading.separator)]
     # A workbook's parts are unpacked once here, so that their size is known to be bearable.
     if zip_members(content, origin, lambda names: names * ("xl/workbook.xml" in names)):
         return _workbook(content, origin)
@@ -94,16 +95,16 @@ def _sheets(
         return chosen
 
     [(name, inner)] = zip_members(content, origin, pick).items()
-    return _sheets(inner, f"{origin}:{name}", rate, member, depth + 1)
+    return _sheets(inner, f"{origin}:{name}", rate, member, reading, depth + 1)
 
 
-def _text(content: bytes, origin: str) -> str:
+def _text(content: bytes, origin: str, reading: Reading) -> str:
     rows, cells = (max(map(content.count, marks)) for marks in (b"\n\r", b",\t;|"))
     limits.check_shape(rows, cells, origin)
-    return decode(content, origin)
+    return decode(content, origin, reading.encoding)
 
 
-def _delimited(text: str, origin: str, rate: HeaderRating) -> Sheet:
+def _delimited(text: str, origin: str, rate: HeaderRating, separator: str) -> Sheet:
     lines = io.StringIO(text, newline="").readlines()
 
     def header(separator: str) -> tuple[int, str]:
@@ -112,19 +113,35 @@ def _delimited(text: str, origin: str, rate: HeaderRating) -> Sheet:
             rated.append((rate([cell.strip('" \r\n') for cell in line.split(separator)]), line))
         return max(rated, key=lambda entry: entry[0])
 
-    separator = max(",\t;|", key=lambda candidate: header(candidate)[0])
+    # Where no header decides, the one that every line has most often.
+    first = list(islice(filter(str.strip, lines), HEADER_SEARCH_ROWS)) or [""]
+    separator = separator or max(
+        ",\t;|", key=lambda mark: (header(mark)[0], min(line.count(mark) for line in first))
+    )
     # Spaces are part of an id, unless the header shows that they follow every separator.
     spaced = f"{separator} " in header(separator)[1]
     if spaced:
         padding = re.compile(rf'(?<=[^"]") +(?={re.escape(separator)}|\r?$)')
         lines = [padding.sub("", line) if '" ' in line else line for line in lines]
+    # Many programs write TSV with no quoting, so a quote mark may be just a character.
+    heading = header(separator)[1] or first[0]
+    may_lack_quoting = separator == "\t" and '"' not in header(separator)[1]
     try:
-        return Sheet(origin, list(_split(lines, origin, separator, spaced, quotes=True)))
+        rows = list(_split(lines, origin, separator, spaced, quotes=True))
+        if not (may_lack_quoting and _swallows_cells(rows, lines, heading)):
+            return Sheet(origin, rows)
     except PhraseMatchError:
-        if separator != "\t" or '"' in header(separator)[1]:
+        if not may_lack_quoting:
             raise
-        # Many programs write TSV with no quoting, so a quote mark is just a character.
-        return Sheet(origin, list(_split(lines, origin, separator, spaced, quotes=False)))
+    return Sheet(origin, list(_split(lines, origin, separator, spaced, quotes=False)))
+
+
+def _swallows_cells(rows: list[Row], lines: list[str], heading: str) -> bool:
+    """Whether quotes reach across tabs, although every line as it stands has all its cells."""
+    if not any("\t" in cell for _, cells in rows for cell in cells):
+        return False
+    body = filter(str.strip, lines[lines.index(heading) if heading in lines else 0 :])
+    return {line.count("\t") for line in body} == {heading.count("\t")}
 
 
 def _split(
@@ -173,9 +190,11 @@ def _workbook(content: bytes, origin: str) -> list[Sheet]:
 
 def _filled(rows: Iterable[Sequence[object]], origin: str) -> Iterator[Row]:
     """Without the empty rows and columns that a stray format in a far corner adds."""
+    from openpyxl.utils.escape import unescape
+
     count = width = 0
     for number, values in enumerate(rows, 1):
-        cells = list(map(cell_text, values))
+        cells = [unescape(cell_text(value)) for value in values]  # such as _x000D_
         while cells and not cells[-1]:
             cells.pop()
         count, width = count + bool(cells), max(width, len(cells))

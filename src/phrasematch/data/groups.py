@@ -34,7 +34,7 @@ class Grouping:
         return sum(len(group.targets) for group in self.groups)
 
     def labels(self, scores: "pd.Series[float]") -> NDArray[np.float32]:
-        """Each distinct pair's label: the mean over its rows."""
+        """Each distinct pair's label, or its weight: the mean over its rows."""
         means = pd.Series(scores.to_numpy()).groupby(self.pair_of_row).mean()
         return means.to_numpy(dtype=np.float32)
 

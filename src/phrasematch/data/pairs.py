@@ -1,30 +1,47 @@
 """Checked pairs from a file or a DataFrame: id, anchor, target, context and score."""
 
 import math
-from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from phrasematch.data.formats import cell_text
 from phrasematch.data.limits import PHRASE_LETTERS
-from phrasematch.data.tables import Table, read_table
+from phrasematch.data.reading import Reading
+from phrasematch.data.tables import Source, Table, TableLike, read_table
 from phrasematch.data.text import canonical, tidy
-from phrasematch.errors import PhraseMatchError, quoted, some
+from phrasematch.errors import PhraseMatchError, quoted, validated_as
 
 OPTIONAL = ("id", "context")
 TEST_COLUMNS = ["id", "anchor", "target", "context"]
 
 
-def read_pairs(path: str | Path, *, labelled: bool = False) -> pd.DataFrame:
-    """Read a CSV, TSV, zip, xlsx or Parquet file. With `labelled`, it must have scores too."""
-    member = "train" if labelled else "test"
-    return _checked(read_table(Path(path), _required(labelled), OPTIONAL, member))
+def read_pairs(path: TableLike, *, labelled: bool = False, **reading: Any) -> pd.DataFrame:
+    """Read a CSV, TSV, zip, xlsx or Parquet file, or a DataFrame. `labelled` asks for scores too.
+
+    `reading` takes `columns`, `scale`, `encoding` and `separator`.
+    """
+    return pairs_of(Source.of(path, validated_as(Reading, reading, "read_pairs")), labelled)
 
 
-def read_training_pairs(path: Path) -> pd.DataFrame:
-    """As `read_pairs`, with ids that are unique, because out-of-fold files are joined on them."""
-    table = read_table(path, _required(True), OPTIONAL)
-    pairs = _checked(table)
+def pairs_of(source: Source, labelled: bool = False) -> pd.DataFrame:
+    table = read_table(source, _required(labelled), OPTIONAL, "train" if labelled else "test")
+    return _checked(table, source.reading.scale)
+
+
+def read_training_pairs(given: TableLike | Source) -> pd.DataFrame:
+    """As `read_pairs`, with ids that are unique, because out-of-fold files are joined on them.
+
+    Only a column that `columns` names as the weight is one: a file may mean anything by that word.
+    """
+    source = Source.of(given)
+    weighted = "weight" in source.reading.names
+    table = read_table(source, _required(True), [*OPTIONAL, *["weight"] * weighted])
+    pairs = _checked(table, source.reading.scale)
+    if weighted:
+        pairs["weight"] = weights = finite(table, "weight")
+        if min(weights) < 0 or not max(weights):
+            row = weights.index(min(weights))
+            raise table.error(row, "no weight may be below 0, and one must be above. Correct it.")
     first_rows: dict[str, int] = {}
     for row, name in enumerate(pairs["id"]):
         if (first := first_rows.setdefault(name, row)) != row:
@@ -36,7 +53,7 @@ def read_training_pairs(path: Path) -> pd.DataFrame:
     return pairs
 
 
-def read_ratings(path: Path) -> list[str]:
+def read_ratings(path: Source) -> list[str]:
     """For each row of `read_training_pairs`, its class. An empty one is unknown."""
     cells = read_table(path, _required(True), (*OPTIONAL, "rating")).columns.get("rating", [])
     ratings = [canonical(cell).removesuffix(".0") for cell in cells]
@@ -53,18 +70,7 @@ def pairs_from_frame(frame: pd.DataFrame, *, labelled: bool = False) -> pd.DataF
         raise PhraseMatchError(
             f"expected a DataFrame and got {type(frame).__name__}. `read_pairs` reads a file."
         )
-    names = [canonical(str(name)) for name in frame.columns]
-    columns = {}
-    for name in (*_required(labelled), "context"):
-        if names.count(name) == 1:
-            values = frame.iloc[:, names.index(name)]
-            cells = zip(values.tolist(), values.isna().tolist(), strict=True)
-            columns[name] = ["" if missing else cell_text(value) for value, missing in cells]
-        elif name in names or name != "context":
-            raise PhraseMatchError(
-                f"the DataFrame needs one column named {name}, and has {some(names, 8) or 'none'}."
-            )
-    return _checked(Table("the pairs", columns, list(frame.index), "row"))
+    return _checked(read_table(frame, _required(labelled), ["context"]))
 
 
 def number(text: str) -> float:
@@ -89,28 +95,28 @@ def _required(labelled: bool) -> tuple[str, ...]:
     return ("anchor", "target", "score") if labelled else ("anchor", "target")
 
 
-def _checked(table: Table) -> pd.DataFrame:
+def _checked(table: Table, scale: float = 1.0) -> pd.DataFrame:
     rows = len(table.lines)
     columns = {"id": [str(row) for row in range(rows)], "context": [""] * rows, **table.columns}
-    for name in ("anchor", "target", "context"):
-        for row, cell in enumerate(columns[name]):
+    text = {name: list(map(tidy, columns[name])) for name in ("anchor", "target", "context")}
+    for name, cells in text.items():  # as they will be stored: NFKC can make a text much longer
+        for row, cell in enumerate(cells):
             if len(cell) > PHRASE_LETTERS:
                 problem = f"has {len(cell):,} characters, and the limit is {PHRASE_LETTERS:,}"
                 raise table.error(row, f"the {name} {problem}. Shorten it.")
     for name in ("id", "anchor", "target"):
-        for row, cell in enumerate(columns[name]):
-            if not tidy(cell):
+        for row, cell in enumerate(text.get(name) or map(tidy, columns[name])):
+            if not cell:
                 raise table.error(row, f"the {name} is empty. Fill it in or remove the row.")
-    text = {name: list(map(tidy, columns[name])) for name in ("anchor", "target", "context")}
     pairs = pd.DataFrame({"id": columns["id"], **text})
     if "score" in columns:
-        scores = [number(cell) for cell in columns["score"]]
+        scores = [number(cell) / scale for cell in columns["score"]]
         for row, score in enumerate(scores):
             if not 0 <= score <= 1:
                 raise table.error(
                     row,
-                    f"the score {quoted(columns['score'][row])} is not a number from 0 to 1. "
-                    "Correct or rescale it, or remove the row.",
+                    f"the score {quoted(columns['score'][row])} is not a number from 0 to "
+                    f"{scale:g}. Correct it, remove the row, or give the highest score as --scale.",
                 )
         pairs["score"] = scores
     return pairs

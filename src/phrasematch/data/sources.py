@@ -5,6 +5,8 @@ import zipfile
 from pathlib import Path
 
 from phrasematch.data.formats import TABLE_SUFFIXES, is_named
+from phrasematch.data.reading import AS_IT_IS, Reading
+from phrasematch.data.tables import Source, TableLike
 from phrasematch.errors import PhraseMatchError, some
 
 log = logging.getLogger(__name__)
@@ -15,23 +17,23 @@ COMPETITION = "us-patent-phrase-to-phrase-matching"
 NOT_FOR_TRAINING = ("test", "validation", "sample_submission")
 
 
-def locate(given: str | Path | None, stem: str) -> Path:
+def locate(given: TableLike | None, stem: str, reading: Reading = AS_IT_IS) -> Source:
     """The file that was given, or the table called `stem` in the given or the input folder."""
-    path = INPUT if given is None else Path(given).expanduser()
-    if given is not None and not path.is_dir():
-        return path
+    source = Source.of(INPUT if given is None else given, reading)
+    if not (path := source.path) or (given is not None and not path.is_dir()):
+        return source
     found = _search(path, stem)
     if found is None:
         raise PhraseMatchError(
             f"there is no {path / stem}.csv. Put it there, or name a table with --input."
         )
-    return found
+    return Source(found, reading)
 
 
-def locate_training(given: str | Path | None) -> Path:
+def locate_training(given: TableLike | None, reading: Reading = AS_IT_IS) -> Source:
     """As `locate`, but with no data anywhere it is the bundled sample."""
     if given is not None or _search(INPUT, "train"):
-        return locate(given, "train")
+        return locate(given, "train", reading)
     tables = [file.name for file in _files(INPUT) if file.suffix.lower() in TABLE_SUFFIXES]
     unused = [name for name in tables if not any(is_named(name, stem) for stem in NOT_FOR_TRAINING)]
     log.warning(
@@ -41,7 +43,7 @@ def locate_training(given: str | Path | None) -> Path:
         INPUT / "train.csv",
         f"\n  To train on {some(unused)} instead, name it with --input." if unused else "",
     )
-    return SAMPLE
+    return Source(SAMPLE, reading)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -1,12 +1,45 @@
 """The one reader of tables: it finds the header and returns the wanted columns as text."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from phrasematch.data.formats import HEADER_SEARCH_ROWS, Row, Sheet, read_sheets
+import pandas as pd
+
+from phrasematch.data.formats import HEADER_SEARCH_ROWS, Row, Sheet, cell_text, read_sheets
+from phrasematch.data.reading import AS_IT_IS, Reading
 from phrasematch.data.text import canonical
 from phrasematch.errors import MissingColumnError, PhraseMatchError, some
+
+TableLike = str | Path | pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A user's table, and how to read it."""
+
+    place: Path | pd.DataFrame
+    reading: Reading = AS_IT_IS
+
+    @classmethod
+    def of(cls, given: object, reading: Reading = AS_IT_IS) -> "Source":
+        if isinstance(given, Source):
+            return given
+        if isinstance(given, pd.DataFrame):
+            return cls(given, reading)
+        if isinstance(given, str | os.PathLike):
+            return cls(Path(given).expanduser(), reading)
+        raise PhraseMatchError(
+            f"expected a table's path or a DataFrame, and got {type(given).__name__}."
+        )
+
+    @property
+    def path(self) -> Path | None:
+        return self.place if isinstance(self.place, Path) else None
+
+    def __str__(self) -> str:
+        return str(self.path or "the DataFrame")
 
 
 @dataclass
@@ -25,16 +58,32 @@ class Table:
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), member: str = "train"
+    given: TableLike | Source,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    member: str = "train",
 ) -> Table:
-    wanted = [*required, *optional]
+    source = Source.of(given)
+    own, path = source.reading.names, source.place
+    # From each role to its column's name. One that the user has named must be there.
+    wanted = {role: canonical(own.get(role, role)) for role in (*required, *optional)}
+    taken = set(map(canonical, own.values()))
+    wanted = {role: name for role, name in wanted.items() if role in own or name not in taken}
+    if lacking := [role for role in required if role not in wanted]:
+        raise PhraseMatchError(f"{source}: add {lacking[0]} to --columns.")
+    required = [name for role, name in wanted.items() if role in required or role in own]
+    if isinstance(path, pd.DataFrame):
+        return _of_frame(path, wanted, required, source.reading.numbered)
 
     def rate(cells: Sequence[str]) -> int:
-        return len(set(wanted) & set(map(canonical, cells)))
+        return 0 if source.reading.numbered else len({*wanted.values()} & {*map(canonical, cells)})
 
-    sheets = read_sheets(path, rate, member)
+    sheets = read_sheets(path, rate, member, source.reading)
     for sheet in sheets:
         sheet.rows = [row for row in sheet.rows if not _is_filler(row[1])]
+        if source.reading.numbered and sheet.rows:  # the columns' numbers become its header
+            line, cells = sheet.rows[0]
+            sheet.rows.insert(0, (line, _numbers(len(cells))))
     found = [(s, at) for s in sheets if (at := _header_index(s.rows, required)) is not None]
     if len(found) > 1:
         raise PhraseMatchError(
@@ -52,7 +101,38 @@ def read_table(
     raise MissingColumnError(
         f"{path}, {sheets[0].unit} {line}: no column is named {' or '.join(missing)}; "
         f"found {some(cells, 8)}. The header must name {', '.join(required)}."
+        + " Or give yours with --columns, by number if there is no header: anchor=1,target=2."
+        * ("target" in wanted)
     )
+
+
+def _of_frame(
+    frame: pd.DataFrame, wanted: Mapping[str, str], required: Sequence[str], numbered: bool
+) -> Table:
+    header = _numbers(frame.shape[1]) if numbered else frame.columns
+    names, columns = [canonical(str(name)) for name in header], {}
+    for role, name in wanted.items():
+        if names.count(name) == 1:
+            values = frame.iloc[:, names.index(name)]
+            cells = list(zip(values.tolist(), values.isna().tolist(), strict=True))
+            for at, (value, _) in enumerate(cells):
+                if not (isinstance(value, str) or pd.api.types.is_scalar(value)):
+                    raise PhraseMatchError(
+                        f"the pairs, row {frame.index[at]}: the {role} is a "
+                        f"{type(value).__name__}. Give one text or number for each row."
+                    )
+            columns[role] = ["" if missing else cell_text(value) for value, missing in cells]
+        elif name in names or name in required:
+            raise MissingColumnError(
+                f"the DataFrame needs one column named {name}, and has {some(names, 8) or 'none'}."
+            )
+    return Table(
+        "the pairs" if "target" in wanted else "the DataFrame", columns, [*frame.index], "row"
+    )
+
+
+def _numbers(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(1, count + 1)))
 
 
 def _is_filler(cells: Sequence[str]) -> bool:
@@ -67,10 +147,10 @@ def _header_index(rows: list[Row], required: Sequence[str]) -> int | None:
     return None
 
 
-def _select(sheet: Sheet, header_index: int, wanted: Sequence[str]) -> Table:
+def _select(sheet: Sheet, header_index: int, wanted: Mapping[str, str]) -> Table:
     header_line, header = sheet.rows[header_index]
     names = [canonical(cell) for cell in header]
-    for name in wanted:
+    for name in wanted.values():
         if names.count(name) > 1:
             raise PhraseMatchError(
                 f"{sheet.origin}, {sheet.unit} {header_line}: two columns are named {name}. "
@@ -80,7 +160,7 @@ def _select(sheet: Sheet, header_index: int, wanted: Sequence[str]) -> Table:
     body = [row for row in sheet.rows[header_index + 1 :] if row[1] != header]
     if not body:
         raise PhraseMatchError(f"{sheet.origin} has a header and no rows. Add the rows.")
-    positions = {name: names.index(name) for name in wanted if name in names}
+    positions = {role: names.index(name) for role, name in wanted.items() if name in names}
     table = Table(sheet.origin, {}, [line for line, _ in body], sheet.unit)
     needed = max(positions.values()) + 1
     for row, (_, cells) in enumerate(body):

@@ -1,34 +1,51 @@
 """From bytes to text, and from text to the form in which phrases are compared."""
 
-import codecs
 import hashlib
+import logging
 import re
 import unicodedata
 
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import PhraseMatchError, quoted
 
+log = logging.getLogger(__name__)
+
+# With cp1250 among them, French and Spanish are misread.
+ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp1252", "cp1251", "cp932", "gb18030"),
+)
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]|\x1b\\[[0-9;]*m")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
-def decode(content: bytes, origin: str) -> str:
-    """Read UTF-8, UTF-16 or Windows-1252."""
-    start = content[:200]
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif start.count(0) > len(start) / 3:
-        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    elif content.decode("utf-8", "ignore").isascii() and not content.isascii():
-        encoding = "cp1252"  # no accent in it is valid UTF-8, so it is not damaged UTF-8
-    else:
-        encoding = "utf-8"
+def decode(content: bytes, origin: str, given: str = "") -> str:
+    encoding = given or _detected(content)
     try:
-        return content.decode(encoding).removeprefix("\ufeff")
+        text = content.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
         raise PhraseMatchError(
-            f"{origin}, line {line}: this is not valid {encoding} text. Save the file as UTF-8."
+            f"{origin}, line {line}: this is not valid {encoding} text. Save the file as UTF-8, "
+            "or for pairs give its --encoding."
         ) from None
+    if not (given or text.isascii() or encoding.startswith("utf")):
+        word = next(word for word in re.split(r"[\s,;|]", text, flags=re.A) if not word.isascii())
+        log.warning(
+            "%s is not UTF-8, and is read as %s, which gives %s. If that is wrong, save it as "
+            "UTF-8, or for pairs give its --encoding.",
+            *(origin, encoding, quoted(word)),
+        )
+    return text
+
+
+def _detected(content: bytes) -> str:
+    import chardet  # Kaggle's image may lack it, and the kernel names its file's encoding
+
+    whole = len(content) + 1
+    found = chardet.detect(
+        content, max_bytes=whole, include_encodings=ENCODINGS, compat_names=False
+    )
+    return found["encoding"] or "utf-8"
 
 
 def tidy(text: str) -> str:

@@ -13,17 +13,19 @@ from phrasematch.config import (
     CONFIG_FORMAT,
     FORMER_PRESETS,
     Config,
+    ConfigSource,
     read_settings,
     validated,
-    validated_as,
 )
 from phrasematch.console import console, muted
 from phrasematch.data import sources
-from phrasematch.data.pairs import read_pairs, read_training_pairs
+from phrasematch.data.pairs import pairs_of, read_training_pairs
+from phrasematch.data.reading import Reading
+from phrasematch.data.tables import Source, TableLike
 from phrasematch.distilling.settings import Teaching
 from phrasematch.distilling.teacher import Teacher
 from phrasematch.distilling.trainer import StudentTrainer
-from phrasematch.errors import PhraseMatchError, some
+from phrasematch.errors import PhraseMatchError, some, taken_from
 from phrasematch.store import catalogue
 from phrasematch.store.runs import Run, anchor_key, data_digest
 from phrasematch.training import teams
@@ -40,10 +42,10 @@ def distill(
     teacher: str | Path,
     fold: int | str,
     *,
-    config: str | Path | None = None,
+    config: ConfigSource | None = None,
     name: str | None = None,
-    input: str | Path | None = None,
-    unlabelled: str | Path | None = None,
+    input: TableLike | None = None,
+    unlabelled: TableLike | None = None,
     overwrite: bool = False,
     **settings: Any,
 ) -> str:
@@ -53,8 +55,8 @@ def distill(
     """
     if teams.launched():
         raise PhraseMatchError("distill trains in one process. Start it without a launcher.")
-    own = {key: settings.pop(key) for key in Teaching.model_fields if key in settings}
-    teaching, master = validated_as(Teaching, own, "settings"), Teacher(catalogue.find(teacher))
+    teaching, reading = taken_from(Teaching, settings), taken_from(Reading, settings)
+    master = Teacher(catalogue.find(teacher))
     run = Run.named(f"{master.stored.name[:92]}-student" if name is None else name)
     if run.folder.resolve() == master.stored.folder:
         raise PhraseMatchError(f"{run.name} is the teacher. Give the student another --name.")
@@ -62,7 +64,7 @@ def distill(
     for one in wanted:
         master.models(one)  # refuses now, and not after the first folds have trained
 
-    job = _job(master, _student_config(master, teaching, config, settings), input)
+    job = _job(master, _student_config(master, teaching, config, settings), input, reading)
     with muted():
         former = [_student_config(master, teaching, config, settings, at) for at in FORMER_PRESETS]
     job = replace(job, former=former).continuing(begun_with(run, wanted if overwrite else []))
@@ -70,7 +72,7 @@ def distill(
         raise PhraseMatchError(
             f"a student is a network, and cannot be a {job.config.member} member."
         )
-    extra = None if unlabelled is None else read_pairs(Path(unlabelled).expanduser())
+    extra = None if unlabelled is None else pairs_of(Source.of(unlabelled, reading))
     taught = teaching.teacher_weight or teaching.made_pairs or teaching.hidden_weight
     if not taught and extra is None and teaching.student == "backbone":
         raise PhraseMatchError("with these settings the teacher teaches nothing. Use `train`.")
@@ -92,7 +94,7 @@ def distill(
 def _student_config(
     teacher: Teacher,
     teaching: Teaching,
-    source: str | Path | None,
+    source: ConfigSource | None,
     flags: Mapping[str, Any],
     version: int = CONFIG_FORMAT,
 ) -> Config:
@@ -100,7 +102,7 @@ def _student_config(
         raise PhraseMatchError("a student has the folds of its teacher. Leave out --folds.")
     if teaching.student == "backbone":
         decided = {"backbone", "start_from"} & flags.keys()
-        return resolve(source or (None if decided else "minilm-l6"), flags, version)[0]
+        return resolve(source if source or decided else "minilm-l6", flags, version)[0]
     if fixed := [
         f"--{name.replace('_', '-')}" for name in (*INHERITED, "start_from") if name in flags
     ]:
@@ -113,10 +115,12 @@ def _student_config(
     return validated({**recipe, **stated, **{name: recipe[name] for name in INHERITED}})
 
 
-def _job(teacher: Teacher, config: Config, input: str | Path | None) -> Job:
+def _job(teacher: Teacher, config: Config, input: TableLike | None, reading: Reading) -> Job:
     """With the teacher's rows, folds and contexts, which is what keeps the held-out fold unseen."""
     record = teacher.ensemble.record
-    source = sources.SAMPLE if record.sample and input is None else sources.locate(input, "train")
+    source = sources.locate(
+        sources.SAMPLE if record.sample and input is None else input, "train", reading
+    )
     pairs: pd.DataFrame = read_training_pairs(source)
     if data_digest(pairs) != record.data_digest:
         raise PhraseMatchError(

@@ -128,6 +128,8 @@ class StudentTrainer(FoldTrainer):
                 score=(1 - share) * rows["score"] + share * scores[len(unlabelled) :]
             )
         unlabelled = unlabelled.assign(id="", score=scores[: len(unlabelled)], fold=-1)
+        if "weight" in rows:
+            unlabelled["weight"] = rows["weight"].mean()
         return pd.concat([rows, unlabelled, pairs[held_out]]).astype(pairs.dtypes)
 
     def _teacher_scores(self, pairs: pd.DataFrame, fold: Fold) -> Floats:

@@ -4,6 +4,7 @@ import logging
 import shutil
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,12 @@ from phrasematch.console import console
 from phrasematch.cores import available_cores
 from phrasematch.data.groups import group_pairs
 from phrasematch.data.pairs import read_pairs
+from phrasematch.data.reading import Reading
 from phrasematch.data.sources import SAMPLE
+from phrasematch.data.tables import TableLike
 from phrasematch.data.text import digest
 from phrasematch.ensemble import Ensemble, FoldModel
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import PhraseMatchError, validated_as
 from phrasematch.exporting.graph import round_to_int8, write_graph
 from phrasematch.exporting.runtime import ExportedScorer
 from phrasematch.extras import extra
@@ -45,17 +48,19 @@ def export(
     name: str | None = None,
     fold: int | str | None = None,
     int8: bool = False,
-    input: str | Path | None = None,
+    input: TableLike | None = None,
     overwrite: bool = False,
+    **reading: Any,
 ) -> str:
     """Write a run or a stack as ONNX, as `phrasematch export` does. Returns the export's name."""
     extra("onnxruntime")
     model = catalogue.find(source)
     ensemble = Ensemble(model)
     models = _chosen(ensemble, fold)
-    given = None if input is None else read_pairs(Path(input).expanduser())
+    validated_as(Reading, reading, "export")
+    given = None if input is None else read_pairs(input, **reading)
     if given is not None and given.empty:
-        raise PhraseMatchError(f"{input} has no pairs to check the export on. Leave out --input.")
+        raise PhraseMatchError("the input has no pairs to check the export on. Leave out --input.")
     target = Export.named(
         f"{model.name[:95]}-{'int8' if int8 else 'onnx'}" if name is None else name
     )

@@ -2,16 +2,19 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock
 
 from phrasematch import atomic, hardware
 from phrasematch.console import console
-from phrasematch.data.pairs import read_pairs
+from phrasematch.data.pairs import pairs_of
+from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
+from phrasematch.data.tables import TableLike
 from phrasematch.ensemble import Ensemble
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import PhraseMatchError, validated_as
 from phrasematch.kaggle import bundle, rehearsal, script, upload
 from phrasematch.kaggle.weights import copy_models
 from phrasematch.kaggle.wheels import download_wheels
@@ -30,9 +33,10 @@ def build_kernel(
     *,
     owner: str,
     output: str | Path,
-    input: str | Path | None = None,
+    input: TableLike | None = None,
     wheels: bool = True,
     push: bool = False,
+    **reading: Any,
 ) -> Path:
     """Write and rehearse `output`/dataset and `output`/kernel, as `phrasematch kernel` does.
 
@@ -48,7 +52,8 @@ def build_kernel(
     if folder.resolve().is_relative_to(ensemble.stored.folder):
         raise PhraseMatchError(f"{folder} lies inside the model. Choose another --output.")
     address = bundle.Address.of(owner, ensemble.stored.name)
-    pairs = rehearsal.default_pairs() if input is None else read_pairs(locate(input, "test"))
+    how = validated_as(Reading, reading, "build_kernel")
+    pairs = rehearsal.default_pairs() if input is None else pairs_of(locate(input, "test", how))
     client = upload.sign_in() if push else None  # before the long part, so that it fails early
 
     folder.mkdir(parents=True, exist_ok=True)

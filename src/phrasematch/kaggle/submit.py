@@ -9,8 +9,9 @@ import pandas as pd
 
 from phrasematch import atomic
 from phrasematch.console import console
+from phrasematch.data.reading import Reading
 from phrasematch.data.submissions import read_submission, write_submission
-from phrasematch.data.tables import read_table
+from phrasematch.data.tables import Source, read_table
 from phrasematch.data.text import canonical, tidy
 from phrasematch.data.wording import Phrase, overlap
 from phrasematch.ensemble import Ensemble, FoldModel
@@ -67,7 +68,8 @@ def submit(model: Path, test: Path, kept: Path, deadline: float) -> bool:
 
 def _read(test: Path) -> pd.DataFrame:
     """Unlike `read_pairs` it takes empty phrases: nobody can mend the hidden file."""
-    columns = read_table(test, ("id", "anchor", "target"), ("context",)).columns
+    source = Source(test, Reading(encoding="utf-8"))
+    columns = read_table(source, ("id", "anchor", "target"), ("context",)).columns
     text = {name: list(map(tidy, cells)) for name, cells in columns.items()}
     return pd.DataFrame({"context": "", **text, "id": columns["id"]})
 

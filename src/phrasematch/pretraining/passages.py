@@ -4,7 +4,6 @@ import random
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,8 @@ from tokenizers import Tokenizer
 from phrasematch.data.contexts import read_titles
 from phrasematch.data.formats import read_lines
 from phrasematch.data.groups import group_pairs
-from phrasematch.data.pairs import read_pairs
-from phrasematch.data.tables import read_table
+from phrasematch.data.pairs import pairs_of
+from phrasematch.data.tables import Source, read_table
 from phrasematch.data.text import canonical
 from phrasematch.data.wording import SMALL_WORDS
 from phrasematch.errors import MissingColumnError, PhraseMatchError
@@ -38,16 +37,17 @@ class Passage(NamedTuple):
         return len(self.ids)
 
 
-def read_texts(path: Path) -> list[str]:
+def read_texts(source: Source) -> list[str]:
     """Of pairs, each group is one passage. Their scores are not read."""
-    if path.is_file() and path.suffix.lower() in (".txt", ""):
-        texts = read_lines(path)
+    path = source.path
+    if path and not source.reading.names and path.is_file() and path.suffix.lower() in (".txt", ""):
+        texts = read_lines(path, source.reading)
     else:
         try:
-            texts = read_table(path, ("text",), ("id",)).columns["text"]
+            texts = read_table(source, ("text",), ("id",)).columns["text"]
         except MissingColumnError as error:
             with suppress(MissingColumnError):
-                groups = group_pairs(read_pairs(path), read_titles()).groups
+                groups = group_pairs(pairs_of(source), read_titles()).groups
                 return ["; ".join(filter(None, [g.anchor, g.context, *g.targets])) for g in groups]
             raise PhraseMatchError(f"{error} Or give pairs, or a .txt file.") from None
     return sorted(set(map(canonical, texts)) - {""})

@@ -8,10 +8,12 @@ import torch
 from filelock import FileLock, Timeout
 
 from phrasematch import atomic, hardware
-from phrasematch.config import Config, validated, validated_as
+from phrasematch.config import Config, validated
 from phrasematch.console import console
+from phrasematch.data.reading import Reading
+from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import digest
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import PhraseMatchError, taken_from, validated_as
 from phrasematch.faults import memory_advice
 from phrasematch.model.backbones import longest_sequence, own_tokenizer
 from phrasematch.model.storage import staged_weights
@@ -31,17 +33,18 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 500
 
 @console()
 def pretrain(
-    input: str | Path, output: str | Path, *, overwrite: bool = False, **settings: Any
+    input: TableLike, output: str | Path, *, overwrite: bool = False, **settings: Any
 ) -> Path:
     """Go on pretraining a backbone, as `phrasematch pretrain` does. Returns the new folder."""
     if teams.launched():
         raise PhraseMatchError("pretrain trains in one process. Start it without a launcher.")
+    source = Source.of(input, taken_from(Reading, settings))
     machine = {name: settings.pop(name) for name in Pretraining.OF_MACHINE if name in settings}
     asked = validated_as(Pretraining, settings, "settings")
     config = validated({**asked.model_dump(include=set(Config.model_fields)), **machine})
-    texts, folder = read_texts(Path(input).expanduser()), Path(output).expanduser().resolve()
+    texts, folder = read_texts(source), Path(output).expanduser().resolve()
     if len(texts) < 2:
-        raise PhraseMatchError(f"{input} has {len(texts)} passage(s). Write one on each line.")
+        raise PhraseMatchError(f"{source} has {len(texts)} passage(s). Write one on each line.")
     if folder == Path(asked.backbone).expanduser().resolve():
         raise PhraseMatchError(f"{output} is the backbone itself. Choose another --output.")
     request = {"settings": asked.model_dump(), "text": digest(*texts)}

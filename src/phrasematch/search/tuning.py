@@ -11,8 +11,9 @@ from typing import Any
 from optuna.distributions import CategoricalDistribution
 
 from phrasematch import hardware
-from phrasematch.config import Config
+from phrasematch.config import Config, ConfigSource
 from phrasematch.console import as_command, console
+from phrasematch.data.tables import TableLike
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.search import summary
@@ -35,7 +36,7 @@ Folds = int | str | Sequence[int]
 def tune(
     trials: int,
     *,
-    config: str | Path | None = None,
+    config: ConfigSource | None = None,
     name: str | None = None,
     fold: Folds | None = None,
     space: str | Path | None = None,
@@ -45,9 +46,9 @@ def tune(
     seeds: int | None = None,
     workers: int | None = None,
     storage: str | None = None,
-    input: str | Path | None = None,
-    folds_file: str | Path | None = None,
-    cpc_titles: str | Path | None = None,
+    input: TableLike | None = None,
+    folds_file: TableLike | None = None,
+    cpc_titles: TableLike | None = None,
     overwrite: bool = False,
     **settings: Any,
 ) -> Path:
@@ -118,7 +119,10 @@ def tune(
     if record.finished >= trials:
         with search.opened() as study:
             study.settle()  # only now, or resuming a confirmation would discard its search
-    files = {"--input": input, "--folds-file": folds_file, "--cpc-titles": cpc_titles}
+    given = {"--input": input, "--folds-file": folds_file, "--cpc-titles": cpc_titles}
+    files = {flag: str(file) for flag, file in given.items() if isinstance(file, str | Path)}
+    reading = job.source.reading.model_dump(exclude_defaults=True)
+    files |= {f"--{flag}": str(value) for flag, value in reading.items()}
     chosen = folder.recommended() or best
     if chosen.number != best.number:
         log.info(
@@ -213,17 +217,20 @@ def _check_trainable(job: Job, space: Space, folds: list[int]) -> None:
 def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Definition:
     manifest = job.manifest
     data = digest(
-        manifest.data_digest, *manifest.anchor_folds.items(), *sorted(manifest.titles.items())
+        manifest.data_digest,
+        *manifest.anchor_folds.items(),
+        *sorted(manifest.titles.items()),
+        *filter(None, [manifest.weights_digest]),
     )
     return Definition(
         manifest.settings, entries(space), folds, pruning, manifest.source, manifest.sample, data
     )
 
 
-def _train_command(folder: StudyFolder, trial: int, files: Mapping[str, str | Path | None]) -> str:
+def _train_command(folder: StudyFolder, trial: int, files: Mapping[str, str]) -> str:
     words = ["phrasematch", "train", "--fold", "all"]
     words += ["--config", f"studies/{folder.name}/best.toml"]
     words += ["--name", f"{folder.name[:88]}-trial{trial}"]
     for flag, file in files.items():
-        words += [flag, str(file)] if file else []
+        words += [flag, file]
     return as_command(words)

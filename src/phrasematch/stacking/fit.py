@@ -32,11 +32,11 @@ def stack(
     that one, whatever the comparison says. Returns the stack's name, which `Matcher.load` takes.
     """
     target = Stack.named(name)
-    if blender is not None and blender not in BLENDERS:
+    if blender not in (None, *BLENDERS):
         raise PhraseMatchError(
-            f"there is no blender {quoted(blender)}. Choose from: {', '.join(BLENDERS)}."
+            f"there is no blender {quoted(str(blender))}. Choose from: {', '.join(BLENDERS)}."
         )
-    if any(isinstance(files, str | Path) or len(files) != 2 for files in external):
+    if any(not isinstance(files, tuple | list) or len(files) != 2 for files in external):
         raise PhraseMatchError("`external` takes pairs of files: [(out-of-fold, test), ...].")
     members = gather([runs] if isinstance(runs, str | Path) else list(runs), external)
     request = _request(members, blender)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from phrasematch.blending.external import Predictions
 from phrasematch.data.folds import make_folds, same_folds
+from phrasematch.data.tables import Source, TableLike
 from phrasematch.errors import PhraseMatchError, some
 from phrasematch.metrics import Floats, is_collapsed, number_anchors
 from phrasematch.store import catalogue
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 # Where the members share only some folds, the blenders are validated on this many parts of them.
 INNER_FOLDS = 5
 
-Files = tuple[str | Path, str | Path]
+Files = tuple[TableLike, TableLike]
 
 
 @dataclass(frozen=True)
@@ -53,16 +54,17 @@ def gather(names: Sequence[str | Path], external: Sequence[Files]) -> Members:
     count = min(INNER_FOLDS, number_anchors(rows["anchor"])[1])
     rows["part"] = rows["fold"] if whole else make_folds(rows, count)
     rows = rows.sort_values(["part", "id"], ignore_index=True)
-    parts, tests = rows.pop("part").to_numpy(), {}
+    parts, tests = rows.pop("part").to_numpy(), dict[str, Predictions]()
     scores = {
         n: t.set_index("id")["prediction"].loc[rows["id"]].to_numpy() for n, t in tables.items()
     }
 
     for files in external:
-        oof_file, test_file = (Path(file).expanduser() for file in files)
+        # A DataFrame has no name, so it gets one by its place.
+        oof_file = Source.of(files[0]).path or Path(f"external-{len(tests) + 1}")
         name = _external_name(oof_file, list(scores))
-        scores[name] = Predictions.read(oof_file).out_of_fold(rows, whole)
-        tests[name] = Predictions.read(test_file)
+        scores[name] = Predictions.read(files[0]).out_of_fold(rows, whole)
+        tests[name] = Predictions.read(files[1])
         _check_external(oof_file, scores[name], rows, tests[name])
     return Members(
         runs, tests, rows, parts, scores, [] if whole else sorted({*rows["fold"].tolist()})

@@ -1,5 +1,6 @@
 """Finds what a name stands for: a run, a stack or an export."""
 
+import os
 from pathlib import Path
 
 from phrasematch.errors import PhraseMatchError, quoted, some, suggestion
@@ -20,6 +21,8 @@ def find(name: str | Path) -> Model:
 
 def find_any(name: str | Path) -> Model | Export:
     """By its name in models/, or by the path of its folder."""
+    if not isinstance(name, str | os.PathLike):
+        raise PhraseMatchError(f"expected a run's name or folder, and got {type(name).__name__}.")
     for folder in (MODELS / name, Path(name).expanduser()):
         for kind in (Run, Stack, Export):
             if (folder / kind.RECORD).is_file():

@@ -59,6 +59,7 @@ class Manifest:
     """For a student: its teacher's name, and the settings of `distill`."""
     prior_anchors: list[str] = field(default_factory=list)
     """Anchors of other data, whose labels came down to it from a start or a teacher."""
+    weights_digest: str = ""
 
     @property
     def config(self) -> Config:
@@ -187,7 +188,8 @@ class Run(Stored):
                 log.warning("fold %s of %s collapsed in training, and %s.", result.fold, name, fate)
         used = healthy or [result.fold for result in results]
         finished = {result.fold for result in results}
-        if missing := [str(fold) for fold in manifest.folds if fold not in finished]:
+        missing = [str(fold) for fold in manifest.folds if fold not in finished]
+        if missing and finished != {FULL}:
             log.warning(
                 "%s is missing fold %s; predicting with %s.",
                 name,

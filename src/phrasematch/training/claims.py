@@ -82,6 +82,8 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
         found.append(f"data: was {was}, now {now}")
     elif moved := sum(new.anchor_folds[key] != fold for key, fold in old.anchor_folds.items()):
         found.append(f"folds: {moved:,} anchors are in another fold")
+    if old.weights_digest != new.weights_digest:
+        found.append("the rows have other weights")
     if old.prior_anchors != new.prior_anchors:
         found.append("the run that it starts from, or its teacher, has learnt from other anchors")
     if retitled := {code for code, _ in old.titles.items() ^ new.titles.items()}:

@@ -39,7 +39,7 @@ class CompiledBlock:
         )
         log.info("Compiling the layer, which makes the first step slow.")
 
-    def __call__(self, *given: Any) -> torch.Tensor:
+    def __call__(self, *given: Any) -> Any:
         try:
             return self.run(*given)
         except torch._dynamo.exc.TorchDynamoException as error:

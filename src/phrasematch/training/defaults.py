@@ -10,6 +10,7 @@ from phrasematch import hardware
 from phrasematch.config import (
     CONFIG_FORMAT,
     Config,
+    ConfigSource,
     format_of,
     preset_names,
     read_settings,
@@ -26,21 +27,22 @@ NEIGHBOURS_ACCUMULATION = 8
 
 
 def resolve(
-    source: str | Path | None, flags: Mapping[str, Any], version: int = CONFIG_FORMAT
+    source: ConfigSource | None, flags: Mapping[str, Any], version: int = CONFIG_FORMAT
 ) -> tuple[Config, str]:
     """The config, and the default name of its run. `version` is the format of the presets."""
-    stated = {**(read_settings(source, version) if source else {}), **flags}
-    if source and source not in preset_names():
+    stated = {**({} if source is None or source == "" else read_settings(source, version)), **flags}
+    file = None if isinstance(source, Mapping) or source in preset_names() else source
+    if file:
         # It was written when those presets filled its gaps, and must go on meaning the same.
-        version = min(version, format_of(Path(source)))
+        version = min(version, format_of(Path(file)))
     asked = validated(stated)
     preset, base = _base(source, asked, "backbone" in stated, version)
     if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(stated):
         base["accumulation"] = NEIGHBOURS_ACCUMULATION
     config = validated({**base, **stated})
 
-    if source and source not in preset_names() and "backbone" not in flags:
-        name = Path(source).stem
+    if file and "backbone" not in flags:
+        name = Path(file).stem
     elif config.start_from:
         name = f"{start_run(config.start_from).name}-continued"
     elif config.backbone == validated(base).backbone:
@@ -54,7 +56,7 @@ def resolve(
 
 
 def _base(
-    source: str | Path | None, asked: Config, has_backbone: bool, version: int
+    source: ConfigSource | None, asked: Config, has_backbone: bool, version: int
 ) -> tuple[str, dict[str, Any]]:
     """What fills the gaps in the stated settings, and its name."""
     own: Mapping[str, Any] = {}

@@ -60,7 +60,7 @@ class FineTuning(Objective[Row, Labelled]):
         self.scorer, self.fold, self.config, self.team = scorer, split.fold, config, team
         self.device, self.guidance = hardware.device, guidance
         self.network = network = scorer.network.to(self.device)
-        self.labels = split.labels.to(self.device)
+        self.labels, self.shares = split.labels.to(self.device), split.weights.to(self.device)
         self.tasks = nn.ModuleDict({**guidance.tasks, **further_tasks(scorer, split, config)})
         self.weights = {
             **network.trainable(),
@@ -152,10 +152,10 @@ class FineTuning(Objective[Row, Labelled]):
         if isinstance(self.run, CompiledBlock):
             self.run.begin_pass(self.weights.values())
         output = self.network(batch.batch, self.route, batch.nudge)
-        real, labels = (pairs != NO_PAIR).float(), self.labels[pairs]
+        shares, labels = self.shares[pairs] * (pairs != NO_PAIR), self.labels[pairs]
         labels = labels + config.label_smoothing * (0.5 - labels)
         loss = torch.stack(
-            [LOSSES[config.loss](each, labels, real) for each in output.logits]
+            [LOSSES[config.loss](each, labels, shares) for each in output.logits]
         ).mean()
         task: Any
         for task in self.tasks.values():

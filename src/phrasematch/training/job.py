@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from phrasematch.config import FORMER_PRESETS, Config, validated
+from phrasematch.config import FORMER_PRESETS, Config, ConfigSource, validated
 from phrasematch.console import muted
 from phrasematch.data import contexts, sources
 from phrasematch.data.folds import make_folds, read_folds
 from phrasematch.data.pairs import read_ratings, read_training_pairs
-from phrasematch.errors import PhraseMatchError
+from phrasematch.data.reading import Reading
+from phrasematch.data.tables import Source, TableLike
+from phrasematch.data.text import digest
+from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.store.runs import Manifest, anchor_key, data_digest
 from phrasematch.training.combinations import check_combination
 from phrasematch.training.defaults import resolve
@@ -29,24 +31,23 @@ class Job:
     """With a column `fold`."""
     manifest: Manifest
     default_name: str
-    source: Path
+    source: Source
     former: Sequence[Config] = ()
     """What the same request meant under the presets of each earlier format."""
 
     @classmethod
     def read(
         cls,
-        config: str | Path | None,
-        input: str | Path | None,
-        folds_file: str | Path | None,
-        cpc_titles: str | Path | None,
+        config: ConfigSource | None,
+        input: TableLike | None,
+        folds_file: TableLike | None,
+        cpc_titles: TableLike | None,
         settings: Mapping[str, Any],
     ) -> "Job":
-        source = sources.locate_training(input)
+        settings = dict(settings)
+        source = sources.locate_training(input, taken_from(Reading, settings))
         pairs = read_training_pairs(source)
-        if pairs["score"].nunique() == 1:
-            raise PhraseMatchError(f"every score in {source} is the same. Add pairs that differ.")
-        titles = contexts.read_titles(Path(cpc_titles or contexts.DESCRIPTIONS).expanduser())
+        titles = contexts.read_titles(contexts.DESCRIPTIONS if cpc_titles is None else cpc_titles)
 
         chosen, name = resolve(config, settings)
         with muted():
@@ -54,28 +55,37 @@ class Job:
         if folds_file is None:
             pairs["fold"] = make_folds(pairs, chosen.folds)
         else:
-            pairs["fold"] = read_folds(Path(folds_file).expanduser(), pairs)
+            pairs["fold"] = read_folds(folds := Source.of(folds_file), pairs)
             count = pairs["fold"].nunique()
             if settings.get("folds", count) != count:
-                raise PhraseMatchError(f"{folds_file} has {count} folds. Leave out --folds.")
+                raise PhraseMatchError(f"{folds} has {count} folds. Leave out --folds.")
             chosen = chosen.model_copy(update={"folds": count})
         return replace(cls.of(chosen, pairs, source, titles, name), former=former)
 
     @classmethod
     def of(
-        cls, config: Config, pairs: pd.DataFrame, source: Path, titles: dict[str, str], name: str
+        cls, config: Config, pairs: pd.DataFrame, source: Source, titles: dict[str, str], name: str
     ) -> "Job":
         check_combination(config)
-        sample = source.resolve() == sources.SAMPLE.resolve()
+        if pairs["score"].nunique() < 2:
+            raise PhraseMatchError(f"every score in {source} is the same. Add pairs that differ.")
+        weights = (
+            sorted(zip(pairs["id"], pairs["weight"], strict=True)) if "weight" in pairs else []
+        )
+        if weights and config.member != "network":
+            raise PhraseMatchError(f"a {config.member} member takes no weights. Leave them out.")
+        path = source.path
+        sample = path is not None and path.resolve() == sources.SAMPLE.resolve()
         anchors = dict(zip(pairs["anchor"].tolist(), pairs["fold"].tolist(), strict=True))
         manifest = Manifest(
             settings=config.recipe(),
-            source="the bundled sample" if sample else source.name,
+            source="the bundled sample" if sample else path.name if path else "a DataFrame",
             sample=sample,
             rows=len(pairs),
             has_contexts=any(pairs["context"]),
             data_digest=data_digest(pairs),
             titles=titles,
+            weights_digest=digest(*weights) if weights else "",
             anchor_folds=dict(sorted((anchor_key(text), fold) for text, fold in anchors.items())),
         )
         if config.start_from:
@@ -110,5 +120,6 @@ class Job:
         manifest = self.manifest
         return (
             f"Data: {manifest.source}, {manifest.rows:,} rows, {len(manifest.anchor_folds):,} "
-            f"anchors, {len(manifest.folds)} folds{', no contexts' * (not manifest.has_contexts)}."
+            f"anchors, {len(manifest.folds)} folds{', no contexts' * (not manifest.has_contexts)}"
+            f"{', weighted' * bool(manifest.weights_digest)}."
         )

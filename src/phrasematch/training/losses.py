@@ -1,4 +1,4 @@
-"""Losses over the slots of one batch, each as a sum, so that every pair of a step counts equally.
+"""Losses over the slots of one batch, each as a sum, so that a pair counts the same in any batch.
 
 An empty slot has a weight of 0.
 """
@@ -23,7 +23,7 @@ def pearson(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     A correlation ignores level and scale. The MSE pins them, so that scores mean what labels mean
     and folds can be averaged. It is also all that one pair, or equal labels, can teach.
     """
-    scores, shares = logits.sigmoid(), weights / weights.sum()
+    scores, shares = logits.sigmoid(), weights / weights.sum().clamp(min=1e-30)
 
     def mean(values: Tensor) -> Tensor:
         return (shares * values).sum()

@@ -3,11 +3,12 @@
 import logging
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from phrasematch import hardware
+from phrasematch.config import ConfigSource
 from phrasematch.console import console, muted
+from phrasematch.data.tables import TableLike
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import evaluate, shown
 from phrasematch.store.runs import FULL, Fold, FoldResult, Manifest, Run
@@ -25,19 +26,19 @@ log = logging.getLogger(__name__)
 def train(
     fold: int | str,
     *,
-    config: str | Path | None = None,
+    config: ConfigSource | None = None,
     name: str | None = None,
-    input: str | Path | None = None,
-    folds_file: str | Path | None = None,
-    cpc_titles: str | Path | None = None,
+    input: TableLike | None = None,
+    folds_file: TableLike | None = None,
+    cpc_titles: TableLike | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     **settings: Any,
 ) -> str:
     """Train a fold, "all" folds or the "full" model, as `phrasematch train` does.
 
-    `config` is a preset or a TOML file, and `settings` override it. `workers` is the number of
-    folds to train side by side. Returns the run's name, which `Matcher.load` takes.
+    `config` is a preset, a TOML file or a dict, and `settings` override it. `workers` is the
+    number of folds to train side by side. Returns the run's name, for `Matcher.load`.
     """
     capacity.check_workers(workers)
     teams.take_own_gpu()
@@ -59,7 +60,7 @@ def train(
         raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
     job = job.continuing(team.from_leader(begun_with(run, wanted if overwrite else [])))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
-    trainer = _trainer(run, job, machine, team)
+    trainer = trainer_for(run, job, machine, team)
     if not team.leads:
         with muted():
             while (ordered := team.from_leader(None)) is not None:
@@ -71,7 +72,9 @@ def train(
     return run.name
 
 
-def _trainer(run: Run, job: Job, machine: hardware.Hardware, team: teams.Team) -> FoldTrainer:
+def trainer_for(
+    run: Run, job: Job, machine: hardware.Hardware, team: teams.Team = teams.ALONE
+) -> FoldTrainer:
     if job.config.member == "network":
         return FoldTrainer(run, job, machine, team)
     if team.size > 1:
@@ -137,7 +140,7 @@ def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) 
 
 
 def _train_apart(run: Run, fold: Fold, job: Job, machine: hardware.Hardware) -> None:
-    _train_fold(_trainer(run, job, machine, teams.ALONE), fold, may_skip=True)
+    _train_fold(trainer_for(run, job, machine), fold, may_skip=True)
 
 
 def _train_fold(trainer: FoldTrainer, fold: Fold, may_skip: bool) -> None:

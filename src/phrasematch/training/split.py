@@ -53,6 +53,8 @@ class Split:
     rows: int
     groups: list[TokenisedGroup]
     labels: torch.Tensor
+    weights: torch.Tensor
+    """Of each pair in the loss. Their mean is 1."""
     ratings: torch.Tensor
     """The number of each pair's class, or UNRATED."""
     held_out: HeldOut | None
@@ -68,11 +70,15 @@ class Split:
             classes, _ = pd.factorize(rows["rating"].replace("", None), sort=True)
             # Of a repeated pair's classes, one that does not depend on the order of the rows.
             ratings = torch.tensor(pd.Series(classes).groupby(grouping.pair_of_row).max().tolist())
+        weights = torch.ones(grouping.pair_count)
+        if "weight" in rows:
+            weights = torch.tensor(grouping.labels(rows["weight"]))
         return cls(
             fold,
             len(rows),
             tokeniser(grouping.groups),
             torch.tensor(grouping.labels(rows["score"])),
+            weights / weights.mean().clamp(min=1e-30),
             ratings,
             None if fold == FULL else HeldOut(pairs[pairs["fold"] == fold], titles, tokeniser),
         )

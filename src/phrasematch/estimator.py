@@ -1,0 +1,95 @@
+"""A scikit-learn regressor over a DataFrame of pairs."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from phrasematch import hardware
+from phrasematch.config import ConfigSource
+from phrasematch.data.contexts import read_titles
+from phrasematch.data.pairs import pairs_from_frame, read_training_pairs
+from phrasematch.data.reading import Reading
+from phrasematch.data.tables import Source
+from phrasematch.errors import PhraseMatchError
+from phrasematch.matcher import Matcher
+from phrasematch.store.runs import FULL, Run
+from phrasematch.training.defaults import resolve
+from phrasematch.training.job import Job
+from phrasematch.training.run import trainer_for
+
+
+class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Fits one model on all the rows of `X`, which has anchor, target and perhaps context.
+
+    `config` and `settings` are those of `train`. Split by anchor, as `GroupKFold` does: rows of
+    one anchor on both sides flatter a score. The model lives in a temporary folder for as long as
+    the estimator does, and a pickle holds all of it.
+    """
+
+    def __init__(
+        self, config: ConfigSource | None = None, *, independent: bool = False, **settings: Any
+    ) -> None:
+        self.config, self.independent, self._settings = config, independent, settings
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {"config": self.config, "independent": self.independent, **self._settings}
+
+    def set_params(self, **params: Any) -> Self:
+        """Any setting, whether or not it was given before. `fit` checks them."""
+        self.config = params.pop("config", self.config)
+        self.independent = params.pop("independent", self.independent)
+        self._settings = {**self._settings, **params}
+        return self
+
+    def fit(self, X: pd.DataFrame, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        rows = pairs_from_frame(X).drop(columns="id").set_axis(X.index)
+        given = {"score": y} if sample_weight is None else {"score": y, "weight": sample_weight}
+        for name, values in given.items():
+            if np.shape(values) not in ((len(rows),), (len(rows), 1)):
+                raise PhraseMatchError(f"give one {name} for each of the {len(rows):,} rows.")
+            rows[name] = np.ravel(values)
+        source = Source(rows, Reading(columns=",".join(f"{name}={name}" for name in given)))
+        config, _ = resolve(self.config, self._settings)
+        job = Job.of(config, read_training_pairs(source).assign(fold=0), source, read_titles(), "")
+        machine = hardware.set_up(config.device, config.precision, config.threads)
+
+        folder = tempfile.TemporaryDirectory(prefix="phrasematch-")
+        run = Run(Path(folder.name, "fitted"))
+        run.write_manifest(job.manifest)
+        trainer_for(run, job, machine).train(FULL)
+        self._open(folder)
+        return self
+
+    def predict(self, X: pd.DataFrame) -> NDArray[np.float64]:
+        check_is_fitted(self, "matcher_")
+        return np.asarray(self.matcher_.predict(X, independent=self.independent), dtype=np.float64)
+
+    def _open(self, folder: "tempfile.TemporaryDirectory[str]") -> None:
+        machine = {name: self._settings[name] for name in {"device", "threads"} & {*self._settings}}
+        self._folder, self.matcher_ = folder, Matcher.load(Path(folder.name, "fitted"), **machine)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {k: v for k, v in vars(self).items() if k not in ("_folder", "matcher_")}
+        if hasattr(self, "_folder"):
+            root = Path(self._folder.name)
+            files = filter(Path.is_file, root.rglob("*"))
+            state["files"] = {
+                file.relative_to(root).as_posix(): file.read_bytes() for file in files
+            }
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        files = state.pop("files", None)
+        self.__dict__.update(state)
+        if files:
+            folder = tempfile.TemporaryDirectory(prefix="phrasematch-")
+            for name, content in files.items():
+                (file := Path(folder.name, name)).parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content)
+            self._open(folder)
