@@ -1,15 +1,14 @@
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from editing import edit_json, edit_oof
 from scipy import stats
 
 from phrasematch import PhraseMatchError, compare, list_runs, read_oof
 from phrasematch.reporting.comparison import ASSUMED_NOISE, margin, seed_noise
-from phrasematch.store.runs import Run
 
 pytestmark = pytest.mark.usefixtures("stacked")
 
@@ -18,14 +17,12 @@ def made(name, error, seed=0, folds=(0, 1), **settings):
     """A copy of `bert` whose predictions are the labels with that much noise."""
     for root in ("models", "oof"):
         shutil.copytree(f"{root}/bert", f"{root}/{name}")
-    run, rows = Run.named(name), read_oof(name)
-    manifest = run.manifest()
-    run.write_manifest(replace(manifest, settings={**manifest.settings, "seed": seed, **settings}))
+    edit_json(f"models/{name}/run.json", lambda r: r["settings"].update(seed=seed, **settings))
+    rows = read_oof(name)
     rows["prediction"] = rows.score + np.random.default_rng(seed).normal(0, error, len(rows))
-    for fold, part in rows.groupby("fold"):
-        run.write_oof(fold, part)
-        if fold not in folds:
-            shutil.rmtree(run.model(fold))
+    edit_oof(name, lambda _: rows)
+    for fold in {0, 1} - set(folds):
+        shutil.rmtree(f"models/{name}/fold{fold}")
     return rows
 
 
@@ -51,8 +48,7 @@ def test_it_shows_where_the_two_differ():
     spoilt = rows.assign(
         prediction=rows.prediction + 0.3 * (rows.context == "F16") * (rows.score == 0)
     )
-    for fold, part in spoilt.groupby("fold"):
-        Run.named("b").write_oof(fold, part)
+    edit_oof("b", lambda _: spoilt)
     slices = compare("a", "b").slices
     worse = {(one.by, one.value) for one in slices if one.error_b > one.error_a + 1e-9}
     assert worse >= {("CPC section", "F"), ("label", "0.0"), ("anchor's words", "none")}

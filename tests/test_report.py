@@ -6,6 +6,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import tiny
+from editing import edit_oof
 from playwright.sync_api import sync_playwright
 from scipy import stats
 
@@ -88,10 +89,10 @@ def test_only_a_report_is_replaced(trained, cli):
 
 
 def test_a_workbook_keeps_phrases_and_ids_as_text(stacked, cli):
-    file = Path("oof/bert/fold0.csv")
-    oof = pd.read_csv(file, dtype=str)
-    oof.loc[0, ["id", "target", "score", "prediction"]] = ["0012e45", "=1+1", "1", "0"]
-    oof.to_csv(file, index=False)
+    oof = read_oof("bert")
+    oof.loc[0, ["id", "target", "score", "prediction"]] = ["0012e45", "=1+1", 1, 0]
+    oof.loc[1, "target"] = "no\uffffcharacter"
+    edit_oof("bert", lambda _: oof)
     for _ in range(2):
         cli("report", "bert", "--output", "rows.xlsx")
     book = openpyxl.load_workbook("rows.xlsx")

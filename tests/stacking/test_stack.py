@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from editing import edit_json, edit_oof
 
 import phrasematch
 from phrasematch import Matcher, PhraseMatchError, read_oof, read_pairs
@@ -15,21 +16,9 @@ from phrasematch.metrics import pearson
 from phrasematch.model.storage import load_scorer
 from phrasematch.stacking import validation
 from phrasematch.stacking.members import gather
-from phrasematch.store.runs import Run
 from phrasematch.store.stacks import Stack
 
 pytestmark = pytest.mark.usefixtures("stacked")
-
-
-def edit_json(path, change):
-    content = json.loads(Path(path).read_text())
-    change(content)
-    Path(path).write_text(json.dumps({**content, "checksum": None}))
-
-
-def edit_oof(name, change):
-    for fold, rows in change(read_oof(name)).groupby("fold"):
-        Run.named(name).write_oof(fold, rows)
 
 
 def clone(name):

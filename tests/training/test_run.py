@@ -57,10 +57,10 @@ def test_each_setting_changes_the_model_and_none_the_folds(cli, training):
     cli(*base)
     changes = (
         "--seed=1 --max-length=24 --max-targets=3 --no-overlap-marks --small-groups=0.5 "
-        "--orders=1 --batch-tokens=200 --accumulation=2 --learning-rate=1e-3 --layer-decay=0.5 "
+        "--orders=2 --batch-tokens=200 --accumulation=2 --learning-rate=1e-3 --layer-decay=0.5 "
         "--head-learning-rate=1e-3 --weight-decay=0.5 --warmup=0.5 --schedule=cosine --loss=bce "
         "--loss=pearson --clip=0.001 --dropout=0 --attention-dropout=0.2 --no-freeze-embeddings "
-        "--awp=0.01 --fgm=0.1 --ema=0.9"
+        "--awp=0.01 --fgm=0.1 --ema=0.9 --no-order-free --row-length=24"
     )
     for change in changes.split():
         cli(*base, change, "--name", "changed", "--overwrite")

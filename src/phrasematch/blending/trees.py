@@ -4,6 +4,7 @@ A split is a step, so a member's score that moves by a millionth on another devi
 result by a hundredth. Here a split on a score is a short ramp, which makes the result continuous.
 """
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from phrasematch.blending.features import SCORED
+from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.metrics import Floats
 
 RAMP = 0.04
@@ -44,7 +46,14 @@ Tree = Split | float
 
 
 def grow(features: Mapping[str, Floats], targets: Floats, seed: int = 0) -> list[Tree]:
-    import lightgbm
+    try:
+        import lightgbm
+    except OSError as error:
+        remedy = "brew install libomp" if sys.platform == "darwin" else "apt install libgomp1"
+        raise PhraseMatchError(
+            f"LightGBM cannot be loaded ({first_line(error)}). It needs OpenMP, which pip does not "
+            f"bring: `{remedy}`, or your system's like."
+        ) from None
 
     data = lightgbm.Dataset(np.column_stack(list(features.values())), targets)
     booster = lightgbm.train({**SETTINGS, "seed": seed}, data, ROUNDS)

@@ -27,7 +27,13 @@ _SMALL_FILES = [
     "sentencepiece.bpe.model",
     "tokenizer.model",
 ]
-_WEIGHTS = (("model*.safetensors", "model.safetensors.index.json"), ("pytorch_model*.bin*",))
+# Whole, or in shards. A looser pattern would also fetch DeBERTa's pytorch_model.generator.bin.
+_WEIGHTS = (
+    ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json"),
+    ("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.index.json"),
+)
+# Where older sentence-transformers models keep their backbone.
+_INNER = "0_Transformer"
 _OTHER_NAMES = {
     "hidden_size": ("d_model", "n_embd", "dim"),
     "num_hidden_layers": ("n_layer", "n_layers", "num_layers", "encoder_layers"),
@@ -40,7 +46,7 @@ def backbone_folder(backbone: str) -> Path:
     if path.is_file() and path.with_name("config.json").exists() and _is_models_file(path):
         raise PhraseMatchError(f"{backbone} is a file. Give the folder that holds config.json.")
     if path.exists():
-        return path
+        return _inner(path)
     is_path = (
         backbone.startswith((".", "~", "/"))
         or bool({"\\", ":"} & set(backbone))
@@ -110,10 +116,11 @@ def _download(name: str) -> Path:
     try:
         for weights in _WEIGHTS:
             patterns, offline = [*_SMALL_FILES, *weights], unreachable is not None
+            patterns += [f"{_INNER}/{pattern}" for pattern in patterns]
             folder = Path(
                 snapshot_download(name, allow_patterns=patterns, local_files_only=offline)
             )
-            if any(folder.glob(weights[0])):
+            if any(any(_inner(folder).glob(pattern)) for pattern in weights):
                 break
     except Exception as error:  # the client passes on the errors of whichever HTTP library it has
         raise PhraseMatchError(
@@ -122,4 +129,8 @@ def _download(name: str) -> Path:
             "  Check the name and the connection, or download the model elsewhere and pass its "
             "folder to --backbone."
         ) from None
-    return folder
+    return _inner(folder)
+
+
+def _inner(folder: Path) -> Path:
+    return folder / _INNER if (folder / _INNER / "config.json").exists() else folder

@@ -128,11 +128,9 @@ class Tokeniser:
         encodings = self.tokenizer.encode_batch(spaced, add_special_tokens=False)
         tokens = {}
         for text, encoding in zip(spaced, encodings, strict=True):
-            word_at = {
-                position: match[0]
-                for match in _WORD.finditer(text)
-                for position in range(*match.span())
-            }
+            word_at: dict[int, str] = {}
+            for match in _WORD.finditer(text):  # one copy of the word, however long it is
+                word_at |= dict.fromkeys(range(*match.span()), match[0])
             owners = [word_at.get(end - 1, "") for _, end in encoding.offsets]
             ids = [self.specials.unknown if at in self._barred else at for at in encoding.ids]
             tokens[text[1:]] = (ids, owners) if owners else ([self.specials.unknown], [""])

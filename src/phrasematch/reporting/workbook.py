@@ -1,18 +1,19 @@
 """The held-out rows as a workbook. Unlike in a CSV file, a phrase or an id in it stays text."""
 
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from phrasematch import atomic
 from phrasematch.errors import PhraseMatchError
 from phrasematch.reporting.subjects import Subject, worst
 
 SHEET_ROWS, TITLE_LETTERS = 1_048_576, 31
+NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 SUMMARY = ("name", "backbone", "layout", "pearson", "notes", "rows", "rows_digest")
 WIDTHS = {
     "id": 20,
@@ -55,7 +56,7 @@ def write_workbook(path: Path, subjects: Sequence[Subject]) -> None:
         def cell(value: object) -> object:
             if not isinstance(value, str):
                 return value
-            text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+            text = WriteOnlyCell(sheet, NOT_IN_XML.sub(" ", value))
             text.data_type = "s"  # openpyxl would take "=..." for a formula
             return text
 

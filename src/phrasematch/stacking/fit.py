@@ -115,6 +115,10 @@ def _save(target: Stack, record: StackRecord, members: Members) -> None:
         for run in members.runs:
             if run.name in record.blend.terms:
                 draft.adopt(run)
+                if draft.member(run.name).results() != members.results[run.name]:
+                    raise PhraseMatchError(
+                        f"{run.name} was trained while it was being stacked. Stack again."
+                    )
         for name, test in members.tests.items():
             if name in record.blend.terms:
                 test.save(draft.external(name))

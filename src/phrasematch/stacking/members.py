@@ -16,7 +16,7 @@ from phrasematch.data.tables import Source, TableLike
 from phrasematch.errors import PhraseMatchError, some
 from phrasematch.metrics import Floats, is_collapsed, number_anchors
 from phrasematch.store import catalogue
-from phrasematch.store.runs import FULL, MODELS, Fold, Run, anchor_key, data_digest
+from phrasematch.store.runs import FULL, MODELS, Fold, FoldResult, Run, anchor_key, data_digest
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ Files = tuple[TableLike, TableLike]
 @dataclass(frozen=True)
 class Members:
     runs: list[Run]
+    results: dict[str, list[FoldResult]]
+    """As they were before the predictions were read."""
     tests: dict[str, Predictions]
     """The external members' predictions for test rows."""
     rows: pd.DataFrame
@@ -42,7 +44,7 @@ class Members:
 
 def gather(names: Sequence[str | Path], external: Sequence[Files]) -> Members:
     runs = [_named(name) for name in names] or _all_fit()
-    tables: dict[str, pd.DataFrame] = {}
+    results, tables = {run.name: run.results() for run in runs}, dict[str, pd.DataFrame]()
     for run in runs:
         if run.name in tables:
             raise PhraseMatchError(f"two members are named {run.name}. Give each once.")
@@ -67,7 +69,7 @@ def gather(names: Sequence[str | Path], external: Sequence[Files]) -> Members:
         tests[name] = Predictions.read(files[1])
         _check_external(oof_file, scores[name], rows, tests[name])
     return Members(
-        runs, tests, rows, parts, scores, [] if whole else sorted({*rows["fold"].tolist()})
+        runs, results, tests, rows, parts, scores, [] if whole else sorted({*rows["fold"].tolist()})
     )
 
 

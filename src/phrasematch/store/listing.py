@@ -11,7 +11,7 @@ from phrasematch.metrics import pearson
 from phrasematch.store import catalogue
 from phrasematch.store.catalogue import Model
 from phrasematch.store.exports import Export
-from phrasematch.store.runs import FULL, Run, data_digest
+from phrasematch.store.runs import FULL, Run, data_digest, scores_as
 from phrasematch.store.stacks import Stack
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,16 @@ def held_out_rows(model: Model) -> pd.DataFrame | None:
     else:
         folds = [fold for fold in model.manifest().folds if model.result(fold)]
     present = [fold for fold in folds if model.oof(fold).exists()]
-    return model.read_oof(present) if present else None
+    rows = model.read_oof(present) if present else None
+    if isinstance(model, Stack) and rows is not None and present == folds:
+        record = model.record()
+        [kept] = [one for one in record.blenders if one.name == record.blender]
+        if not scores_as(rows, kept.pearson):
+            raise PhraseMatchError(
+                f"the files in {model.oof_folder} are not what {model.name} predicted. Repeat its "
+                "`stack` command, which writes them again."
+            )
+    return rows
 
 
 def summary(model: Model, oof: pd.DataFrame | None) -> dict[str, Any]:

@@ -44,6 +44,12 @@ def read_record(file: Path, newest: int) -> dict[str, Any]:
     return record
 
 
+def identity(file: Path) -> str | None:
+    """Of a record that has been read. None if it lacks a checksum, as after an edit on purpose."""
+    found: str | None = json.loads(file.read_bytes()).get("checksum")
+    return found
+
+
 def typed(kind: type[T], content: object, file: Path) -> T:
     try:
         return TypeAdapter(kind).validate_python(content)

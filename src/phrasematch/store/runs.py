@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -15,8 +15,9 @@ from phrasematch.data.pairs import finite
 from phrasematch.data.tables import read_table
 from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError
+from phrasematch.metrics import pearson
 from phrasematch.store.names import check_name
-from phrasematch.store.records import read_record, typed, write_record
+from phrasematch.store.records import check_files, identity, read_record, typed, write_record
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ MODEL_FORMAT = 4
 RUN_RECORD, FOLD_RECORD = "run.json", "fold.json"
 OOF_COLUMNS = ("id", "anchor", "target", "context", "score", "fold", "prediction")
 FULL = "full"
+# Predictions that are made again on another device move a Pearson by far less.
+PEARSON_TOLERANCE = 1e-4
 
 Fold = int | str
 """A fold's number, or FULL for the model that is fitted on all rows."""
@@ -40,6 +43,10 @@ class FoldResult:
     collapsed: bool
     seconds: float
     """Time spent in training steps."""
+    run: str | None = None
+    """The identity of the run.json that it was trained under. Earlier releases lack this."""
+    rows: str | None = None
+    """The digest of its out-of-fold rows."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +139,11 @@ class Stored:
             table = read_table(self.oof(fold), OOF_COLUMNS)
             numbers = {name: finite(table, name) for name in ("score", "fold", "prediction")}
             frames.append(pd.DataFrame({**table.columns, **numbers}))
+            self.check_oof(fold, frames[-1])
         return pd.concat(frames, ignore_index=True).astype({"fold": int})
+
+    def check_oof(self, fold: Fold, rows: pd.DataFrame) -> None:
+        """Refuse a fold's file that is not the one that was written."""
 
 
 class Run(Stored):
@@ -164,10 +175,37 @@ class Run(Stored):
 
     def result(self, fold: Fold) -> FoldResult | None:
         """None unless the fold is finished."""
-        if not self.model(fold).exists():
+        folder = self.model(fold)
+        if not folder.exists():
             return None
-        file = self.model(fold) / FOLD_RECORD
-        return typed(FoldResult, read_record(file, MODEL_FORMAT).get("result"), file)
+        result = typed(FoldResult, read_fold_record(folder).get("result"), folder / FOLD_RECORD)
+        own = identity(self.folder / RUN_RECORD) if result.run else None
+        if result.fold != fold or (own and own != result.run):
+            raise PhraseMatchError(
+                f"{folder} was copied from another run or fold, and is not this one's. Move it "
+                "away, and repeat the run's `train` command."
+            )
+        return result
+
+    def tied(self, result: FoldResult, oof: pd.DataFrame | None) -> FoldResult:
+        """With what ties a fold to this run and to its predictions, for whoever reads them."""
+        rows = None if oof is None else data_digest(oof)
+        return replace(result, run=identity(self.folder / RUN_RECORD), rows=rows)
+
+    def check_model(self, fold: Fold) -> None:
+        check_files(self.model(fold), read_fold_record(self.model(fold)))
+
+    def check_oof(self, fold: Fold, rows: pd.DataFrame) -> None:
+        result = self.result(fold)
+        if result is None:  # a study keeps predictions without their models
+            return
+        other_rows = result.rows not in (None, data_digest(rows))
+        if other_rows or not (result.collapsed or scores_as(rows, result.pearson)):
+            raise PhraseMatchError(
+                f"{self.oof(fold)} was cut short, edited or copied from another run: it is not "
+                f"what the model predicted. Delete it, and repeat the `train` command of "
+                f"{self.name}, which writes it again."
+            )
 
     def results(self) -> list[FoldResult]:
         return [result for fold in self.manifest().models if (result := self.result(fold))]
@@ -197,6 +235,11 @@ class Run(Stored):
                 ", ".join("the full model" if fold == FULL else f"fold {fold}" for fold in used),
             )
         return used
+
+
+def scores_as(oof: pd.DataFrame, recorded: float | None) -> bool:
+    found = pearson(oof["score"], oof["prediction"])
+    return abs((found or 0.0) - (recorded or 0.0)) <= PEARSON_TOLERANCE
 
 
 def read_fold_record(folder: Path) -> dict[str, Any]:

@@ -81,6 +81,7 @@ class Stack(Stored):
         copy.folder.mkdir(parents=True)
         shutil.copyfile(run.folder / RUN_RECORD, copy.folder / RUN_RECORD)
         for result in run.results():
+            run.check_model(result.fold)
             source, target = run.model(result.fold), copy.model(result.fold)
             shutil.copytree(source, target, copy_function=_copy)
 

@@ -5,6 +5,7 @@ from the seed and the step.
 """
 
 import json
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -44,7 +45,7 @@ def save_checkpoint(path: Path, state: State) -> None:
     for name, weight in state.weights.items():
         parts[f"optimiser:{name}"] = state.optimizer.state.get(weight, {})
     tensors = {
-        f"{part}/{name}": tensor.detach().contiguous()
+        f"{part}/{name}": tensor.detach().cpu().contiguous()
         for part, content in parts.items()
         for name, tensor in content.items()
     }
@@ -55,6 +56,7 @@ def save_checkpoint(path: Path, state: State) -> None:
         "history": state.history,
         "scaler": state.scaler.state_dict(),
     }
+    record["checksum"] = _checksum(record, tensors)
     with atomic.staged(path) as draft:
         try:
             save_file(tensors, draft, {"record": json.dumps(record)})
@@ -94,4 +96,15 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         if record["format"] > CHECKPOINT_FORMAT:
             raise PhraseMatchError(f"{path} is from a later release. Upgrade phrasematch.")
         # Copies, so that the file is not held open when it is replaced.
-        return record, {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+    if record.pop("checksum", None) not in (None, _checksum(record, tensors)):  # once, it had none
+        raise ValueError("its bytes are damaged")
+    return record, tensors
+
+
+def _checksum(record: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> int:
+    """A CRC, which is quick enough for gigabytes at every save."""
+    total = zlib.crc32(json.dumps(record).encode())
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].numpy().data, total)
+    return total

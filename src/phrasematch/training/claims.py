@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
@@ -63,15 +63,24 @@ def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[Non
         if not same:
             atomic.discard(run.oof_folder)
             atomic.discard(run.folder)
-        elif marker.exists():
+        elif marker.exists() and not all(run.model(fold).exists() for fold in folds):
             log.info("This command was interrupted, so --overwrite discards nothing this time.")
         else:
             for fold in folds:
                 for path in run.files(fold):
                     atomic.discard(path)
-        atomic.write_text(marker, "")
+        atomic.write_text(marker, " ".join(map(str, folds)))
     yield
     marker.unlink(missing_ok=True)
+
+
+def end_overwrites(run: Run) -> None:
+    """One that was interrupted is over once its folds are finished, by whatever command."""
+    for marker in run.folder.glob(".overwriting-*"):
+        with suppress(FileNotFoundError):  # another process ended it
+            folds = marker.read_text("utf-8").split()
+            if folds and all(run.model(fold).exists() for fold in folds):
+                marker.unlink()
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:

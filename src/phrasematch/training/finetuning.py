@@ -43,6 +43,8 @@ NO_GUIDANCE = Guidance()
 class Labelled(NamedTuple):
     batch: Batch[torch.Tensor]
     pairs: torch.Tensor
+    shares: torch.Tensor
+    """Each slot's weight in the loss."""
     nudge: torch.Tensor | None
     """FGM's change to the embeddings. In the clean pass it is zero, and gathers their gradient."""
 
@@ -60,7 +62,7 @@ class FineTuning(Objective[Row, Labelled]):
         self.scorer, self.fold, self.config, self.team = scorer, split.fold, config, team
         self.device, self.guidance = hardware.device, guidance
         self.network = network = scorer.network.to(self.device)
-        self.labels, self.shares = split.labels.to(self.device), split.weights.to(self.device)
+        self.labels, self.shares = split.labels.to(self.device), split.weights.numpy()
         self.tasks = nn.ModuleDict({**guidance.tasks, **further_tasks(scorer, split, config)})
         self.weights = {
             **network.trainable(),
@@ -100,6 +102,7 @@ class FineTuning(Objective[Row, Labelled]):
             chance.shuffle(rows)  # the last ones are the emptiest
         every = Shape.holding([row for rows in packed for row in rows])
         self.shape = every._replace(rows=count, length=length)
+        self.pairs_per_token = self.size(packed[0]) / sum(row.length for row in packed[0])
         return [[rows[at : at + count] for at in range(0, len(rows), count)] for rows in packed]
 
     def seed(self, *occasion: object) -> int:
@@ -141,7 +144,17 @@ class FineTuning(Objective[Row, Labelled]):
         if self.config.fgm:
             size = *tensors.inputs.ids.shape, self.network.word_embeddings.embedding_dim
             nudge = torch.zeros(size, device=self.device, requires_grad=True)
-        return Labelled(tensors, to_device(tensors.pairs, self.device), nudge)
+        shares = self.shares[tensors.pairs] * (tensors.pairs != NO_PAIR)
+        # A sequence counts by its tokens, as it does in batches of like length. The few pairs that
+        # come alone, and that teach `--independent`, would otherwise drown among the groups.
+        for at, row in enumerate(batch if self.shape else []):
+            shares[at, : row.scored] *= [
+                self.pairs_per_token * sequence.length / sequence.scored
+                for sequence in row.sequences
+                for _ in range(sequence.scored)
+            ]
+        pairs = to_device(tensors.pairs, self.device)
+        return Labelled(tensors, pairs, to_device(shares, self.device), nudge)
 
     def attacked(self, batch: Labelled) -> Labelled:
         assert batch.nudge is not None and batch.nudge.grad is not None
@@ -152,7 +165,7 @@ class FineTuning(Objective[Row, Labelled]):
         if isinstance(self.run, CompiledBlock):
             self.run.begin_pass(self.weights.values())
         output = self.network(batch.batch, self.route, batch.nudge)
-        shares, labels = self.shares[pairs] * (pairs != NO_PAIR), self.labels[pairs]
+        shares, labels = batch.shares, self.labels[pairs]
         labels = labels + config.label_smoothing * (0.5 - labels)
         loss = torch.stack(
             [LOSSES[config.loss](each, labels, shares) for each in output.logits]

@@ -115,7 +115,7 @@ class FoldTrainer:
             files=files,
         )
         if self.team.leads:
-            save_scorer(scorer, hardware, result, run.model(fold))
+            save_scorer(scorer, hardware, run.tied(result, oof), run.model(fold))
             if oof is not None:
                 run.write_oof(fold, oof)
             self.complete(fold)

@@ -35,7 +35,7 @@ class ForestTrainer(FoldTrainer):
         oof = None if fold == FULL else self.predicted(scorer, fold)
         if oof is not None:
             result = replace(result, pearson=pearson(oof["score"], oof["prediction"]))
-        save_forest(scorer, self.hardware, result, self.run.model(fold))
+        save_forest(scorer, self.hardware, self.run.tied(result, oof), self.run.model(fold))
         if oof is not None:
             self.run.write_oof(fold, oof)
         return result

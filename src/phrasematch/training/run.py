@@ -134,6 +134,7 @@ def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) 
     for fold in wanted:
         if run.result(fold) is None:
             raise claims.FoldBusyError(run, fold)
+    claims.end_overwrites(run)
     if len(wanted) > 1:
         line = _score_line(run, job.manifest, wanted, job.config.keep == "best")
         log.info("%s, all folds: %s", run.name, line)
@@ -148,6 +149,7 @@ def _train_fold(trainer: FoldTrainer, fold: Fold, may_skip: bool) -> None:
     try:
         with claims.claimed(run, manifest, fold):
             if result := run.result(fold):
+                run.check_model(fold)
                 log.info("fold %s is finished, and skipped. --overwrite retrains it.", fold)
                 trainer.complete(fold)
             _report(run, manifest, result or trainer.train(trainer.team.from_leader(fold)))
