@@ -26,7 +26,7 @@ gathered = members.gather([], [])
 scores = {
     name: phrasematch.Matcher.load(name).predict(pairs).to_numpy() for name in gathered.scores
 }
-parts, features = validation.split(gathered.rows, gathered.scores), Features(pairs)
+parts, features = validation.split(gathered.rows, gathered.scores, gathered.parts), Features(pairs)
 blends = {name: fit(parts).predict(scores, features) for name, fit in BLENDERS.items()}
 
 print("\nOn validation.csv, with the gain over the member that is best there:")

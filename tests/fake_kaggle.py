@@ -19,7 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
-calls, blobs = [], {}
+calls, blobs, busy = [], {}, []
 dataset = {"version": 0, "polls left": 0}
 faults = {}
 
@@ -38,6 +38,8 @@ def answer(method, request):
     if method == "StartBlobUpload":
         return {"token": request["name"], "createUrl": f"http://localhost/{request['name']}"}
     if method in ("CreateDataset", "CreateDatasetVersion"):
+        if len(request.get("body", request)["files"]) > 50:
+            return {"status": "Error", "error": "more than 50 top-level files"}
         dataset.update({"version": dataset["version"] + 1, "polls left": 2})
         return {"status": "Ok", "error": ""}
     # While a later version is being prepared, the one before still shows as ready.
@@ -64,6 +66,9 @@ class Handler(BaseHTTPRequestHandler):
         if credential.startswith("Basic"):
             credential = base64.b64decode(credential.split()[1]).decode()
         calls.append({"method": method, "request": request, "credential": credential})
+        if method in busy:  # once
+            busy.remove(method)
+            return self.reply({"code": 429, "message": "Too many requests"})
         self.reply(faults.get(method) or answer(method, request))
 
     def do_PUT(self):
@@ -93,6 +98,7 @@ if __name__ == "__main__":
     threading.Thread(target=server.serve_forever, daemon=True).start()
     for step in scenario["steps"]:
         calls, faults = [], step.get("faults", {})
+        busy = faults.pop("busy", [])
         done = subprocess.run(step["command"], env=step["env"], capture_output=True, text=True)
         outcomes.append({"code": done.returncode, "log": done.stdout + done.stderr, "calls": calls})
     print(json.dumps({"outcomes": outcomes, "blobs": blobs}))

@@ -22,3 +22,15 @@ def test_a_folder_appears_only_when_it_is_whole():
         (draft / "weights").write_text("w")
         assert not Path("model").exists()
     assert Path("model/weights").read_text() == "w"
+
+
+def test_what_a_kill_leaves_is_deleted_by_any_later_write(monkeypatch):
+    left = Path(".other.csv.123.partial")
+    left.mkdir()
+    with atomic.staged(Path("file")) as draft:
+        draft.write_text("new")
+        draft.with_name(".tmp-of-a-library").touch()
+    assert sorted(path.name for path in Path().iterdir()) == [left.name, "file"]
+    monkeypatch.setattr(atomic, "STALE_SECONDS", -1)
+    atomic.write_text(Path("file"), "newer")
+    assert [path.name for path in Path().iterdir()] == ["file"]

@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -148,3 +149,12 @@ def test_an_unknown_word_is_read_by_its_known_beginning():
     [group] = tokeniser([Group("valve", "", ["valveing", "qxz", "日本"], 0)])
     pieces = [list(map(tokeniser.tokenizer.id_to_token, ids[:-1])) for ids in group.targets]
     assert pieces == [["valve", "##ing"], ["q", "##x", "##z"], ["[UNK]"]]
+
+
+def test_of_glove_s_zip_the_widest_vectors_are_read():
+    with zipfile.ZipFile("glove.6B.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for width in (4, 16, 8):
+            lines = (f"{word} {' '.join(map(str, row[:width]))}\n" for word, row in VECTORS.items())
+            archive.writestr(f"glove.6B.{width}d.txt", "".join(lines))
+    words, table = read_word_vectors(Path("glove.6B.zip"))
+    assert words == list(VECTORS) and table.shape[1] == 16

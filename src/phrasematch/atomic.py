@@ -4,10 +4,14 @@ import csv
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+# No draft is worked on for this long, so an older one is what a killed process left.
+STALE_SECONDS = 24 * 3600
 
 
 @contextmanager
@@ -18,8 +22,16 @@ def staged(path: Path) -> Iterator[Path]:
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft(path)
+    for other in path.parent.glob(".*.[0-9]*.partial"):
+        with suppress(OSError):  # another process may be deleting it too
+            if time.time() - other.lstat().st_ctime > STALE_SECONDS:
+                _delete(other)
+    # In a folder of its own, which also catches the temporary files that a library puts beside it.
+    room = _draft(path)
+    room.mkdir(exist_ok=True)
+    draft = room / path.name
     try:
+        _delete(draft)  # of a killed process that had this one's number
         yield draft
         for file in draft.rglob("*") if draft.is_dir() else [draft]:
             if file.is_file() and file.stat().st_nlink == 1:  # a hard link's content is on disk
@@ -30,7 +42,7 @@ def staged(path: Path) -> Iterator[Path]:
         else:
             draft.replace(path)
     finally:
-        _delete(draft)
+        _delete(room)
 
 
 @contextmanager

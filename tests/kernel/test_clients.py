@@ -13,6 +13,8 @@ import pandas as pd
 import pytest
 import tiny
 
+from phrasematch import atomic
+from phrasematch.kaggle import script
 from phrasematch.kaggle.bundle import Address, write_bundle
 
 SECRET = "made-up-secret-0123456789"
@@ -89,6 +91,20 @@ def test_a_first_push_creates_the_dataset_and_a_later_one_adds_a_version(stacked
         packed = list(map(archive.read, archive.namelist()))
     loose = [file.read_bytes() for file in Path("out").rglob("*") if file.is_file()]
     assert not any(SECRET.encode() in content for content in packed + loose)
+
+
+def test_a_large_stack_is_pushed_through_a_busy_service(kaggle):
+    for number in range(55):
+        atomic.write_text(Path(f"big/fold{number}/model.safetensors"), str(number))
+        atomic.write_text(Path(f"wheels/w{number}-1-py3-none-any.whl"), "")
+    write_bundle(
+        Path("big"), list(Path("wheels").iterdir()), Address.of("ada", "bert"), Path("out")
+    )
+    [outcome], _ = kaggle(step(PUSH, busy=["GetDatasetStatus", "GetDataset", "SaveKernel"]))
+    assert outcome["code"] == 0 and "Pushed version 1" in outcome["log"], outcome["log"]
+    files = json.loads(Path("out/dataset", script.MARKER).read_text())["files"]
+    script.unpack(Path("out/dataset").absolute(), files, Path("root").absolute())
+    assert len({file.read_text() for file in Path("root/models/big").glob("*/*")}) == 55
 
 
 def test_an_error_in_a_reply_fails_the_push(stacked, kaggle):

@@ -85,6 +85,11 @@ def test_the_bundle_runs_without_network_project_or_a_working_transformers(cli, 
     assert {tensor.dtype for each in stored for tensor in each.values()} == {torch.float16}
     assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["dataset", "kernel"]
 
+    wheels = json.loads(Path("out/dataset", script.MARKER).read_text())["wheels"]
+    assert (
+        sum("-cp313-cp313-" in w for w in wheels) == sum("-cp312-cp312-" in w for w in wheels) > 0
+    )
+
     expected = predicted()
     shutil.rmtree("models")
     mount(f"datasets/{ADDRESS.dataset}", f"competitions/{script.COMPETITION}")

@@ -100,3 +100,13 @@ def test_a_long_phrase_lengthens_the_rows_and_is_not_cut(scorer, caplog):
     groups = model.tokeniser([Group("fuel " * 30, "", ["valve " * 20, "pad", "tap"], 0)])
     assert [len(s.targets) for s in model.layout.for_scoring(groups, 1)] == [3]
     assert len(model.score(groups, CPU, 1)) == 3 and not caplog.text
+
+
+@pytest.mark.parametrize(("family", "second"), [("bert", True), ("roberta", False)])
+def test_targets_are_the_second_segment_where_there_is_one(family, second, shaken):
+    model = shaken(family)
+    batch = batch_of(model, [sequence := sequence_of(model, GROUP, (0, 1))])
+    prefix, before = len(sequence.group.prefix), model.network(batch).logits
+    assert batch.inputs.segments.tolist() == [[0] * prefix + [1] * (sequence.length - prefix)]
+    batch.inputs.segments.zero_()
+    assert model.network(batch).logits.equal(before) != second

@@ -15,7 +15,7 @@ import optuna
 import pandas as pd
 import pytest
 import torch
-from waiting import free_port, read_until
+from waiting import SECONDS, free_port, read_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
@@ -95,7 +95,9 @@ def test_workers_and_the_dashboard_share_the_embedded_storage(spawn, tuning):
     fetch, seen = build_opener(ProxyHandler({})).open, set()
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as dashboard:
         try:
+            deadline = time.monotonic() + SECONDS
             while search.poll() is None:
+                assert time.monotonic() < deadline
                 time.sleep(0.5)
                 try:
                     detail = json.load(fetch(f"http://127.0.0.1:{port}/api/studies/1"))

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,12 +41,12 @@ def noisy(values, *spreads, seed=1):
 
 
 def fit(blender, rows, scores):
-    return BLENDERS[blender](validation.split(rows, scores))
+    return BLENDERS[blender](validation.split(rows, scores, rows.fold.to_numpy()))
 
 
 def compare(rows, scores):
-    parts = validation.split(rows, scores)
-    blends = {name: validation.nested(name, parts) for name in BLENDERS}
+    parts = validation.split(rows, scores, rows.fold.to_numpy())
+    blends = {name: validation.nested(BLENDERS[name], parts) for name in BLENDERS}
     found = validation.compare(rows, scores, blends)
     return {one.name: one for one in found.blenders}, found.simplest_good
 
@@ -101,7 +102,10 @@ def test_a_folds_labels_do_not_reach_its_own_nested_predictions(blender):
     rows = table()
     scores, inside = noisy(rows.score, 0.2, 0.3), (rows.fold == 0).to_numpy()
     flipped = rows.assign(score=rows.score.where(~inside, 1 - rows.score))
-    one, other = (validation.nested(blender, validation.split(r, scores)) for r in (rows, flipped))
+    one, other = (
+        validation.nested(BLENDERS[blender], validation.split(r, scores, r.fold.to_numpy()))
+        for r in (rows, flipped)
+    )
     assert (one[inside] == other[inside]).all()
     assert (one[~inside] != other[~inside]).any()
 
@@ -121,14 +125,14 @@ def test_members_of_pure_noise_earn_no_gain():
 @pytest.mark.parametrize("blender", ["nnls", "greedy", "ridge"])
 def test_noise_alone_correlates_only_on_the_rows_that_were_fitted(blender):
     rows, nested, fitted = table(), [], []
-    blank = validation.split(rows, {})
+    blank = validation.split(rows, {}, rows.fold.to_numpy())
     for seed in range(100):
         parts = [
             replace(p, scores=noisy(0 * p.labels, *[1] * 30, seed=[seed, at]))
             for at, p in enumerate(blank)
         ]
         blend = BLENDERS[blender](parts)
-        nested.append(pearson(rows.score, validation.nested(blender, parts)))
+        nested.append(pearson(rows.score, validation.nested(BLENDERS[blender], parts)))
         fitted.append(pearson(rows.score, np.concatenate([blend.linear(p.scores) for p in parts])))
     assert np.mean(nested) < 0.01 and np.mean(fitted) > 0.08
 
@@ -232,3 +236,16 @@ def test_a_blend_of_some_members_drops_the_trees_and_negative_weights():
     some = blend.among(["m0", "m2"])
     assert not some.correction
     assert pearson(some.linear(scores), scores["m0"]) == pytest.approx(1)
+
+
+def test_trees_grow_on_one_thread_whatever_the_environment_asks(monkeypatch):
+    """On macOS, more would crash beside the threads of torch."""
+    boosters = []
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    monkeypatch.setattr(
+        lightgbm,
+        "train",
+        lambda *given, own=lightgbm.train: boosters.append(own(*given)) or boosters[0],
+    )
+    trees.grow({"a": np.arange(99.0)}, np.arange(99.0))
+    assert "[num_threads: 1]" in boosters[0].model_to_string()

@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from editing import edit_json, edit_oof
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LinearRegression, PoissonRegressor
 
 import phrasematch
 from phrasematch import Matcher, PhraseMatchError, read_oof, read_pairs
 from phrasematch.metrics import pearson
 from phrasematch.model.storage import load_scorer
 from phrasematch.stacking import validation
+from phrasematch.stacking.blenders import BLENDERS
 from phrasematch.stacking.members import gather
 from phrasematch.store.stacks import Stack
 
@@ -189,10 +192,22 @@ def test_within_one_fold_no_anchor_s_labels_reach_its_own_nested_prediction():
     first = members.parts == 0
     flipped = members.rows.assign(score=members.rows.score.mask(first, 1 - members.rows.score))
     before, after = (
-        validation.nested("nnls", validation.split(rows, members.scores, members.parts))
+        validation.nested(BLENDERS["nnls"], validation.split(rows, members.scores, members.parts))
         for rows in (members.rows, flipped)
     )
     assert (before[first] == after[first]).all() and (before != after).any()
+
+
+def test_a_linear_regressor_blends_and_any_other_is_refused():
+    phrasematch.stack(name="own", blender=LinearRegression(positive=True))
+    phrasematch.stack(name="nnls", blender="nnls")
+    np.testing.assert_allclose(read_oof("own").prediction, read_oof("nnls").prediction, atol=1e-6)
+    assert Stack.named("own").record().blender == "LinearRegression(positive=True)"
+    for other in (RandomForestRegressor(3), PoissonRegressor()):
+        with pytest.raises(PhraseMatchError, match="only as a pickle"):
+            phrasematch.stack(name="other", blender=other)
+    with pytest.raises(PhraseMatchError, match="not int"):
+        phrasematch.stack(name="other", blender=3)
 
 
 def test_sample_runs_and_flattered_runs_are_named_as_such(cli):

@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
-from waiting import free_port, read_until, wait_for
+from waiting import free_port, read_until, wait_for, wait_until
 
 from phrasematch.config import Config
 from phrasematch.hardware import Hardware
@@ -147,8 +146,7 @@ def test_folds_side_by_side_stop_with_their_parent_and_end_as_in_turn(cli, spawn
     parent.send_signal(signal.SIGKILL)
     for worker in workers:
         with suppress(psutil.NoSuchProcess):
-            while worker.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.05)
+            wait_until(lambda worker=worker: worker.status() == psutil.STATUS_ZOMBIE)
     assert list(Path("models/run").glob("*.checkpoint"))
 
     assert "resuming after" in cli(*command, "--workers", 3).out

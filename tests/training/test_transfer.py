@@ -9,7 +9,7 @@ import pytest
 import tiny
 import torch
 
-from phrasematch import Matcher, extras
+from phrasematch import Matcher, extras, read_oof
 from phrasematch.data.groups import group_pairs
 from phrasematch.hardware import Hardware
 from phrasematch.model.pooling import Pooling
@@ -163,6 +163,9 @@ def test_the_command_reads_the_ratings_or_asks_for_them(cli, training):
     assert "no column `rating`" in cli(*training, "--rating-weight", 0.1, ok=False).err
     tiny.pairs().assign(Rating=lambda rows: 4 * rows.score).to_csv("input/train.csv")
     cli(*training, "--rating-weight", 0.1, "--epochs", 1)
+    tiny.pairs().assign(Rating=lambda rows: rows.context).to_csv("input/train.csv")
+    cli(*training, "--rating-weight", 0.1, "--epochs", 1, "--name", "other")
+    assert not read_oof("run").prediction.equals(read_oof("other").prediction)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import bz2
 import codecs
 import gzip
 import io
+import logging
+import zipfile
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -15,6 +17,8 @@ from numpy.typing import NDArray
 from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.extras import extra
+
+log = logging.getLogger(__name__)
 
 # The files list common words first, and each fold's model holds a copy of all that are kept.
 MOST_WORDS = 200_000
@@ -33,7 +37,14 @@ def read_word_vectors(path: Path) -> tuple[list[str], Vector]:
                 found.setdefault(key, vector)
             if len(found) == MOST_WORDS:
                 break
-    except (OSError, EOFError, ValueError, AssertionError, NotImplementedError) as error:
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        AssertionError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+    ) as error:
         raise PhraseMatchError(f"{path} cannot be read ({first_line(error)}). {REMEDY}.") from None
     if len(found) < 2:
         raise PhraseMatchError(f"{path} holds no word vectors. {REMEDY}.")
@@ -41,7 +52,9 @@ def read_word_vectors(path: Path) -> tuple[list[str], Vector]:
 
 
 def _entries(path: Path) -> Iterator[tuple[str, Vector]]:
-    opened: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
+    opened: Any = {".gz": gzip.open, ".bz2": bz2.open, ".zip": _widest}.get(
+        path.suffix.lower(), open
+    )
     with opened(path, "rb") as file:
         start = file.read(4096)
         file.seek(0)
@@ -60,6 +73,14 @@ def _entries(path: Path) -> Iterator[tuple[str, Vector]]:
     else:
         raise ValueError("it is in no known format")
     yield from zip(vectors.index_to_key, vectors.vectors, strict=True)
+
+
+def _widest(path: Path, _: str) -> Any:
+    """GloVe's zip holds the same words at several widths."""
+    with zipfile.ZipFile(path) as archive:
+        largest = max(archive.infolist(), key=lambda member: member.file_size)
+        log.info("Word vectors: %s, the largest file in %s.", largest.filename, path.name)
+        return archive.open(largest)
 
 
 def _is_header(line: str) -> bool:

@@ -162,7 +162,7 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
     if not result.largest_difference <= FLOAT_LIMIT:
         raise PhraseMatchError(
             f"as ONNX, the scores of {one} move by up to {result.largest_difference:.4f}. "
-            "Install the tested versions: pip install -r requirements.txt"
+            "Install the tested versions: pip install -r requirements-dev.txt"
         )
     if int8:
         whole = (folder / GRAPH).replace(folder / "float32.onnx")

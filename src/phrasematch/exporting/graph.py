@@ -60,7 +60,7 @@ def write_graph(scorer: Scorer, path: Path) -> None:
         except torch.onnx.OnnxExporterError as error:
             raise PhraseMatchError(
                 f"torch cannot export this model ({first_line(error.__cause__ or error)}). "
-                "Install the tested versions: pip install -r requirements.txt"
+                "Install the tested versions: pip install -r requirements-dev.txt"
             ) from None
         assert program is not None
         for node in program.model.graph.all_nodes():

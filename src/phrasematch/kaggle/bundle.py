@@ -16,6 +16,8 @@ from phrasematch.kaggle import script
 BUNDLE_FORMAT = 1
 PACKAGE = Path(__file__).parents[1]
 PACKAGE_SUFFIXES = (".py", ".toml", ".tsv", ".csv", ".html")
+# Kaggle takes 50 files at the top of a dataset. These leave room for the archive and two records.
+LOOSE_FILES = 47
 DATASET, KERNEL, CODE_FILE = "dataset", "kernel", "kernel.py"
 METADATA = {part: f"{part}-metadata.json" for part in (DATASET, KERNEL)}
 
@@ -57,15 +59,15 @@ def write_bundle(model: Path, wheels: Sequence[Path], address: Address, folder: 
 
     dataset = folder / DATASET
     dataset.mkdir(parents=True)
-    with zipfile.ZipFile(dataset / script.ARCHIVE, "w", zipfile.ZIP_DEFLATED) as archive:
-        # Equal files, such as a run's tokenizers, have equal names, and so travel once.
-        for name, file in {name: sources[relative] for relative, name in flat.items()}.items():
-            if file.match("model*.safetensors"):
+    # Equal files, such as a run's tokenizers, have equal names, and so travel once.
+    files = {name: sources[relative] for relative, name in flat.items()}
+    weights = [name for name, file in files.items() if file.match("model*.safetensors")]
+    with zipfile.ZipFile(dataset / script.ARCHIVE, "w") as archive:
+        for name, file in (files | {wheel.name: wheel for wheel in wheels}).items():
+            if name in weights[:LOOSE_FILES]:
                 atomic.link_or_copy(file, dataset / name)
             else:
                 archive.writestr(zipfile.ZipInfo(name), file.read_bytes(), zipfile.ZIP_DEFLATED)
-    for wheel in wheels:
-        atomic.link_or_copy(wheel, dataset / wheel.name)
 
     identity = digest(*flat.items(), *(wheel.name for wheel in wheels))
     marker = {

@@ -5,6 +5,7 @@ import json
 import logging
 import sys
 import time
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from phrasematch.kaggle.script import COMPETITION, SUBMISSION
 log = logging.getLogger(__name__)
 
 READY_SECONDS = 3600
+TOO_MANY_REQUESTS, PAUSES = 429, (0.5, 2, 8, 30, 60, 120)
 
 
 def sign_in() -> Any:
@@ -36,7 +38,7 @@ def push(client: Any, folder: Path, address: Address) -> None:
     forbidden = f"Check that you are signed in as {address.owner}. {clients.RULES}."
     with clients.explained("the upload", secrets, forbidden):
         _push_dataset(client, folder / DATASET, address.dataset)
-        reply = client.kernels_push(str(folder / KERNEL))
+        reply = _patiently(client.kernels_push, str(folder / KERNEL))
         if reply.error:
             raise _refusal(f"the kernel {address.kernel}", reply.error)
         # The kernel is saved without such a source, and would then fail when it runs.
@@ -57,9 +59,11 @@ def _push_dataset(client: Any, folder: Path, name: str) -> None:
     log.info("Uploading %s of %s.", "a new version" if before else "the first version", name)
     options = {"quiet": not sys.stderr.isatty(), "convert_to_csv": False}
     if before:
-        reply = client.dataset_create_version(str(folder), "Packed by phrasematch", **options)
+        reply = _patiently(
+            client.dataset_create_version, str(folder), "Packed by phrasematch", **options
+        )
     else:
-        reply = client.dataset_create_new(str(folder), public=False, **options)
+        reply = _patiently(client.dataset_create_new, str(folder), public=False, **options)
     if reply.error or str(reply.status).lower() != "ok":
         raise _refusal(f"the dataset {name}", reply.error or f"status {reply.status}")
 
@@ -80,12 +84,23 @@ def _push_dataset(client: Any, folder: Path, name: str) -> None:
 
 def _state(client: Any, name: str) -> tuple[str, int]:
     try:
-        state = json.loads(client.dataset_status(name, format="json"))
+        state = json.loads(_patiently(client.dataset_status, name, format="json"))
     except OSError as error:
         if clients.status_of(error) in (403, 404):  # it does not tell absent from private
             return "absent", 0
         raise
     return state["status"], state["current_version_number"] or 0
+
+
+def _patiently(call: Callable[..., Any], *given: Any, **named: Any) -> Any:
+    for pause in PAUSES:
+        try:
+            return call(*given, **named)
+        except OSError as error:
+            if clients.status_of(error) != TOO_MANY_REQUESTS:
+                raise
+        time.sleep(pause)
+    return call(*given, **named)
 
 
 def _refusal(what: str, reason: str) -> PhraseMatchError:

@@ -3,6 +3,7 @@
 import logging
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from packaging.utils import canonicalize_name
 
 log = logging.getLogger(__name__)
 
-PYTHON = "3.12"
+# Kaggle's image, and the one that it is built on, which has moved ahead.
+PYTHON, NEXT_PYTHON = "3.12", "3.13"
 KAGGLE = {
     "python_version": PYTHON,
     "python_full_version": f"{PYTHON}.0",
@@ -43,14 +45,12 @@ def spare_libraries() -> list[str]:
 
 def download_wheels(folder: Path) -> list[Path]:
     """None if they cannot be had: the kernel needs them only if the image's own fail."""
-    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", "--retries=1"]
-    command += ["--only-binary=:all:", f"--python-version={PYTHON}", f"--dest={folder}"]
-    command += [f"--platform={platform}" for platform in PLATFORMS]
     try:
-        # Its output is dropped, since it may name an index with a password.
-        subprocess.run(
-            [*command, *spare_libraries()], capture_output=True, check=True, timeout=PIP_SECONDS
-        )
+        _download(spare_libraries(), PYTHON, folder)
+        bound = folder.glob("*-cp{0}-cp{0}-*.whl".format(PYTHON.replace(".", "")))
+        if again := ["==".join(wheel.name.split("-")[:2]) for wheel in bound]:
+            with suppress(subprocess.SubprocessError):  # today's image needs none of these
+                _download(again, NEXT_PYTHON, folder)
     except (subprocess.SubprocessError, ModuleNotFoundError):
         log.warning(
             "pip could not download the wheels of transformers, so the kernel depends on the copy "
@@ -58,3 +58,11 @@ def download_wheels(folder: Path) -> list[Path]:
         )
         return []
     return sorted(folder.glob("*.whl"))
+
+
+def _download(requirements: list[str], python: str, folder: Path) -> None:
+    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", "--retries=1"]
+    command += ["--only-binary=:all:", f"--python-version={python}", f"--dest={folder}"]
+    command += [f"--platform={platform}" for platform in PLATFORMS]
+    # Its output is dropped, since it may name an index with a password.
+    subprocess.run([*command, *requirements], capture_output=True, check=True, timeout=PIP_SECONDS)

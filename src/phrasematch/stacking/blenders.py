@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from scipy.optimize import nnls
 from phrasematch.blending import trees
 from phrasematch.blending.blend import Blend, Term
 from phrasematch.blending.features import Features
+from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import Floats
 
 GREEDY_PICKS = 50
@@ -29,6 +31,7 @@ class Part:
     features: Features
 
 
+Blender = Callable[[Sequence[Part]], Blend]
 Weigher = Callable[[Floats, Floats, NDArray[np.intp]], Floats]
 """From standardised members, centred labels and anchor numbers to weights of any size."""
 
@@ -103,8 +106,30 @@ def boosted(parts: Sequence[Part]) -> Blend:
     return replace(base, correction=trees.grow(features, errors))
 
 
+def of_regressor(regressor: Any) -> Blender:
+    """From a scikit-learn regressor, which must be linear: a stack stores weights, not objects."""
+    from sklearn.base import clone
+
+    name = type(regressor).__name__
+
+    def weigh(members: Floats, labels: Floats, anchors: NDArray[np.intp]) -> Floats:
+        return np.ravel(clone(regressor).fit(members, labels).coef_).astype(float)
+
+    if not hasattr(regressor, "get_params"):
+        raise PhraseMatchError(f"a blender is a name or a scikit-learn regressor, not {name}.")
+    made = np.random.default_rng(0).random((60, 3))
+    tried = clone(regressor).fit(made, made @ [3.0, 2.0, 1.0])
+    weights = np.ravel(getattr(tried, "coef_", [np.nan] * 3))
+    if not np.ptp(np.ravel(tried.predict(made)) - made @ weights) < 1e-6:
+        raise PhraseMatchError(
+            f"{name} is not linear, so it could be stored only as a pickle, which would run code "
+            "on loading. Give a linear regressor, or for trees the blender lightgbm."
+        )
+    return partial(linear, weigh)
+
+
 # The simplest first.
-BLENDERS: dict[str, Callable[[Sequence[Part]], Blend]] = {
+BLENDERS: dict[str, Blender] = {
     "mean": partial(linear, equal),
     "nnls": partial(linear, non_negative),
     "greedy": partial(linear, greedy),

@@ -1,8 +1,9 @@
 """From a user's request to a saved stack."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from phrasematch import atomic
 from phrasematch.console import console
@@ -10,7 +11,7 @@ from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, quoted
 from phrasematch.metrics import Floats, pearson
 from phrasematch.stacking import summary, validation
-from phrasematch.stacking.blenders import BLENDERS
+from phrasematch.stacking.blenders import BLENDERS, Blender, of_regressor
 from phrasematch.stacking.members import Files, Members, gather
 from phrasematch.store.stacks import Stack, StackRecord
 
@@ -23,18 +24,23 @@ def stack(
     *,
     name: str = "stack",
     external: Sequence[Files] = (),
-    blender: str | None = None,
+    blender: Any = None,
     overwrite: bool = False,
 ) -> str:
     """Blend the named runs, or all complete ones, as `phrasematch stack` does.
 
-    `external` holds pairs of files: a teammate's out-of-fold and test predictions. `blender` keeps
-    that one, whatever the comparison says. Returns the stack's name, which `Matcher.load` takes.
+    `external` holds pairs of files: a teammate's out-of-fold and test predictions. `blender` is
+    a name or a linear scikit-learn regressor, and is kept whatever the comparison says. Returns the
+    stack's name, which `Matcher.load` takes.
     """
     target = Stack.named(name)
-    if blender not in (None, *BLENDERS):
+    blenders = BLENDERS
+    if not (blender is None or isinstance(blender, str)):
+        own, blender = of_regressor(blender), " ".join(repr(blender).split())
+        blenders = {**BLENDERS, blender: own}
+    if blender is not None and blender not in blenders:
         raise PhraseMatchError(
-            f"there is no blender {quoted(str(blender))}. Choose from: {', '.join(BLENDERS)}."
+            f"there is no blender {quoted(blender)}. Choose from: {', '.join(BLENDERS)}."
         )
     if any(not isinstance(files, tuple | list) or len(files) != 2 for files in external):
         raise PhraseMatchError("`external` takes pairs of files: [(out-of-fold, test), ...].")
@@ -49,7 +55,7 @@ def stack(
                 "on parts of whole anchors within them.",
                 ", ".join(map(str, members.shared_folds)),
             )
-        record, nested = _fit(members, blender, request)
+        record, nested = _fit(members, blenders, blender, request)
         if not repeated:
             _save(target, record, members)
         _write_oof(target, members, nested)
@@ -58,9 +64,11 @@ def stack(
     return name
 
 
-def _fit(members: Members, blender: str | None, request: str) -> tuple[StackRecord, Floats]:
+def _fit(
+    members: Members, blenders: Mapping[str, Blender], blender: str | None, request: str
+) -> tuple[StackRecord, Floats]:
     parts = validation.split(members.rows, members.scores, members.parts)
-    blends = {name: validation.nested(name, parts) for name in BLENDERS}
+    blends = {name: validation.nested(fit, parts) for name, fit in blenders.items()}
     comparison = validation.compare(members.rows, members.scores, blends)
     kept = blender or comparison.simplest_good
     manifest, columns = members.runs[0].manifest(), members.scores.values()
@@ -76,7 +84,7 @@ def _fit(members: Members, blender: str | None, request: str) -> tuple[StackReco
         has_contexts=manifest.has_contexts,
         data_digest=manifest.data_digest,
         anchor_folds=manifest.anchor_folds,
-        blend=BLENDERS[kept](parts),
+        blend=blenders[kept](parts),
         shared_folds=members.shared_folds,
     )
     return record, blends[kept]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from phrasematch.blending.features import Features
 from phrasematch.cores import available_cores
 from phrasematch.metrics import Floats, interval, number_anchors, pearson, pearson_draws
-from phrasematch.stacking.blenders import BLENDERS, Part
+from phrasematch.stacking.blenders import Blender, Part
 from phrasematch.store.stacks import Standing
 
 # Two near-equal blends have a paired interval so narrow that any difference would count.
@@ -35,11 +35,11 @@ def split(rows: pd.DataFrame, scores: Mapping[str, Floats], folds: NDArray[np.in
     return parts
 
 
-def nested(blender: str, parts: Sequence[Part]) -> Floats:
+def nested(blender: Blender, parts: Sequence[Part]) -> Floats:
     """Each part as a blend predicts it whose scales, weights and trees come from the others."""
 
     def predict(held_out: Part) -> Floats:
-        blend = BLENDERS[blender]([part for part in parts if part is not held_out])
+        blend = blender([part for part in parts if part is not held_out])
         return blend.predict(held_out.scores, held_out.features)
 
     with ThreadPoolExecutor(available_cores()) as pool:
