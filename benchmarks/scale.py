@@ -17,12 +17,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from made_up import replace_predictions
 
 from phrasematch import Matcher, read_pairs, stack, train
 from phrasematch.console import muted
 from phrasematch.data.folds import make_folds
-from phrasematch.store.records import write_record
-from phrasematch.store.runs import FOLD_RECORD, MODEL_FORMAT, Run, read_fold_record
+from phrasematch.store.runs import Run
 
 COPIES, MILLION, TARGETS = 10, 1_000_000, (5_000, 50_000)
 MODEL = {"config": "minilm-l6", "head_layer": 1, "epochs": 1, "orders": 1}
@@ -56,10 +56,7 @@ def complete(name, pairs, predictions):
     source, run = Run.named("run"), Run.named(name)
     for fold, rows in pairs.assign(prediction=predictions).groupby("fold"):
         shutil.copytree(source.model(0), run.model(fold))
-        record = read_fold_record(run.model(fold))
-        record["result"]["fold"] = int(fold)
-        write_record(run.model(fold) / FOLD_RECORD, MODEL_FORMAT, record)
-        run.write_oof(fold, rows)
+        replace_predictions(run, fold, rows)
     run.write_manifest(source.manifest())
     return name
 

@@ -16,6 +16,7 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+from made_up import replace_predictions
 from measures import peak_megabytes
 
 from phrasematch import atomic, list_runs, read_oof
@@ -35,7 +36,7 @@ with tempfile.TemporaryDirectory(dir=work) as temporary, chdir(temporary):
         shutil.copytree(work / "models" / source, copy.folder, copy_function=atomic.link_or_copy)
         oof["prediction"] += chance.normal(0, 0.05, len(oof))
         for fold, rows in oof.groupby("fold"):
-            copy.write_oof(fold, rows)
+            replace_predictions(copy, fold, rows)
     started = time.monotonic()
     subprocess.run([sys.executable, "-m", "phrasematch", "stack"], check=True)
     seconds = time.monotonic() - started
