@@ -138,10 +138,12 @@ class Config(BaseModel):
     """CPU threads. 0 takes the cores that are really available."""
     gradient_checkpointing: bool = False
     """Recompute activations in the backward pass: less memory, more time."""
-    compile: bool | None = None
-    """Compile the layer: faster steps after a slow start. By default, only where that pays."""
+    compile: bool = False
+    """Compile the layer: faster steps after a slow start."""
     checkpoint_seconds: float = Field(default=300, ge=0)
     """Time between saves of the training state. It is also saved after most epochs."""
+    report_to: Literal["none", "tensorboard", "mlflow", "wandb"] = "none"
+    """Also send each fold's metrics there. TensorBoard's go to logs/."""
 
     @field_validator("*", mode="before")
     @classmethod
@@ -168,6 +170,7 @@ MACHINE_SETTINGS = {
     "gradient_checkpointing",
     "compile",
     "checkpoint_seconds",
+    "report_to",
 }
 
 

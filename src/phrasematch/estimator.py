@@ -55,8 +55,12 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 raise PhraseMatchError(f"give one {name} for each of the {len(rows):,} rows.")
             rows[name] = np.ravel(values)
         source = Source(rows, Reading(columns=",".join(f"{name}={name}" for name in given)))
-        config, _ = resolve(self.config, self._settings)
+        settings = dict(self._settings)
+        loss = settings.pop("loss") if callable(settings.get("loss")) else None
+        callbacks = settings.pop("callbacks", ())
+        config, _ = resolve(self.config, settings)
         job = Job.of(config, read_training_pairs(source).assign(fold=0), source, read_titles(), "")
+        job = job.with_code(loss, callbacks)
         machine = hardware.set_up(config.device, config.precision, config.threads)
 
         folder = tempfile.TemporaryDirectory(prefix="phrasematch-")

@@ -10,13 +10,18 @@ from phrasematch.errors import PhraseMatchError
 EXTRAS = {
     "kaggle": ["kaggle>=2.2.5,<3", "kagglehub>=1.0.3,<2", "six>=1.16"],
     "lora": ["peft>=0.18"],
+    "mlflow": ["accelerate>=1.8", "mlflow>=3"],
     "onnx": ["onnx>=1.20", "onnxruntime>=1.23", "onnxscript>=0.7"],
     "postgres": ["psycopg[binary]>=3.2.1"],
+    "tensorboard": ["accelerate>=1.8", "tensorboard>=2.19"],
     "vectors": ["gensim>=4.4"],
+    "wandb": ["accelerate>=1.8", "wandb>=0.19"],
 }
 EXTRA_OF = {
     **dict.fromkeys(("kaggle", "kagglehub"), "kaggle"),
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
+    **{name: name for name in ("mlflow", "tensorboard", "wandb")},
+    "accelerate": "tensorboard",
     "gensim": "vectors",
     "peft": "lora",
     "psycopg": "postgres",

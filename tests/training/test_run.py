@@ -5,9 +5,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import tiny
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import phrasematch
-from phrasematch import Matcher
+from phrasematch import Matcher, PhraseMatchError, train
 
 
 def oof(run="run", fold=0):
@@ -160,3 +162,36 @@ def test_a_user_s_titles_travel_with_the_model(cli, training):
         matcher.score("tap", ["valve"], code)[0] for code in ("F16", "A61", "H04")
     )
     assert first == same != other
+
+
+def test_one_s_own_loss_trains_and_callbacks_get_the_metrics(cli, training):
+    cli(*training, "--epochs", 1)
+    settings, seen = json.loads(Path("models/run/run.json").read_text())["settings"], []
+    given = {"config": settings, "device": "cpu", "precision": "fp32"}
+
+    def squared(scores, labels):
+        return (scores - labels) ** 2
+
+    train(0, name="own", loss=squared, callbacks=[seen.append], **given)
+    train(0, name="other", loss=torch.nn.L1Loss(reduction="none"), **given)
+    assert oof("own").prediction.equals(oof().prediction)
+    assert not oof("other").prediction.equals(oof().prediction)
+    lines = Path("models/own/fold0.metrics.jsonl").read_text().splitlines()
+    assert seen == [{**json.loads(line), "fold": 0} for line in lines]
+    for wrong, message in [
+        ({"name": "own"}, "own loss: was .*squared, now none"),
+        ({"name": "mean", "loss": torch.nn.L1Loss()}, "a value for each pair"),
+        ({"callbacks": [3]}, "a list of functions"),
+        ({"callbacks": [print], "workers": 2}, "in one process"),
+    ]:
+        with pytest.raises(PhraseMatchError, match=message):
+            train(0, **given, **wrong)
+
+
+def test_tensorboard_gets_the_metrics(cli, training):
+    cli(*training, "--report-to", "tensorboard")
+    events = EventAccumulator("logs/run-fold0").Reload()
+    lines = pd.read_json("models/run/fold0.metrics.jsonl", lines=True)
+    for kind, name in (("step", "loss"), ("epoch", "pearson")):
+        found = [event.value for event in events.Scalars(f"{kind}/{name}")]
+        assert found == pytest.approx(lines[lines.kind == kind][name].tolist(), rel=1e-5)

@@ -301,16 +301,15 @@ def _add_settings(parser: Any, names: Iterable[str], kind: type[BaseModel] = Con
     for name in names:
         field = kind.model_fields[name]
         options: dict[str, Any]
-        if field.annotation in (bool, bool | None):
+        if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
         elif choices := get_args(field.annotation):
             options = {"choices": choices, "type": str.lower}
         else:
             options = {"type": field.annotation, "metavar": METAVARS.get(name, "N")}
-        default = f" Default: {str(field.default) or 'none'}."
         parser.add_argument(
             f"--{name.replace('_', '-')}",
             default=argparse.SUPPRESS,
-            help=f"{field.description}{default * (field.default is not None)}",
+            help=f"{field.description} Default: {str(field.default) or 'none'}.",
             **options,
         )

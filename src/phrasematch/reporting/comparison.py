@@ -203,6 +203,7 @@ def _beyond_the_seed(one: Model, other: Model) -> list[str]:
     def recipe(run: Run) -> dict[str, Any]:
         manifest = run.manifest()
         origins = {"CPC titles": hash(frozenset(manifest.titles.items())), **manifest.teaching}
+        origins |= {"weights": manifest.weights_digest, "own loss": manifest.own_loss}
         return {**manifest.config.recipe(), **origins, "seed": None}
 
     return changes(recipe(one), recipe(other))

@@ -71,6 +71,8 @@ def tune(
         raise PhraseMatchError(
             f"tune searches a network's settings. Train {job.config.member} as it is."
         )
+    if job.config.report_to != "none":
+        raise PhraseMatchError("a search is watched with optuna-dashboard. Leave out --report-to.")
     folder = StudyFolder.named(job.default_name if name is None else name)
     if not overwrite:
         with suppress(PhraseMatchError):  # there is no such study yet, or its record is damaged

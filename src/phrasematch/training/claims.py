@@ -91,6 +91,7 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
         found.append(f"data: was {was}, now {now}")
     elif moved := sum(new.anchor_folds[key] != fold for key, fold in old.anchor_folds.items()):
         found.append(f"folds: {moved:,} anchors are in another fold")
+    found += changes(*({"own loss": m.own_loss or "none"} for m in (old, new)))
     if old.weights_digest != new.weights_digest:
         found.append("the rows have other weights")
     if old.prior_anchors != new.prior_anchors:

@@ -16,6 +16,7 @@ def _problem(config: Config) -> str | None:
     if config.member in READ_BY:
         usual, read = Config().recipe(), READ_BY[config.member]
         idle = [n for n, value in config.recipe().items() if n not in read and value != usual[n]]
+        idle += ["report_to"] * (config.report_to != "none")
         if idle:
             return (
                 f"a {config.member} member trains no network, and so has no use for "

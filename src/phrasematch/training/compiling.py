@@ -15,13 +15,13 @@ from phrasematch.model.encoder import run_block
 log = logging.getLogger(__name__)
 
 
-def wants_compiling(config: Config, hardware: Hardware, shape: Shape | None, batches: int) -> bool:
-    if config.compile and not shape:
+def can_compile(shape: Shape | None) -> bool:
+    if not shape:
         log.warning(
             "--compile needs batches of one shape: BERT, RoBERTa, ELECTRA or DeBERTa v2 or v3, "
             "with a --row-length and no --bilstm. Training goes on without it."
         )
-    return bool(config.compile and shape)
+    return bool(shape)
 
 
 class CompiledBlock:

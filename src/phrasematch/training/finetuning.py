@@ -16,8 +16,8 @@ from phrasematch.model.layers import levels
 from phrasematch.model.layouts import Sequence
 from phrasematch.model.network import collate, to_device
 from phrasematch.model.scorer import Scorer
-from phrasematch.training.compiling import CompiledBlock, wants_compiling
-from phrasematch.training.losses import LOSSES
+from phrasematch.training.compiling import CompiledBlock, can_compile
+from phrasematch.training.losses import LOSSES, PairLoss, summed
 from phrasematch.training.objective import Objective, seed_for
 from phrasematch.training.split import Split
 from phrasematch.training.tasks import further_tasks
@@ -58,8 +58,10 @@ class FineTuning(Objective[Row, Labelled]):
         hardware: Hardware,
         team: Team = ALONE,
         guidance: Guidance = NO_GUIDANCE,
+        own_loss: PairLoss | None = None,
     ) -> None:
         self.scorer, self.fold, self.config, self.team = scorer, split.fold, config, team
+        self.of_pairs = summed(own_loss) if own_loss else LOSSES[config.loss]
         self.device, self.guidance = hardware.device, guidance
         self.network = network = scorer.network.to(self.device)
         self.labels, self.shares = split.labels.to(self.device), split.weights.numpy()
@@ -87,7 +89,7 @@ class FineTuning(Objective[Row, Labelled]):
                 chance.shuffle(batches)
 
         self.run: Callable[..., torch.Tensor] = run_block
-        if wants_compiling(config, hardware, self.shape, sum(map(len, self.epochs))):
+        if config.compile and can_compile(self.shape):
             self.run = CompiledBlock(config, hardware, varies=guidance.replaced is not None)
 
     def _in_one_shape(
@@ -165,11 +167,11 @@ class FineTuning(Objective[Row, Labelled]):
         if isinstance(self.run, CompiledBlock):
             self.run.begin_pass(self.weights.values())
         output = self.network(batch.batch, self.route, batch.nudge)
-        shares, labels = batch.shares, self.labels[pairs]
+        labels = self.labels[pairs]
         labels = labels + config.label_smoothing * (0.5 - labels)
-        loss = torch.stack(
-            [LOSSES[config.loss](each, labels, shares) for each in output.logits]
-        ).mean()
+        with torch.autocast(self.device.type, enabled=False):
+            passes = [self.of_pairs(each, labels, batch.shares) for each in output.logits]
+        loss = torch.stack(passes).mean()
         task: Any
         for task in self.tasks.values():
             loss = loss + task.loss(batch.batch, pairs, output, self.route)

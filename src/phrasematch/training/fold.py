@@ -1,10 +1,10 @@
 """Trains one fold, and writes its model and its out-of-fold predictions."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -22,10 +22,12 @@ from phrasematch.model.storage import check_reloads, save_scorer
 from phrasematch.store.runs import FULL, Fold, FoldResult, Run
 from phrasematch.training.finetuning import NO_GUIDANCE, FineTuning, Guidance
 from phrasematch.training.job import Job
+from phrasematch.training.losses import PairLoss
 from phrasematch.training.objective import seed_for
 from phrasematch.training.split import Split, with_predictions
 from phrasematch.training.starts import untrained
 from phrasematch.training.teams import ALONE, Team
+from phrasematch.training.tracking import Callback, trackers
 from phrasematch.training.trainer import Files, Trainer
 from phrasematch.training.transfer import check_transfer, transferring
 
@@ -46,6 +48,8 @@ def fit(
     *,
     team: Team = ALONE,
     guidance: Guidance = NO_GUIDANCE,
+    own_loss: PairLoss | None = None,
+    callbacks: Sequence[Callback] = (),
     files: Files | None = None,
     watch: Callable[[float, Trainer], None] | None = None,
 ) -> tuple[FoldResult, pd.DataFrame | None]:
@@ -55,8 +59,8 @@ def fit(
         validate = partial(held_out.quick_pearson, scorer, hardware, team)
     torch.manual_seed(seed_for(config, split.fold, "tutors"))
     with memory_advice(MEMORY_ADVICE), transferring(scorer.network, config):
-        objective = FineTuning(scorer, split, config, hardware, team, guidance)
-        trainer = Trainer(objective, config, hardware, team)
+        objective = FineTuning(scorer, split, config, hardware, team, guidance, own_loss)
+        trainer = Trainer(objective, config, hardware, team, callbacks)
         epoch, seconds = trainer.fit(label, files, validate, watch), trainer.state.seconds
 
     oof = held_out.predicted(scorer, hardware, config.orders, team) if held_out else None
@@ -104,16 +108,17 @@ class FoldTrainer:
             check_reloads(scorer, run.model(fold))
         log.info("%s: training on %s rows.", label, f"{split.rows:,}")
         files = Files(run.checkpoint(fold), run.metrics(fold))
-        result, oof = fit(
-            scorer,
-            split,
-            job.config,
-            hardware,
-            label,
-            team=self.team,
-            guidance=guidance,
-            files=files,
-        )
+        own = [partial(_of_fold, callback, fold) for callback in job.callbacks]
+        name = f"{run.name}-{run.model(fold).name}"
+        with trackers(job.config, name, self.team.leads) as tracking:
+            result, oof = fit(
+                *(scorer, split, job.config, hardware, label),
+                team=self.team,
+                guidance=guidance,
+                own_loss=job.own_loss,
+                callbacks=[*own, *tracking],
+                files=files,
+            )
         if self.team.leads:
             save_scorer(scorer, hardware, run.tied(result, oof), run.model(fold))
             if oof is not None:
@@ -135,3 +140,7 @@ class FoldTrainer:
         rows = job.pairs[job.pairs["fold"] == fold]
         grouping, exact = group_pairs(rows, job.titles), Hardware(self.hardware.device)
         return with_predictions(rows, model.score_rows(grouping, exact, job.config.orders))
+
+
+def _of_fold(callback: Callback, fold: Fold, entry: dict[str, Any]) -> None:
+    callback({**entry, "fold": fold})

@@ -1,7 +1,7 @@
 """What `train` and `tune` start from: the rows with their folds, and the settings."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,9 @@ from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.store.runs import Manifest, anchor_key, data_digest
 from phrasematch.training.combinations import check_combination
 from phrasematch.training.defaults import resolve
+from phrasematch.training.losses import PairLoss
 from phrasematch.training.starts import start_run, with_priors
+from phrasematch.training.tracking import Callback
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,8 @@ class Job:
     source: Source
     former: Sequence[Config] = ()
     """What the same request meant under the presets of each earlier format."""
+    own_loss: PairLoss | None = None
+    callbacks: Sequence[Callback] = ()
 
     @classmethod
     def read(
@@ -95,6 +99,17 @@ class Job:
     @property
     def titles(self) -> dict[str, str]:
         return self.manifest.titles
+
+    def with_code(self, loss: PairLoss | None, callbacks: Iterable[Callback]) -> "Job":
+        """A loss is noted by its name, which is all that can tell a resumed run that it differs."""
+        listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        if not all(map(callable, listed)):
+            raise PhraseMatchError("`callbacks` takes a list of functions.")
+        if self.config.member != "network" and (loss or listed):
+            raise PhraseMatchError(f"a {self.config.member} member takes no loss or callbacks.")
+        name = getattr(loss, "__qualname__", type(loss).__qualname__) if loss else ""
+        manifest = replace(self.manifest, own_loss=name)
+        return replace(self, manifest=manifest, own_loss=loss, callbacks=listed)
 
     def changed(self, **settings: Any) -> "Job":
         config = validated({**self.config.model_dump(), **settings})

@@ -8,6 +8,12 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import functional
 
+from phrasematch.errors import PhraseMatchError
+
+Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+PairLoss = Callable[[Tensor, Tensor], Tensor]
+"""A user's own: from scores and labels to a loss for each pair."""
+
 
 def mse(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     return (weights * (logits.sigmoid() - labels).square()).sum()
@@ -33,7 +39,19 @@ def pearson(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     return (1 - correlation) * weights.sum() + mse(logits, labels, weights)
 
 
-LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+def summed(own: PairLoss) -> Loss:
+    def loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        each = own(logits.sigmoid(), labels)
+        if getattr(each, "shape", None) != labels.shape:
+            raise PhraseMatchError(
+                'your loss must give a tensor with a value for each pair, as reduction="none" does.'
+            )
+        return (weights * each).sum()
+
+    return loss
+
+
+LOSSES: dict[str, Loss] = {
     "mse": mse,
     "bce": bce,
     "pearson": pearson,

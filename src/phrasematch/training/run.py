@@ -1,6 +1,7 @@
 """From a user's request to trained folds."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from phrasematch.training.forests import ForestTrainer
 from phrasematch.training.job import Job
 from phrasematch.training.processes import side_by_side
 from phrasematch.training.starts import clean_start, start_run
+from phrasematch.training.tracking import Callback
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +35,28 @@ def train(
     cpc_titles: TableLike | None = None,
     overwrite: bool = False,
     workers: int | None = None,
+    callbacks: Iterable[Callback] = (),
     **settings: Any,
 ) -> str:
     """Train a fold, "all" folds or the "full" model, as `phrasematch train` does.
 
     `config` is a preset, a TOML file or a dict, and `settings` override it. `workers` is the
     number of folds to train side by side. Returns the run's name, for `Matcher.load`.
+
+    `loss` may be a function from scores and labels to each pair's loss. Each of the `callbacks`
+    gets a dict for every step and epoch.
     """
     capacity.check_workers(workers)
     teams.take_own_gpu()
+    loss = settings.pop("loss") if callable(settings.get("loss")) else None
     with muted() if teams.follows() else nullcontext():
-        job = Job.read(config, input, folds_file, cpc_titles, settings)
+        job = Job.read(config, input, folds_file, cpc_titles, settings).with_code(loss, callbacks)
+    if loss or job.callbacks:  # which live in this process
+        if workers not in (None, 1):
+            raise PhraseMatchError(
+                "your own loss and callbacks run in one process. Omit `workers`."
+            )
+        workers = 1
     run = Run.named(job.default_name if name is None else name)
     wanted = wanted_folds(fold, job.manifest.folds)
 

@@ -7,7 +7,7 @@ import json
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -28,6 +28,7 @@ from phrasematch.training.progress import Progress
 from phrasematch.training.schedules import rate_share
 from phrasematch.training.teams import ALONE, Team
 from phrasematch.training.techniques import average_for, awp, substituted
+from phrasematch.training.tracking import Callback
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,12 @@ class Files(NamedTuple):
 
 class Trainer:
     def __init__(
-        self, objective: Objective[Any, Any], config: Config, hardware: Hardware, team: Team = ALONE
+        self,
+        objective: Objective[Any, Any],
+        config: Config,
+        hardware: Hardware,
+        team: Team = ALONE,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         self.objective, self.config, self.hardware, self.team = objective, config, hardware, team
         if hardware.device.type == "cpu":
@@ -66,6 +72,7 @@ class Trainer:
         scaler.scale(torch.zeros((), device=hardware.device))
         self.average = average_for(weights, config)
         self.state = State(weights, optimizer, scaler, self.average.values if self.average else {})
+        self.callbacks = callbacks
         self.unchecked: list[torch.Tensor] = []
 
     def step(self, batches: list[Any], steps: int) -> None:
@@ -127,6 +134,7 @@ class Trainer:
             if not (math.isfinite(norm) or routine):
                 raise self._diverged("gradient", entry["step"])
             entry["loss"] = float(loss)
+            self._tell(entry)
 
     def fit(
         self,
@@ -164,6 +172,7 @@ class Trainer:
                     state.seconds += time.monotonic() - started
                     if ended:
                         progress.epoch_ended(state.step, self._end_epoch(epoch, first, validate))
+                        self._tell(state.history[-1])
                     if files and (due or stopping):
                         started = time.monotonic()
                         save_checkpoint(files.checkpoint, state)
@@ -200,6 +209,10 @@ class Trainer:
             if self.config.keep == "best" and self._best_epoch() == epoch:
                 state.best = {n: w.detach().to("cpu", copy=True) for n, w in self.weights.items()}
         return f"{summary}, Pearson {shown(pearson)} with one order"
+
+    def _tell(self, entry: dict[str, Any]) -> None:
+        for callback in self.callbacks:
+            callback(dict(entry))
 
     def _best_epoch(self) -> int | None:
         """An undefined Pearson is never the best."""
