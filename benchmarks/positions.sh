@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Order-free positions in one pass against a release's four orders, on two folds and two seeds.
+# One running order, and order-free positions, against a release's four orders, on two folds and
+# two seeds.
 # Usage: benchmarks/positions.sh DATA WORK RELEASE minilm|deberta
 # RELEASE is the folder that 13e3972 is installed in. Run it again to resume.
 set -euo pipefail
@@ -19,7 +20,10 @@ for seed in 0 1; do
     for fold in 0 1; do
         run=(python -m phrasematch train --fold "$fold" --seed "$seed" "${flags[@]}")
         PYTHONPATH="$release" "${run[@]}" --orders 4 --name "$model-orders-$seed"
-        "${run[@]}" --name "$model-free-$seed"
+        "${run[@]}" --name "$model-one-$seed"
+        "${run[@]}" --order-free --name "$model-free-$seed"
     done
 done
-python -m phrasematch compare "$model-orders-0,$model-orders-1" "$model-free-0,$model-free-1"
+for kind in one free; do
+    python -m phrasematch compare "$model-orders-0,$model-orders-1" "$model-$kind-0,$model-$kind-1"
+done

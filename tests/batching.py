@@ -13,8 +13,8 @@ from phrasematch.training.split import Split
 from phrasematch.training.trainer import Trainer
 
 CPU = Hardware(torch.device("cpu"))
-# As the presets have it.
-PACKED = {"wording_clues": True, "attention_links": True, "order_free": True, "row_length": 64}
+PACKED = {"wording_clues": True, "attention_links": True, "row_length": 64}
+PACKED |= {"separators": False, "order_free": True}
 
 
 def sequence_of(model, group, targets):

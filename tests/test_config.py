@@ -32,16 +32,6 @@ def test_neighbours_accumulates_unless_the_batch_is_stated():
     assert resolve("minilm-l6", {"layout": "neighbours", "batch_tokens": 9000})[0].accumulation == 1
 
 
-def test_asking_for_several_orders_brings_running_positions():
-    asked = [{}, {"orders": 1}, {"orders": 2}, {"orders": 2, "order_free": True}]
-    assert [resolve("cpu-best", flags)[0].order_free for flags in asked] == [
-        True,
-        True,
-        False,
-        True,
-    ]
-
-
 def test_a_gpu_gets_the_deberta_that_fits():
     sizes = [preset_for_memory(gigabytes) for gigabytes in (4, 8, 14.6, 80)]
     assert sizes == [f"deberta-v3-{size}" for size in ("small", "base", "large", "large")]

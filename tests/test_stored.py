@@ -22,6 +22,7 @@ def as_format_1(record):
     content = json.loads(record.read_text())
     for name in ADDED_LATER:
         assert not content["settings"].pop(name)
+    assert content["settings"].pop("separators")
     del content["teaching"], content["checksum"]
     record.write_text(json.dumps({**content, "format": 1}))
 
@@ -96,7 +97,7 @@ def test_a_stored_study_is_reported_and_goes_on(cli, stored_settings):
     assert len(after) == 3 and after.value[:2].tolist() == before.value.tolist()
     for folder in (STORED, Path("studies")):
         best = resolve(folder / "study-1/best.toml", {})[0]
-        assert best.backbone == "pretraining-1" and not best.order_free
+        assert best.backbone == "pretraining-1" and best.separators
     flags = ["--name", "study-1", "--no-pruning", "--seeds", 2, *stored_settings]
     assert "Confirming: trial 0" not in cli("tune", "--trials", 3, *flags).out  # it is stored
 
@@ -138,7 +139,7 @@ def test_a_run_goes_on_with_the_preset_that_it_began_with(cli, earlier, training
     assert json.loads(record.read_text())["settings"]["wording_clues"]
 
 
-def test_a_run_and_its_student_of_format_2_keep_their_running_positions(cli, earlier, training):
+def test_a_run_and_its_student_of_format_2_keep_their_separators(cli, earlier, training):
     student = [
         "distill",
         "run",
@@ -159,9 +160,9 @@ def test_a_run_and_its_student_of_format_2_keep_their_running_positions(cli, ear
         n: f"models/{n}/fold{k}/fold.json" for n, k in (("student", 1), ("new", 0), ("matched", 0))
     }
     found = {
-        name: json.loads(Path(file).read_text())["order_free"] for name, file in records.items()
+        name: json.loads(Path(file).read_text())["separators"] for name, file in records.items()
     }
-    assert found == {"student": False, "new": True, "matched": False}
+    assert found == {"student": True, "new": False, "matched": True}
     cli(
         "train",
         "--start-from",

@@ -48,6 +48,8 @@ class Config(BaseModel):
     """Also tell it how the wording of each target compares with the anchor's and the others'."""
     attention_links: bool = False
     """Let attention favour a token's own phrase, the anchor, and the same word elsewhere."""
+    separators: bool = True
+    """Close each target with a token. Off: leave that to the links, where the model allows."""
     order_free: bool = False
     """Where the model allows, give all targets the same positions, so that one order is enough."""
     section_tokens: bool = False

@@ -99,6 +99,7 @@ def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, g
         wording_clues=extras,
         attention_links=extras and family in tiny.LINKED,
         order_free=extras,
+        separators=not extras,
     )
     for weight in model.network.parameters():
         weight.data += 0.05 * torch.randn_like(weight)

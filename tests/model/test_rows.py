@@ -31,7 +31,7 @@ def shaken(scorer):
 @pytest.mark.parametrize(
     "settings",
     [{}, PACKED, {**PACKED, "order_free": False, "pooling": "joined", "layout": "neighbours"}],
-    ids=["plain", "presets", "neighbours"],
+    ids=["plain", "order-free", "neighbours"],
 )
 @pytest.mark.parametrize("family", tiny.OWN_ENCODER)
 def test_a_group_scores_the_same_wherever_it_lands(family, settings, shaken, grouping):
@@ -78,7 +78,9 @@ def test_only_order_free_positions_make_the_order_irrelevant(family, order_free,
 )
 def test_a_model_that_reads_in_order_keeps_running_positions(family, settings, scorer):
     model, _ = scorer(family, **{**PACKED, **settings})
-    assert len(model.layout.for_scoring(model.tokeniser([GROUP]), orders=2)) == 2
+    [group] = model.tokeniser([GROUP])
+    assert len(model.layout.for_scoring([group], orders=2)) == 2
+    assert group.targets[0][-1] == model.tokeniser.specials.separator
 
 
 @pytest.mark.parametrize("layout", tiny.LAYOUTS)

@@ -62,7 +62,7 @@ def test_each_setting_changes_the_model_and_none_the_folds(cli, training):
         "--orders=2 --batch-tokens=200 --accumulation=2 --learning-rate=1e-3 --layer-decay=0.5 "
         "--head-learning-rate=1e-3 --weight-decay=0.5 --warmup=0.5 --schedule=cosine --loss=bce "
         "--loss=pearson --clip=0.001 --dropout=0 --attention-dropout=0.2 --no-freeze-embeddings "
-        "--awp=0.01 --fgm=0.1 --ema=0.9 --no-order-free --row-length=24"
+        "--awp=0.01 --fgm=0.1 --ema=0.9 --order-free --separators --row-length=24"
     )
     for change in changes.split():
         cli(*base, change, "--name", "changed", "--overwrite")

@@ -97,7 +97,7 @@ class StudentTrainer(FoldTrainer):
             elif len(student.network.layers) > len(teacher.network.layers):
                 problem = "has more layers"
             else:
-                student.set_order_free(other.order_free)  # both read the same batches
+                student.arrange(other.arrangement)  # both read the same batches
                 torch.manual_seed(seed_for(self.job.config, fold, "projections"))
                 tasks = {"projections": HiddenStates(student.network, teacher, weight)}
                 return Guidance(tasks, replaced, teacher.network.shares_rows)

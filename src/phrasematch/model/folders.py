@@ -14,7 +14,7 @@ from phrasematch.data.groups import Group
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.faults import memory_advice
 from phrasematch.model.layouts import Layout
-from phrasematch.model.tokens import Specials, TokenisedGroup, Tokeniser
+from phrasematch.model.tokens import Arrangement, Specials, TokenisedGroup, Tokeniser
 from phrasematch.store.records import unreadable
 
 TOKENIZER = "tokenizer.json"
@@ -45,8 +45,10 @@ def read_text_parts(folder: Path, record: dict[str, Any]) -> tuple[Tokeniser, La
     layout = Layout(**record["layout"])
     tokenizer = Tokenizer.from_str((folder / TOKENIZER).read_text("utf-8"))
     specials, sections = Specials(**record["specials"]), record.get("section_tokens", False)
-    order_free = record.get("order_free", False)
-    return Tokeniser(tokenizer, specials, layout.max_length, sections, order_free), layout
+    arrangement = Arrangement(
+        **{name: record[name] for name in Arrangement._fields if name in record}
+    )
+    return Tokeniser(tokenizer, specials, layout.max_length, sections, arrangement), layout
 
 
 def probe(tokeniser: Tokeniser, score: Score, group: Group = PROBE) -> dict[str, Any]:

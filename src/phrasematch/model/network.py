@@ -18,7 +18,7 @@ from phrasematch.model.encoder import Block, Encoder, Route
 from phrasematch.model.head import Head, pair_features, small_network
 from phrasematch.model.links import LinkBias, one_hot, plain_bias
 from phrasematch.model.pooling import BiLSTM, LayerMix, Pooling, normalised
-from phrasematch.model.tokens import MARK_COUNT
+from phrasematch.model.tokens import MARK_COUNT, RUNNING, Arrangement
 
 # Word embeddings are small numbers, and a layer's output would drown them.
 OVERLAP_GAIN = 0.1
@@ -36,6 +36,7 @@ class Parts(NamedTuple):
     layer_mix: bool = False
     bilstm: bool = False
     pooling: str = "auto"
+    separators: bool = True
     order_free: bool = False
 
 
@@ -117,12 +118,12 @@ class Network(nn.Module):
         return self.family.own_encoder and not self.bilstm
 
     @property
-    def order_free(self) -> bool:
-        """Only links tell targets at equal positions apart, and a convolution reads in order."""
+    def arrangement(self) -> Arrangement:
+        """As asked, if links tell its targets apart and no convolution reads across them."""
         able = (
             self.shares_rows and self.parts.attention_links and "conv" not in self.backbone.encoder
         )
-        return self.parts.order_free and able
+        return Arrangement(self.parts.separators, self.parts.order_free) if able else RUNNING
 
     @property
     def word_embeddings(self) -> nn.Embedding:
@@ -182,7 +183,7 @@ class Network(nn.Module):
             states = self.final_states(outputs)
             if self.bilstm:
                 states = self.bilstm(states, batch.lengths)
-            features = pair_features(self.pooling(states, member, not self.order_free))
+            features = pair_features(self.pooling(states, member, self.arrangement.separators))
             return Output(self.head(features, inputs.overlaps, inputs.circles), features, outputs)
 
     def encode(

@@ -17,7 +17,7 @@ from phrasematch.model.batches import NO_PAIR, by_token_budget, pack
 from phrasematch.model.hub import untrained_backbone
 from phrasematch.model.layouts import Layout
 from phrasematch.model.network import Network, Parts, collate
-from phrasematch.model.tokens import TokenisedGroup, Tokeniser
+from phrasematch.model.tokens import Arrangement, TokenisedGroup, Tokeniser
 
 # A CPU is fastest while the activations fit its cache; a GPU needs more work to fill it.
 SCORING_TOKENS = {"cpu": 768, "mps": 4096, "cuda": 8192}
@@ -40,15 +40,15 @@ class Scorer:
         length = longest_sequence(backbone, config.max_length)
         network = Network(backbone, Parts(*(getattr(config, name) for name in Parts._fields)))
         tokeniser = Tokeniser(
-            tokenizer, specials, length, config.section_tokens, network.order_free
+            tokenizer, specials, length, config.section_tokens, network.arrangement
         )
         layout = Layout(config.layout, length, config.max_targets, config.row_length)
         return cls(network, tokeniser, layout)
 
-    def set_order_free(self, wanted: bool) -> None:
+    def arrange(self, wanted: Arrangement) -> None:
         """For a model that is about to be trained further."""
-        self.network.parts = self.network.parts._replace(order_free=wanted)
-        self.tokeniser.order_free = self.network.order_free
+        self.network.parts = self.network.parts._replace(**wanted._asdict())
+        self.tokeniser.arrangement = self.network.arrangement
 
     def score_rows(
         self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False

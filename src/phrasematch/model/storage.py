@@ -39,7 +39,7 @@ def save_scorer(
     record = {
         "layout": asdict(scorer.layout),
         **network.parts._asdict(),
-        "order_free": network.order_free,
+        **network.arrangement._asdict(),
         "specials": scorer.tokeniser.specials._asdict(),
         "probe": folders.probe(scorer.tokeniser, _in_float32(scorer, hardware.device)),
     }

@@ -35,6 +35,16 @@ class Specials(NamedTuple):
     unknown: int
 
 
+class Arrangement(NamedTuple):
+    """How targets are told apart. With neither separators nor order, the links alone do it."""
+
+    separators: bool = True
+    order_free: bool = False
+
+
+RUNNING = Arrangement()
+
+
 @dataclass(frozen=True, eq=False)
 class TokenisedGroup:
     text: Group
@@ -42,11 +52,11 @@ class TokenisedGroup:
     """[CLS] anchor [SEP] context [SEP]"""
     anchor_length: int
     targets: list[list[int]]
-    """Each with its closing separator, unless the group is order-free."""
+    """Each with its closing separator, if it has one."""
     marks: list[list[int]]
     clues: GroupClues
     order_free: bool = False
-    """Every target starts where the prefix ends. No target follows another, so none is closed."""
+    """Every target starts where the prefix ends."""
 
 
 class Tokeniser:
@@ -58,13 +68,13 @@ class Tokeniser:
         specials: Specials,
         max_length: int,
         sections: bool = False,
-        order_free: bool = False,
+        arrangement: Arrangement = RUNNING,
     ) -> None:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # "</s>" in a phrase is text
         self.tokenizer, self.specials, self.max_length = tokenizer, specials, max_length
-        self.sections, self.order_free = sections, order_free
+        self.sections, self.arrangement = sections, arrangement
         # A Unigram vocabulary finds them in text all the same. A decoder's separator is plain text.
         self._barred = {at for at in specials if len(tokenizer.id_to_token(at) or "") > 1}
 
@@ -88,7 +98,7 @@ class Tokeniser:
             return ids[:limit], owners[:limit]
 
         start, separator = self.specials.start, self.specials.separator
-        end, tokenised = -1 if self.order_free else None, []
+        end, tokenised = None if self.arrangement.separators else -1, []
         for group in groups:
             # No limit depends on other rows, so a pair is cut the same way in any company.
             context, context_words = encode(group.context, self.max_length // 4)
@@ -109,7 +119,7 @@ class Tokeniser:
                     [[*ids, separator][:end] for ids, _ in targets],
                     [_marks(own, in_anchor)[:end] for _, own in targets],
                     group_clues(group.anchor, group.targets, prefix_words, len(anchor), owners),
-                    self.order_free,
+                    self.arrangement.order_free,
                 )
             )
         if cut:

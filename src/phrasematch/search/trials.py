@@ -83,7 +83,7 @@ class TrialRunner:
 
     def _split(self, job: Job, fold: int, scorer: Scorer) -> Split:
         tokeniser = scorer.tokeniser
-        form = tokeniser.max_length, tokeniser.sections, tokeniser.order_free
+        form = tokeniser.max_length, tokeniser.sections, tokeniser.arrangement
         key = (fold, job.config.backbone, *form, *job.pairs)
         if key not in self.splits:
             if len(self.splits) >= KEPT_TOKENISATIONS * len(self.folds):

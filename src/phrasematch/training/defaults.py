@@ -39,9 +39,6 @@ def resolve(
     preset, base = _base(source, asked, "backbone" in stated, version)
     if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(stated):
         base["accumulation"] = NEIGHBOURS_ACCUMULATION
-    own = flags if source in preset_names() else stated
-    if "orders" in own and asked.orders > 1 and "order_free" not in own:
-        stated["order_free"] = False  # several orders are asked for, so they must differ
     config = validated({**base, **stated})
 
     if file and "backbone" not in flags:

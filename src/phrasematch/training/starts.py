@@ -12,6 +12,7 @@ from phrasematch.model.layouts import Layout
 from phrasematch.model.network import Parts
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
+from phrasematch.model.tokens import Arrangement
 from phrasematch.store import catalogue
 from phrasematch.store.runs import FULL, Fold, Manifest, Run
 from phrasematch.training.objective import seed_for
@@ -19,7 +20,7 @@ from phrasematch.training.objective import seed_for
 # A model that is made of another's weights cannot differ from it in these.
 INHERITED = (
     *("member", "backbone", "max_length", "encoder_only", "head_layer"),
-    *(name for name in Parts._fields if name != "order_free"),  # which has no weights
+    *(name for name in Parts._fields if name not in Arrangement._fields),  # which have no weights
 )
 # These made that model what it is, and are not to be done to it again unasked.
 SPENT = ("start_from", "reinit_layers")
@@ -34,7 +35,7 @@ def untrained(config: Config, manifest: Manifest, fold: Fold) -> Scorer:
 
 def continued(folder: Path, config: Config) -> Scorer:
     scorer = load_scorer(folder, torch.device("cpu"), **dropouts(config))
-    scorer.set_order_free(config.order_free)
+    scorer.arrange(Arrangement(config.separators, config.order_free))
     layout = Layout(config.layout, scorer.layout.max_length, config.max_targets, config.row_length)
     return replace(scorer, layout=layout)
 
