@@ -101,7 +101,7 @@ def test_code_in_a_backbone_s_folder_is_not_run(copy):
     Path("copy/custom.py").write_text("open('ran', 'w')\nclass Model: ...\nclass Config: ...")
     classes = {"AutoModel": "custom.Model", "AutoConfig": "custom.Config"}
     edit("copy/config.json", lambda config: config.update(auto_map=classes))
-    assert type(load().network.backbone).__name__ == "BertModel"
+    assert load().network.backbone.config.architectures == ["BertModel"]
 
     class Payload:
         def __reduce__(self):

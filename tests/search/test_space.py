@@ -118,7 +118,7 @@ def test_the_search_homes_in_avoids_failures_and_finds_what_matters():
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\x7f")), st.floats(1e-12, 1e20))
 def test_best_toml_keeps_every_value(folder, rate):
     settings = {"backbone": folder, "learning_rate": rate, "overlap_marks": False}
-    assert tomllib.loads(as_toml(settings)) == {"format": 2, **settings}
+    assert tomllib.loads(as_toml(settings)) == {"format": 3, **settings}
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,8 @@ def test_a_search_from_its_first_trial_to_the_trained_winner(cli, tuning):
     assert set(trials.state) == {"COMPLETE", "PRUNED"} and trials.state[0] == "COMPLETE"
     assert (trials.params_learning_rate[0], trials.params_batch_tokens[0]) == (3e-3, 96)
     assert "params_loss" not in trials and "Held fixed by flags: loss" in output
-    assert "flattered" in output and "--confirm" in output and "Pruning saved" in output
+    assert "flattered" in output and "Pruning saved" in output
+    assert ("--confirm" in output) != ("Best: trial 0," in output)
     assert not Path("models").exists() and not list(STUDY.rglob("*.safetensors"))
 
     best = trials[trials.state == "COMPLETE"].value.max()
@@ -229,7 +230,7 @@ def test_a_winner_that_lost_its_confirmation_is_not_recommended(cli, tuning, mon
     command = [*tuning, 3, "--space", "space.toml", "--no-pruning"]
     with monkeypatch.context() as patch:  # on the searched fold, the shortest training is lucky
         patch.setattr(TrialRunner, "_fold", lambda _, job, *__: 1 / job.config.epochs)
-        cli(*command)
+        assert "with --confirm" in cli(*command).out
     assert "epochs = 1" in (STUDY / "best.toml").read_text()
     for flags in (["--confirm"], []):
         out = cli(*command, *flags).out

@@ -9,6 +9,7 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from phrasematch import atomic
+from phrasematch.config import validated
 from phrasematch.search.study import Study
 from phrasematch.store.studies import STUDY_FORMAT, StudyRecord, TrialRecord, as_toml
 
@@ -34,9 +35,9 @@ def export(study: Study) -> StudyRecord:
         atomic.write_json(folder.record_file, {"format": STUDY_FORMAT, **asdict(record)})
         if best := folder.recommended():
             heading = f"# Trial {best.number} of the study {folder.name}.\n"
-            atomic.write_text(
-                folder.best_file, heading + as_toml({**definition.settings, **best.params})
-            )
+            # In full: an earlier study lacks later settings, which no preset may fill in.
+            settings = validated({**definition.settings, **best.params}).recipe()
+            atomic.write_text(folder.best_file, heading + as_toml(settings))
     return record
 
 

@@ -168,6 +168,5 @@ class StudyFolder:
 
 def as_toml(settings: Mapping[str, Any]) -> str:
     """For the plain values of a config, JSON's notation is also TOML's."""
-    # In full: an earlier study lacks later settings, which today's presets must not fill in.
-    entries = {"format": CONFIG_FORMAT, **validated(settings).recipe()}.items()
+    entries = {"format": CONFIG_FORMAT, **settings}.items()
     return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in entries)
