@@ -22,7 +22,7 @@ SPLITS = list(GroupKFold(2).split(X, groups=X.anchor))
 def model(backbone):
     rates = {"learning_rate": 3e-3, "head_learning_rate": 3e-3, "precision": "fp32"}
     yield PhraseRegressor(
-        {"backbone": backbone(), **rates}, epochs=10, batch_tokens=64, device="cpu"
+        {"backbone": backbone(), **rates}, epochs=16, batch_tokens=64, device="cpu"
     )
     assert not list(Path().iterdir())
 

@@ -37,7 +37,8 @@ def resolve(
         version = min(version, format_of(Path(file)))
     asked = validated(stated)
     preset, base = _base(source, asked, "backbone" in stated, version)
-    if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(stated):
+    own = flags if source in preset_names() and version >= 3 else stated  # once, a preset's counted
+    if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(own):
         base["accumulation"] = NEIGHBOURS_ACCUMULATION
     config = validated({**base, **stated})
 
