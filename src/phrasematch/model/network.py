@@ -92,6 +92,8 @@ class Network(nn.Module):
             LinkBias(backbone.config.num_attention_heads)
             for _ in range(count * parts.attention_links)
         )
+        self.ratings: nn.Linear | None = None
+        self.rating_names: list[str] = []
         self.adapter = None
         if not self.family.own_encoder:
             self.adapter = Adapter(backbone, self.family, self.links, parts.prefix_mask)
@@ -150,6 +152,14 @@ class Network(nn.Module):
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
+
+    def set_ratings(self, names: list[str], trained: nn.Linear | None = None) -> None:
+        """Give it a head that tells these classes apart, or with no names, none."""
+        self.rating_names, self.ratings = names, None
+        if names:
+            self.ratings = nn.utils.skip_init(nn.Linear, 3 * self.pooling.width, len(names))
+            if trained:
+                self.ratings.weight, self.ratings.bias = trained.weight, trained.bias
 
     def keep_layers(self, places: list[int]) -> None:
         decoded = layers.decodes(self.backbone, self.family)

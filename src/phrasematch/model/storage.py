@@ -40,6 +40,7 @@ def save_scorer(
         "layout": asdict(scorer.layout),
         **network.parts._asdict(),
         **network.arrangement._asdict(),
+        "ratings": network.rating_names,
         "specials": scorer.tokeniser.specials._asdict(),
         "probe": folders.probe(scorer.tokeniser, _in_float32(scorer, hardware.device)),
     }
@@ -90,6 +91,7 @@ def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
         tokeniser, layout = folders.read_text_parts(folder, record)
         parts = Parts(**{name: record[name] for name in Parts._fields if name in record})
         network = Network(backbone, parts)
+        network.set_ratings(record.get("ratings", []))
         stored = load_file(folder / "head.safetensors")
         network.load_state_dict({name: stored[name] for name in _own_weights(network)}, False)
         scorer = Scorer(network.to(device), tokeniser, layout)

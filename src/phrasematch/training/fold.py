@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 import torch
@@ -26,6 +26,7 @@ from phrasematch.training.losses import PairLoss
 from phrasematch.training.objective import seed_for
 from phrasematch.training.split import Split, with_predictions
 from phrasematch.training.starts import untrained
+from phrasematch.training.tasks import Ratings
 from phrasematch.training.teams import ALONE, Team
 from phrasematch.training.tracking import Callback, trackers
 from phrasematch.training.trainer import Files, Trainer
@@ -62,6 +63,8 @@ def fit(
         objective = FineTuning(scorer, split, config, hardware, team, guidance, own_loss)
         trainer = Trainer(objective, config, hardware, team, callbacks)
         epoch, seconds = trainer.fit(label, files, validate, watch), trainer.state.seconds
+    if config.rating_weight:
+        scorer.network.set_ratings(split.rating_names, cast(Ratings, objective.tasks["ratings"]))
 
     oof = held_out.predicted(scorer, hardware, config.orders, team) if held_out else None
     # Judged on training rows, since a held-out fold may be too small or too uniform to tell.

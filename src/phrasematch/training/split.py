@@ -57,6 +57,7 @@ class Split:
     """Of each pair in the loss. Their mean is 1."""
     ratings: torch.Tensor
     """The number of each pair's class, or UNRATED."""
+    rating_names: list[str]
     held_out: HeldOut | None
 
     @classmethod
@@ -65,9 +66,10 @@ class Split:
     ) -> "Split":
         rows = pairs if fold == FULL else pairs[pairs["fold"] != fold]
         grouping = group_pairs(rows, titles)
-        ratings = torch.full([grouping.pair_count], UNRATED)
+        ratings, names = torch.full([grouping.pair_count], UNRATED), []
         if "rating" in rows:
-            classes, _ = pd.factorize(rows["rating"].replace("", None), sort=True)
+            classes, found = pd.factorize(rows["rating"].replace("", None), sort=True)
+            names = list(found)
             # Of a repeated pair's classes, one that does not depend on the order of the rows.
             ratings = torch.tensor(pd.Series(classes).groupby(grouping.pair_of_row).max().tolist())
         weights = torch.ones(grouping.pair_count)
@@ -80,5 +82,6 @@ class Split:
             torch.tensor(grouping.labels(rows["score"])),
             weights / weights.mean().clamp(min=1e-30),
             ratings,
+            names,
             None if fold == FULL else HeldOut(pairs[pairs["fold"] == fold], titles, tokeniser),
         )

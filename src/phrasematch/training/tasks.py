@@ -1,4 +1,4 @@
-"""Further tasks that a network learns beside the score. Their heads are not saved with it.
+"""Further tasks that a network learns beside the score. Only the ratings' head is saved with it.
 
 A task's `loss` gets the batch, its pairs, the network's output and the route that it took, and is
 a sum over the pairs, as the losses are.
