@@ -12,7 +12,8 @@ from pathlib import Path
 import pandas as pd
 from resumable import part_of_anchors, shared_work
 
-from phrasematch import hardware, pretrain
+from phrasematch import pretrain
+from phrasematch.runtime import hardware
 from phrasematch.training.finetuning import FineTuning
 from phrasematch.training.fold import fit
 from phrasematch.training.job import Job

@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from stage_speed import Present
 
-from phrasematch import hardware, read_pairs
+from phrasematch import read_pairs
+from phrasematch.runtime import hardware
 from phrasematch.training.defaults import resolve
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -3,8 +3,8 @@
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from phrasematch import atomic
 from phrasematch.data.text import digest
+from phrasematch.runtime import atomic
 
 
 def part_of_anchors(table, share, work):

@@ -20,8 +20,8 @@ import pandas as pd
 from made_up import replace_predictions
 
 from phrasematch import Matcher, read_pairs, stack, train
-from phrasematch.console import muted
 from phrasematch.data.folds import make_folds
+from phrasematch.runtime.console import muted
 from phrasematch.store.runs import Run
 
 COPIES, MILLION, TARGETS = 10, 1_000_000, (5_000, 50_000)

@@ -14,8 +14,8 @@ from pathlib import Path
 import pandas as pd
 
 from phrasematch import read_pairs
-from phrasematch.cores import available_cores
 from phrasematch.data.contexts import read_titles
+from phrasematch.runtime.cores import available_cores
 
 PARTS = 5
 

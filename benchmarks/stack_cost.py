@@ -19,7 +19,8 @@ import numpy as np
 from made_up import replace_predictions
 from measures import peak_megabytes
 
-from phrasematch import atomic, list_runs, read_oof
+from phrasematch import list_runs, read_oof
+from phrasematch.runtime import atomic
 from phrasematch.store.runs import Run
 
 parser = argparse.ArgumentParser(description=__doc__)

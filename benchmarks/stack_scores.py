@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 import phrasematch
-from phrasematch.blending.features import Features
+from phrasematch.features.tabular import Features
 from phrasematch.metrics import shown, span
 from phrasematch.stacking import members, validation
 from phrasematch.stacking.blenders import BLENDERS

@@ -13,12 +13,17 @@ import torch
 import transformers
 from measures import peak_megabytes
 
-from phrasematch import hardware, read_pairs
+from phrasematch import read_pairs
 from phrasematch.data.contexts import read_titles
 from phrasematch.data.groups import group_pairs
 from phrasematch.model.scorer import Scorer
 from phrasematch.training.defaults import resolve
 from phrasematch.training.split import Split
+
+try:
+    from phrasematch.runtime import hardware
+except ImportError:  # the release
+    from phrasematch import hardware
 
 PEER_BATCH = 32
 WARM_STEPS = {"cpu": 2, "cuda": 6}

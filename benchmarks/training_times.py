@@ -15,8 +15,8 @@ import pandas as pd
 from resumable import part_of_anchors
 
 from phrasematch import export, train
-from phrasematch.cores import available_cores
 from phrasematch.data.contexts import DESCRIPTIONS
+from phrasematch.runtime.cores import available_cores
 from phrasematch.store.runs import Run
 
 SHARE = 0.1

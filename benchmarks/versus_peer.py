@@ -13,8 +13,8 @@ from pathlib import Path
 import pandas as pd
 
 from phrasematch.config import Config
-from phrasematch.cores import available_cores
 from phrasematch.data.contexts import DESCRIPTIONS
+from phrasematch.runtime.cores import available_cores
 
 HERE = Path(__file__).resolve().parent
 QUICK_SHARE = 16

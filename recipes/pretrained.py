@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 
 from phrasematch import train
-from phrasematch.hardware import Hardware
-from phrasematch.members.embedder import Embedder
 from phrasematch.model.backbones import load_pretrained
+from phrasematch.model.embedder import Embedder
 from phrasematch.model.hub import backbone_folder
+from phrasematch.runtime.hardware import Hardware
 
 SETTINGS = {
     "config": "cpu-best",

@@ -4,10 +4,10 @@ import pandas as pd
 import tiny
 import torch
 
-from phrasematch.hardware import Hardware
-from phrasematch.model.batches import NO_PAIR, pack
-from phrasematch.model.layouts import Sequence
+from phrasematch.features.batches import NO_PAIR, pack
+from phrasematch.features.layouts import Sequence
 from phrasematch.model.network import collate
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.finetuning import FineTuning
 from phrasematch.training.split import Split
 from phrasematch.training.trainer import Trainer

@@ -20,8 +20,8 @@ from phrasematch.cli.main import main
 from phrasematch.config import Config
 from phrasematch.data.contexts import read_titles
 from phrasematch.data.groups import group_pairs
-from phrasematch.hardware import Hardware
 from phrasematch.model.scorer import Scorer
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.fold import fit
 from phrasematch.training.split import Split
 from phrasematch.training.trainer import Files

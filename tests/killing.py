@@ -12,7 +12,7 @@ CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "subproc
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
-        *(f"phrasematch.{name}" for name in ("search.tuning", "kaggle.kernel", "training.run")),
+        *(f"phrasematch.{name}" for name in ("tuning.tune", "kaggle.kernel", "training.run")),
         *("transformers.models.bert.modeling_bert", "lightgbm"),
     ]
 )

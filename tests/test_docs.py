@@ -11,12 +11,12 @@ import phrasematch
 from phrasematch.cli.parser import build_parser
 from phrasematch.config import CONFIG_FORMAT, Config
 from phrasematch.kaggle.bundle import BUNDLE_FORMAT
-from phrasematch.pretraining.run import PRETRAINING_FORMAT
 from phrasematch.store.exports import EXPORT_FORMAT
 from phrasematch.store.runs import MODEL_FORMAT
 from phrasematch.store.stacks import STACK_FORMAT
 from phrasematch.store.studies import STUDY_FORMAT
 from phrasematch.training.checkpoints import CHECKPOINT_FORMAT
+from phrasematch.training.pretraining.run import PRETRAINING_FORMAT
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

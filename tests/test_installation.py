@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from phrasematch import extras
+from phrasematch.runtime import extras
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet"]

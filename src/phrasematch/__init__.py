@@ -7,19 +7,19 @@ from phrasematch.errors import PhraseMatchError
 
 if TYPE_CHECKING:
     from phrasematch.data.pairs import read_pairs
-    from phrasematch.distilling.course import distill
     from phrasematch.estimator import PhraseRegressor
     from phrasematch.exporting.build import export
     from phrasematch.kaggle.fetch import download
     from phrasematch.kaggle.kernel import build_kernel
     from phrasematch.matcher import Matcher
-    from phrasematch.pretraining.run import pretrain
-    from phrasematch.reporting.comparison import compare
-    from phrasematch.reporting.page import write_report
-    from phrasematch.search.tuning import tune
+    from phrasematch.report.comparison import compare
+    from phrasematch.report.listing import list_runs, read_oof
+    from phrasematch.report.page import write_report
     from phrasematch.stacking.fit import stack
-    from phrasematch.store.listing import list_runs, read_oof
+    from phrasematch.training.distillation.distill import distill
+    from phrasematch.training.pretraining.run import pretrain
     from phrasematch.training.run import train
+    from phrasematch.tuning.tune import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,18 +46,18 @@ _HOMES = {
     "Matcher": "matcher",
     "PhraseRegressor": "estimator",
     "build_kernel": "kaggle.kernel",
-    "compare": "reporting.comparison",
-    "distill": "distilling.course",
+    "compare": "report.comparison",
+    "distill": "training.distillation.distill",
     "download": "kaggle.fetch",
     "export": "exporting.build",
-    "list_runs": "store.listing",
-    "pretrain": "pretraining.run",
-    "read_oof": "store.listing",
+    "list_runs": "report.listing",
+    "pretrain": "training.pretraining.run",
+    "read_oof": "report.listing",
     "read_pairs": "data.pairs",
     "stack": "stacking.fit",
     "train": "training.run",
-    "tune": "search.tuning",
-    "write_report": "reporting.page",
+    "tune": "tuning.tune",
+    "write_report": "report.page",
 }
 
 

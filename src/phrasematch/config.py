@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 from phrasematch.data.limits import CONFIG_BYTES, read_file
 from phrasematch.data.text import decode
 from phrasematch.errors import PhraseMatchError, suggestion, validated_as
+from phrasematch.runtime.cores import Device, Precision
 
 CONFIG_FORMAT = 3
 PRESET_FOLDER = Path(__file__).parent / "presets"
@@ -17,8 +18,6 @@ PRESET_FOLDER = Path(__file__).parent / "presets"
 FORMER_PRESETS = {number: PRESET_FOLDER / f"format-{number}" for number in range(1, CONFIG_FORMAT)}
 
 ConfigSource = str | Path | Mapping[str, Any]
-Device = Literal["auto", "cpu", "cuda", "mps"]
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 
 class Config(BaseModel):

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from phrasematch import hardware
 from phrasematch.config import ConfigSource
 from phrasematch.data.contexts import read_titles
 from phrasematch.data.pairs import pairs_from_frame, read_training_pairs
@@ -18,6 +17,7 @@ from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
 from phrasematch.errors import PhraseMatchError
 from phrasematch.matcher import Matcher
+from phrasematch.runtime import hardware
 from phrasematch.store.runs import FULL, Run
 from phrasematch.training.defaults import resolve
 from phrasematch.training.job import Job

@@ -11,17 +11,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from phrasematch import metrics
-from phrasematch.config import Config, Device, Precision, validated
-from phrasematch.cores import available_cores
+from phrasematch.config import Config, validated
 from phrasematch.data.formats import cell_text
 from phrasematch.data.groups import Grouping, group_pairs, whole_anchors
 from phrasematch.data.pairs import pairs_from_frame
 from phrasematch.data.tables import read_table
 from phrasematch.data.text import canonical
-from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
-from phrasematch.explaining import Variants
 from phrasematch.exporting.runtime import ExportedScorer
+from phrasematch.features.occlusion import Variants
+from phrasematch.runtime.cores import Device, Precision, available_cores
+from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store import catalogue
 from phrasematch.store.exports import Export
 from phrasematch.store.runs import anchor_key
@@ -233,8 +233,8 @@ def _listed(given: Any, name: str, count: int) -> list[Any]:
 
 
 def _torch_loader(asked: Config) -> Loader:
-    from phrasematch import hardware
-    from phrasematch.members.storage import load_model
+    from phrasematch.model.members import load_model
+    from phrasematch.runtime import hardware
 
     machine = hardware.set_up(asked.device, asked.precision, asked.threads)
 

@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phrasematch import PhraseMatchError, atomic, read_pairs
+from phrasematch import PhraseMatchError, read_pairs
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.pairs import read_training_pairs
 from phrasematch.data.submissions import write_submission
 from phrasematch.data.tables import Source
 from phrasematch.data.text import tidy
+from phrasematch.runtime import atomic
 
 HEADER = ["id", "anchor", "target", "context", "score"]
 ROWS = [

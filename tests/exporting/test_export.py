@@ -14,9 +14,9 @@ import torch
 from phrasematch import Matcher, PhraseMatchError, export, list_runs
 from phrasematch.cli.main import main
 from phrasematch.exporting import build, graph
-from phrasematch.extras import extra
-from phrasematch.hardware import Hardware
-from phrasematch.model.batches import arrays, pack
+from phrasematch.features.batches import arrays, pack
+from phrasematch.runtime.extras import extra
+from phrasematch.runtime.hardware import Hardware
 
 PAIRS = tiny.pairs(8)
 WITHOUT_TORCH = """

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from phrasematch import atomic
 from phrasematch.model.network import Network
+from phrasematch.runtime import atomic
 
 
 def test_a_full_or_read_only_disk_is_named_and_loses_nothing(stacked, backbone, namespace, cli):

@@ -15,10 +15,9 @@ from editing import edit_json
 from huggingface_hub.utils import filter_repo_objects
 
 from phrasematch import PhraseMatchError, list_runs
-from phrasematch.blending import trees
 from phrasematch.data.groups import Group
 from phrasematch.errors import suggestion
-from phrasematch.model import hub
+from phrasematch.model import hub, trees
 from phrasematch.stacking import fit
 from phrasematch.training.fold import FoldTrainer
 from phrasematch.training.trainer import Files

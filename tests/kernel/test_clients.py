@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 import tiny
 
-from phrasematch import atomic
 from phrasematch.kaggle import script
 from phrasematch.kaggle.bundle import Address, write_bundle
+from phrasematch.runtime import atomic
 
 SECRET = "made-up-secret-0123456789"
 KEY = {"KAGGLE_USERNAME": "ada", "KAGGLE_KEY": SECRET}
@@ -28,7 +28,7 @@ PUSH = [
     """
 import pathlib, sys
 from phrasematch import PhraseMatchError
-from phrasematch.console import console
+from phrasematch.runtime.console import console
 from phrasematch.kaggle import bundle, upload
 try:
     with console():

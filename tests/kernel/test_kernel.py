@@ -19,9 +19,10 @@ from safetensors.torch import load_file
 
 from phrasematch import Matcher, PhraseMatchError, read_pairs
 from phrasematch.data.submissions import read_submission
-from phrasematch.ensemble import Ensemble
-from phrasematch.hardware import Hardware
 from phrasematch.kaggle import bundle, kernel, rehearsal, script, submit, weights, workers
+from phrasematch.runtime.hardware import Hardware
+from phrasematch.stacking.ensemble import Ensemble
+from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
 
 pytestmark = pytest.mark.usefixtures("stacked")
@@ -170,7 +171,7 @@ def test_at_the_time_limit_a_hung_model_is_stopped_and_the_finished_ones_are_use
     assert waits[1] < waits[0] <= 86_400
     assert "the time limit is near, so it comes from 1 of" in caplog.text
     shutil.rmtree(first.run.model(1))
-    blend = catalogue.find("stack").record().blend
+    blend = StackRecord.read(catalogue.find("stack")).blend
     term = blend.terms[first.run.name]
     alone = blend.level + blend.gain * (predicted(first.run.folder) - term.centre) / term.spread
     assert submitted() == pytest.approx(alone.clip(0, 1), abs=1e-5)

@@ -14,9 +14,9 @@ from transformers.pytorch_utils import Conv1D
 
 from phrasematch import Matcher
 from phrasematch.data.groups import Group
-from phrasematch.hardware import Hardware
+from phrasematch.features.clues import COVERAGE, NEW_WORD, SHARED_WORD
 from phrasematch.model.storage import load_scorer, save_scorer
-from phrasematch.model.tokens import COVERAGE, NEW_WORD, SHARED_WORD
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FoldResult
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)

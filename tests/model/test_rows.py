@@ -9,7 +9,7 @@ import torch
 from batching import CPU, PACKED, batch_of, logits_of, sequence_of, trainer_of
 
 from phrasematch.data.groups import Group
-from phrasematch.model.batches import Shape
+from phrasematch.features.batches import Shape
 
 GROUP = Group("fuel valve", "heat", ["fuel pad", "a fuel blade", "valves"], 0)
 ORDER_FREE = [family for family in tiny.OWN_ENCODER if family != "deberta-v2"]

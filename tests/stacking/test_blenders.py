@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from phrasematch import read_pairs
-from phrasematch.blending import trees
-from phrasematch.blending.features import Features
 from phrasematch.data.sources import SAMPLE
+from phrasematch.features.tabular import Features
 from phrasematch.metrics import evaluate, interval, pearson, pearson_draws
+from phrasematch.model import trees
 from phrasematch.stacking import validation
 from phrasematch.stacking.blenders import BLENDERS
 

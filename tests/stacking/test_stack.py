@@ -19,6 +19,7 @@ from phrasematch.model.storage import load_scorer
 from phrasematch.stacking import validation
 from phrasematch.stacking.blenders import BLENDERS
 from phrasematch.stacking.members import gather
+from phrasematch.stacking.record import StackRecord
 from phrasematch.store.stacks import Stack
 
 pytestmark = pytest.mark.usefixtures("stacked")
@@ -105,7 +106,7 @@ def test_predict_holds_one_model_at_a_time(cli, monkeypatch):
         loaded.append(weakref.ref(next(scorer.network.parameters())))
         return scorer
 
-    monkeypatch.setattr("phrasematch.members.storage.load_scorer", load)
+    monkeypatch.setattr("phrasematch.model.members.load_scorer", load)
     phrasematch.stack(name="even", blender="mean")
     cli("predict", "even")
     assert len(loaded) == 4
@@ -202,7 +203,7 @@ def test_a_linear_regressor_blends_and_any_other_is_refused():
     phrasematch.stack(name="own", blender=LinearRegression(positive=True))
     phrasematch.stack(name="nnls", blender="nnls")
     np.testing.assert_allclose(read_oof("own").prediction, read_oof("nnls").prediction, atol=1e-6)
-    assert Stack.named("own").record().blender == "LinearRegression(positive=True)"
+    assert StackRecord.read(Stack.named("own")).blender == "LinearRegression(positive=True)"
     for other in (RandomForestRegressor(3), PoissonRegressor()):
         with pytest.raises(PhraseMatchError, match="only as a pickle"):
             phrasematch.stack(name="other", blender=other)
@@ -242,7 +243,7 @@ def test_the_same_request_may_be_repeated_and_another_needs_overwrite(cli, backb
     cli("stack", "--blender", "lightgbm")
     assert Path("models/stack/stack.json").read_bytes() == before and len(read_oof("stack"))
     cli("stack", "bert", "--overwrite")
-    assert list(Stack.named("stack").record().blend.terms) == ["bert"]
+    assert list(StackRecord.read(Stack.named("stack")).blend.terms) == ["bert"]
     training = ["train", "--fold", 0, "--backbone", backbone(), "--name", "stack", "--overwrite"]
     assert "is not a run" in cli(*training, ok=False).err
 
@@ -269,7 +270,7 @@ def test_a_damaged_or_newer_stack_is_refused(cli, change, message):
 def test_a_teammates_files_join_the_blend_and_the_submission(cli, teammate):
     _, test = teammate
     cli("stack", "--external", "ann.csv", "ann-test.csv", "--name", "team")
-    assert Stack.named("team").record().blend.terms["ann"].weight > 0.5
+    assert StackRecord.read(Stack.named("team")).blend.terms["ann"].weight > 0.5
     Path("ann-test.csv").unlink()
     cli("predict", "team")
     assert pearson(pd.read_csv("submissions/team.csv").score, test.score) > 0.9

@@ -9,8 +9,8 @@ from batching import CPU, PACKED, gradients_of, trainer_of
 from scipy import stats
 
 from phrasematch.config import Config
-from phrasematch.hardware import Hardware
-from phrasematch.model import layouts
+from phrasematch.features import layouts
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.losses import LOSSES
 from phrasematch.training.schedules import SCHEDULES, rate_share
 from phrasematch.training.techniques import EMA, awp, fgm

@@ -17,11 +17,11 @@ from safetensors.torch import load_file
 from waiting import free_port, read_until, wait_for, wait_until
 
 from phrasematch.config import Config
-from phrasematch.hardware import Hardware
+from phrasematch.runtime.distributed import World
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.training import capacity
 from phrasematch.training.job import Job
 from phrasematch.training.processes import environment
-from phrasematch.training.teams import Team
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
@@ -42,7 +42,7 @@ def losses(run):
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=9), st.integers(1, 5))
 def test_a_team_shares_out_every_sequence_once(lengths, size):
     step = [[(at, row) for row in range(length)] for at, length in enumerate(lengths)]
-    shares = [Team(rank, size).share(step) for rank in range(size)]
+    shares = [World(rank, size).share(step) for rank in range(size)]
     assert all(batch for share in shares for batch in share)
     dealt = [sequence for share in shares for batch in share for sequence in batch]
     assert sorted(dealt) == [sequence for batch in step for sequence in batch]

@@ -12,7 +12,7 @@ from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from phrasematch import PhraseMatchError
-from phrasematch.hardware import Hardware
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.trainer import STEPS_BETWEEN_CHECKS, Files
 
 EVERYTHING = {

@@ -9,11 +9,12 @@ import pytest
 import tiny
 import torch
 
-from phrasematch import Matcher, extras, read_oof
+from phrasematch import Matcher, read_oof
 from phrasematch.data.groups import group_pairs
-from phrasematch.hardware import Hardware
 from phrasematch.model.pooling import Pooling
 from phrasematch.model.storage import load_scorer, save_scorer
+from phrasematch.runtime import extras
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FoldResult
 from phrasematch.training.fold import fit
 from phrasematch.training.split import UNRATED, Split

@@ -1,4 +1,4 @@
-"""One function to a command, whose flags are its arguments. Input is checked before torch loads."""
+"""The commands that print. Their flags are the arguments. Input is checked before torch loads."""
 
 from dataclasses import asdict
 from json import dumps
@@ -17,44 +17,8 @@ from phrasematch.data.tables import Source
 from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.metrics import shown
+from phrasematch.report.listing import list_runs
 from phrasematch.store import catalogue
-from phrasematch.store.listing import list_runs
-
-
-def train(**arguments: Any) -> None:
-    phrasematch.train(**arguments)
-
-
-def tune(**arguments: Any) -> None:
-    phrasematch.tune(**arguments)
-
-
-def pretrain(**arguments: Any) -> None:
-    phrasematch.pretrain(**arguments)
-
-
-def distill(**arguments: Any) -> None:
-    phrasematch.distill(**arguments)
-
-
-def export(**arguments: Any) -> None:
-    phrasematch.export(**arguments)
-
-
-def stack(**arguments: Any) -> None:
-    phrasematch.stack(**arguments)
-
-
-def kernel(**arguments: Any) -> None:
-    phrasematch.build_kernel(**arguments)
-
-
-def download(**arguments: Any) -> None:
-    phrasematch.download(**arguments)
-
-
-def report(**arguments: Any) -> None:
-    phrasematch.write_report(**arguments)
 
 
 def predict(

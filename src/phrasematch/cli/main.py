@@ -4,12 +4,18 @@ import io
 import sys
 from collections.abc import Sequence
 
+import phrasematch
 from phrasematch.cli.parser import build_parser
 from phrasematch.config import Config, validated
-from phrasematch.console import console
 from phrasematch.errors import PhraseMatchError
-from phrasematch.faults import explained, memory_advice
+from phrasematch.runtime.console import console
+from phrasematch.runtime.faults import explained, memory_advice
 
+# These commands are public functions, whose arguments are the flags. `train` is training/run.py.
+FUNCTIONS = {
+    **{name: name for name in ("train", "tune", "stack", "distill", "pretrain", "export")},
+    **{"kernel": "build_kernel", "download": "download", "report": "write_report"},
+}
 REINSTALL = "Install phrasematch with its dependencies: in a clone, `pip install .`"
 
 
@@ -22,10 +28,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Before the slow imports, so that a bad value is answered at once.
         given = {name: value for name, value in arguments.items() if value is not None}
         validated({name: given[name] for name in Config.model_fields if name in given}, "flags")
-        from phrasematch.cli import commands
-
         with console(), memory_advice():
-            getattr(commands, command)(**arguments)
+            if command in FUNCTIONS:
+                getattr(phrasematch, FUNCTIONS[command])(**arguments)
+            else:
+                from phrasematch.cli import commands
+
+                getattr(commands, command)(**arguments)
     except PhraseMatchError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

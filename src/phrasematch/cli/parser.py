@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from phrasematch import __version__
 from phrasematch.config import Config, preset_names
 from phrasematch.data.reading import Reading
-from phrasematch.distilling.settings import Teaching
 from phrasematch.errors import suggestion
-from phrasematch.pretraining.settings import Pretraining
+from phrasematch.training.distillation.settings import Teaching
+from phrasematch.training.pretraining.settings import Pretraining
 
 NAME_HELP = "The name of a run or a stack, or the path of its folder."
 SCORER_HELP = "A run, a stack or an export, or the path of its folder."

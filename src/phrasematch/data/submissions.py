@@ -4,9 +4,9 @@ import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from phrasematch import atomic
 from phrasematch.data.pairs import number
 from phrasematch.errors import PhraseMatchError
+from phrasematch.runtime import atomic
 
 HEADER = ["id", "score"]
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, first_line
-from phrasematch.extras import extra
+from phrasematch.runtime.extras import extra
 
 log = logging.getLogger(__name__)
 

@@ -9,27 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phrasematch import atomic, hardware
-from phrasematch.console import console
-from phrasematch.cores import available_cores
 from phrasematch.data.groups import group_pairs
 from phrasematch.data.pairs import read_pairs
 from phrasematch.data.reading import Reading
 from phrasematch.data.sources import SAMPLE
 from phrasematch.data.tables import TableLike
 from phrasematch.data.text import digest
-from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError, validated_as
 from phrasematch.exporting.graph import round_to_int8, write_graph
 from phrasematch.exporting.runtime import ExportedScorer
-from phrasematch.extras import extra
 from phrasematch.metrics import pearson
 from phrasematch.model.folders import TOKENIZER, probe
 from phrasematch.model.storage import load_scorer
+from phrasematch.runtime import atomic, hardware
+from phrasematch.runtime.console import console
+from phrasematch.runtime.cores import available_cores
+from phrasematch.runtime.extras import extra
+from phrasematch.stacking.ensemble import Ensemble, FoldModel
+from phrasematch.stacking.record import held_out_rows
 from phrasematch.store import catalogue
 from phrasematch.store.catalogue import Model
 from phrasematch.store.exports import GRAPH, Check, Export, ExportRecord
-from phrasematch.store.listing import held_out_rows
+from phrasematch.store.guard import is_kept
 from phrasematch.store.records import file_checksums, write_record
 from phrasematch.store.runs import FOLD_RECORD, read_fold_record
 
@@ -67,7 +68,8 @@ def export(
     record_text = (model.folder / model.RECORD).read_text("utf-8")
     request = digest(record_text, int8, *(one.identity for one in models))
     with target.lock():
-        if not _may_write(target, request, overwrite):
+        record = target.folder / Export.RECORD
+        if is_kept(record, "an export", lambda: target.record().request == request, overwrite):
             log.info(
                 "%s is this very export, and is kept. --overwrite writes it again.", target.name
             )
@@ -104,21 +106,6 @@ def _chosen(ensemble: Ensemble, fold: int | str | None) -> list[FoldModel]:
     if {one.run for one in models} != {one.run for one in ensemble.models}:
         raise PhraseMatchError(f"{name} has no usable fold {fold}. `phrasematch runs` lists them.")
     return models
-
-
-def _may_write(target: Export, request: str, overwrite: bool) -> bool:
-    if not target.folder.exists():
-        return True
-    if not (target.folder / Export.RECORD).exists():
-        raise PhraseMatchError(
-            f"{target.folder} exists and is not an export. Choose another --name."
-        )
-    if not overwrite and target.record().request != request:
-        raise PhraseMatchError(
-            f"{target.name} is an export of other models or flags. Choose another --name, or "
-            "replace it with --overwrite."
-        )
-    return overwrite
 
 
 def _check_rows(model: Model, one: FoldModel) -> pd.DataFrame:

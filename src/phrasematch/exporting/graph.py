@@ -12,12 +12,12 @@ import torch
 from torch import nn
 
 from phrasematch.errors import PhraseMatchError, first_line
-from phrasematch.extras import extra
-from phrasematch.model.batches import Batch, Inputs, pack
+from phrasematch.features.batches import Batch, Inputs, pack
+from phrasematch.features.layouts import Sequence
 from phrasematch.model.folders import PROBE
-from phrasematch.model.layouts import Sequence
 from phrasematch.model.network import Network, collate
 from phrasematch.model.scorer import Scorer
+from phrasematch.runtime.extras import extra
 
 
 class Scores(nn.Module):
@@ -42,7 +42,7 @@ def write_graph(scorer: Scorer, path: Path) -> None:
         pack([sequence], 0), scorer.tokeniser.specials.padding, torch.device("cpu")
     ).inputs
     any_size = torch.export.Dim.DYNAMIC
-    axes = {"links": (1, 2), "circles": (2, 3)}
+    axes = {"links": (1, 2), "neighbourhoods": (2, 3)}
     shapes = Inputs(*(dict.fromkeys(axes.get(name, (1,)), any_size) for name in Inputs._fields))
     if scorer.network.adapter:  # the fused kind is exported with guards against empty rows
         scorer.network.backbone.set_attn_implementation("eager")

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from phrasematch import atomic
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, quoted
 from phrasematch.kaggle import script
+from phrasematch.runtime import atomic
 
 BUNDLE_FORMAT = 1
 PACKAGE = Path(__file__).parents[1]

@@ -7,7 +7,7 @@ from typing import Any
 
 from phrasematch.data.sources import COMPETITION
 from phrasematch.errors import PhraseMatchError, first_line
-from phrasematch.extras import extra
+from phrasematch.runtime.extras import extra
 
 RULES = f"Accept the rules at kaggle.com/c/{COMPETITION}/rules"
 SIGN_IN = (

@@ -6,12 +6,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from phrasematch import atomic
-from phrasematch.console import console
 from phrasematch.data.pairs import TEST_COLUMNS, read_pairs
 from phrasematch.data.sources import COMPETITION
 from phrasematch.errors import PhraseMatchError, quoted, some
 from phrasematch.kaggle import clients
+from phrasematch.runtime import atomic
+from phrasematch.runtime.console import console
 
 log = logging.getLogger(__name__)
 

@@ -7,18 +7,18 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from phrasematch import atomic, hardware
-from phrasematch.console import console
 from phrasematch.data.pairs import pairs_of
 from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
 from phrasematch.data.tables import TableLike
-from phrasematch.ensemble import Ensemble
 from phrasematch.errors import PhraseMatchError, validated_as
 from phrasematch.kaggle import bundle, rehearsal, script, upload
 from phrasematch.kaggle.weights import copy_models
 from phrasematch.kaggle.wheels import download_wheels
 from phrasematch.matcher import Matcher
+from phrasematch.runtime import atomic, hardware
+from phrasematch.runtime.console import console
+from phrasematch.stacking.ensemble import Ensemble
 from phrasematch.store import catalogue
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from phrasematch import atomic
 from phrasematch.data.pairs import TEST_COLUMNS, read_pairs
 from phrasematch.data.sources import SAMPLE
 from phrasematch.data.submissions import read_submission
@@ -23,6 +22,7 @@ from phrasematch.kaggle.bundle import CODE_FILE, DATASET, KERNEL, PACKAGE, Addre
 from phrasematch.kaggle.script import COMPETITION, SUBMISSION
 from phrasematch.kaggle.submit import STATUS
 from phrasematch.metrics import Floats
+from phrasematch.runtime import atomic
 
 HIDDEN_ROWS = 12_000
 # What has broken other people's kernels: ids and phrases that read as numbers or as missing.

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from phrasematch import atomic
-from phrasematch.console import console
 from phrasematch.data.reading import Reading
 from phrasematch.data.submissions import read_submission, write_submission
 from phrasematch.data.tables import Source, read_table
 from phrasematch.data.text import canonical, tidy
-from phrasematch.data.wording import Phrase, overlap
-from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
+from phrasematch.features.wording import Phrase, overlap
 from phrasematch.kaggle.script import SUBMISSION
 from phrasematch.kaggle.workers import score_all
 from phrasematch.metrics import Floats
+from phrasematch.runtime import atomic
+from phrasematch.runtime.console import console
+from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store import catalogue
 
 log = logging.getLogger("phrasematch.kaggle.submit")  # run by -m, its own name is __main__

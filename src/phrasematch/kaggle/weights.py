@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 
 from phrasematch.data.groups import group_pairs
-from phrasematch.ensemble import Ensemble, FoldModel
 from phrasematch.errors import PhraseMatchError
-from phrasematch.hardware import Hardware
-from phrasematch.members.forest import ForestScorer
-from phrasematch.members.storage import load_model, save_forest
+from phrasematch.model.forest import ForestScorer
+from phrasematch.model.members import load_model, save_forest
 from phrasematch.model.storage import load_scorer, save_scorer
+from phrasematch.runtime.hardware import Hardware
+from phrasematch.stacking.ensemble import Ensemble, FoldModel
 
 log = logging.getLogger(__name__)
 

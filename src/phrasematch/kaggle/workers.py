@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from phrasematch.data.groups import group_pairs
-from phrasematch.ensemble import FoldModel
 from phrasematch.errors import first_line
 from phrasematch.metrics import Floats
+from phrasematch.stacking.ensemble import FoldModel
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ def _worker() -> ProcessPoolExecutor:
 
 
 def _find_devices() -> list[str]:
-    from phrasematch.hardware import choose_device, usable_gpus
+    from phrasematch.runtime.hardware import choose_device, usable_gpus
 
     kind = choose_device("auto").type
     return [f"cuda:{at}" for at in usable_gpus()] if kind == "cuda" else [kind]
@@ -100,8 +100,8 @@ def _find_devices() -> list[str]:
 def _score(model: FoldModel, pairs: pd.DataFrame, device: str) -> Scored:
     import torch
 
-    from phrasematch import hardware
-    from phrasematch.members.storage import load_model
+    from phrasematch.model.members import load_model
+    from phrasematch.runtime import hardware
 
     gc.collect()  # the last model must be gone before this one comes
     hardware.set_up("cpu", "fp32", threads=0)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from phrasematch.model.batches import Inputs
+from phrasematch.features.batches import Inputs
 from phrasematch.model.encoder import Block, Route
 from phrasematch.model.families import Family
 from phrasematch.model.layers import decodes, lists_of

@@ -13,12 +13,12 @@ from transformers import CONFIG_MAPPING, MODEL_MAPPING, AutoModel, AutoTokenizer
 
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError, first_line, some
-from phrasematch.faults import is_out_of_memory
+from phrasematch.features.tokens import Specials
 from phrasematch.model import vectors
 from phrasematch.model.families import FAMILIES, family_named
 from phrasematch.model.hub import read_architecture
 from phrasematch.model.layers import unusable
-from phrasematch.model.tokens import Specials
+from phrasematch.runtime.faults import is_out_of_memory
 
 # Each family's names for the two settings.
 DROPOUTS = {

@@ -12,9 +12,9 @@ from tokenizers import Tokenizer
 
 from phrasematch.data.groups import Group
 from phrasematch.errors import PhraseMatchError, first_line
-from phrasematch.faults import memory_advice
-from phrasematch.model.layouts import Layout
-from phrasematch.model.tokens import Arrangement, Specials, TokenisedGroup, Tokeniser
+from phrasematch.features.layouts import Layout
+from phrasematch.features.tokens import Arrangement, Specials, TokenisedGroup, Tokeniser
+from phrasematch.runtime.faults import memory_advice
 from phrasematch.store.records import unreadable
 
 TOKENIZER = "tokenizer.json"

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from phrasematch.model.clues import CIRCLE_COUNT, OVERLAP_COUNT
+from phrasematch.features.clues import NEIGHBOURHOOD_COUNT, OVERLAP_COUNT
 
 WIDTH = 128
 
@@ -37,10 +37,10 @@ class Head(nn.Module):
             self.of_states = nn.Linear(3 * hidden_size, WIDTH)
             self.of_overlaps = nn.Linear(OVERLAP_COUNT, WIDTH)
             self.first = nn.Linear(WIDTH, 1)
-            self.second = small_network(WIDTH + 3 * CIRCLE_COUNT + 1, 1)
+            self.second = small_network(WIDTH + 3 * NEIGHBOURHOOD_COUNT + 1, 1)
 
     def forward(
-        self, features: torch.Tensor, overlaps: torch.Tensor, circles: torch.Tensor
+        self, features: torch.Tensor, overlaps: torch.Tensor, neighbourhoods: torch.Tensor
     ) -> torch.Tensor:
         """The logits after each pass, in a grid of passes by rows by slots."""
         logits: torch.Tensor = self.linear(features)[..., 0]
@@ -50,7 +50,10 @@ class Head(nn.Module):
         logits = logits + self.first(hidden)[..., 0]
 
         scores = logits.sigmoid()[:, None]
-        gaps, sizes = (scores[:, :, None, :] - scores[..., None]) * circles, circles.sum(dim=3)
+        gaps, sizes = (
+            (scores[:, :, None, :] - scores[..., None]) * neighbourhoods,
+            neighbourhoods.sum(dim=3),
+        )
         # The factors bring each to a spread of about 1.
         seen = [
             8 * gaps.sum(dim=3) / (sizes + 1),

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from phrasematch.model.clues import IN_ANCHOR, LINK_COUNT, OWN_PHRASE, UNSEEN
+from phrasematch.features.clues import IN_ANCHOR, LINK_COUNT, OWN_PHRASE, UNSEEN
 
 # A bias must move by whole units, where the head's other weights move by hundredths.
 GAIN = 20.0

@@ -10,15 +10,15 @@ from transformers import PreTrainedModel
 
 from phrasematch.data.contexts import SECTIONS
 from phrasematch.errors import PhraseMatchError
+from phrasematch.features.batches import ANCHOR, FIRST_TARGET, Batch, Inputs, Row, Shape, arrays
+from phrasematch.features.clues import DETAIL_COUNT, MARK_COUNT, OVERLAP_COUNT
+from phrasematch.features.tokens import RUNNING, Arrangement
 from phrasematch.model import layers
 from phrasematch.model.adapter import Adapter
-from phrasematch.model.batches import ANCHOR, FIRST_TARGET, Batch, Inputs, Row, Shape, arrays
-from phrasematch.model.clues import DETAIL_COUNT, OVERLAP_COUNT
 from phrasematch.model.encoder import Block, Encoder, Route
 from phrasematch.model.head import Head, pair_features, small_network
 from phrasematch.model.links import LinkBias, one_hot, plain_bias
 from phrasematch.model.pooling import BiLSTM, LayerMix, Pooling, normalised
-from phrasematch.model.tokens import MARK_COUNT, RUNNING, Arrangement
 
 # Word embeddings are small numbers, and a layer's output would drown them.
 OVERLAP_GAIN = 0.1
@@ -194,7 +194,9 @@ class Network(nn.Module):
             if self.bilstm:
                 states = self.bilstm(states, batch.lengths)
             features = pair_features(self.pooling(states, member, self.arrangement.separators))
-            return Output(self.head(features, inputs.overlaps, inputs.circles), features, outputs)
+            return Output(
+                self.head(features, inputs.overlaps, inputs.neighbourhoods), features, outputs
+            )
 
     def encode(
         self, words: torch.Tensor, batch: Batch[torch.Tensor], route: Route | None = None

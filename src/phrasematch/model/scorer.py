@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from phrasematch.config import Config
 from phrasematch.data.groups import Grouping
 from phrasematch.errors import PhraseMatchError, TrainingFailedError
-from phrasematch.faults import memory_advice
-from phrasematch.hardware import Hardware
+from phrasematch.features.batches import NO_PAIR, by_token_budget, pack
+from phrasematch.features.layouts import Layout
+from phrasematch.features.tokens import Arrangement, TokenisedGroup, Tokeniser
 from phrasematch.model import layers
 from phrasematch.model.backbones import dropouts, load_pretrained, longest_sequence
-from phrasematch.model.batches import NO_PAIR, by_token_budget, pack
 from phrasematch.model.hub import untrained_backbone
-from phrasematch.model.layouts import Layout
 from phrasematch.model.network import Network, Parts, collate
-from phrasematch.model.tokens import Arrangement, TokenisedGroup, Tokeniser
+from phrasematch.runtime.faults import memory_advice
+from phrasematch.runtime.hardware import Hardware
 
 # A CPU is fastest while the activations fit its cache; a GPU needs more work to fill it.
 SCORING_TOKENS = {"cpu": 768, "mps": 4096, "cuda": 8192}

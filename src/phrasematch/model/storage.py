@@ -13,14 +13,15 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from phrasematch import __version__, atomic
+from phrasematch import __version__
 from phrasematch.errors import PhraseMatchError, TrainingFailedError, first_line
-from phrasematch.hardware import Hardware
 from phrasematch.model import folders
 from phrasematch.model.backbones import load_backbone, quietly
 from phrasematch.model.layers import unusable
 from phrasematch.model.network import Network, Parts
 from phrasematch.model.scorer import Scorer
+from phrasematch.runtime import atomic
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.records import check_files, file_checksums, write_record
 from phrasematch.store.runs import FOLD_RECORD, MODEL_FORMAT, FoldResult, read_fold_record
 

@@ -10,8 +10,8 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel
 
 from phrasematch.data.word_vectors import read_word_vectors
+from phrasematch.features.tokens import Specials
 from phrasematch.model.families import WORD_VECTORS
-from phrasematch.model.tokens import Specials
 
 # In capitals, which no phrase has by the time it is tokenised.
 SPECIALS = ("[CLS]", "[SEP]", "[PAD]", "[UNK]")

@@ -1,1 +1,1 @@
-"""Searches for better settings with Optuna."""
+"""Finds phrases in a large collection: the index, retrieval and the server."""

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from phrasematch.blending import trees
-from phrasematch.blending.blend import Blend, Term
-from phrasematch.blending.features import Features
 from phrasematch.errors import PhraseMatchError
+from phrasematch.features.tabular import Features
 from phrasematch.metrics import Floats
+from phrasematch.model import trees
+from phrasematch.stacking.blend import Blend, Term
 
 GREEDY_PICKS = 50
 # Relative to a member's variance. Members correlate by 0.9 and more, so the useful ones are small.
@@ -63,10 +63,13 @@ def greedy(members: Floats, labels: Floats, anchors: NDArray[np.intp]) -> Floats
 
 def ridge(members: Floats, labels: Floats, anchors: NDArray[np.intp]) -> Floats:
     """The penalty is chosen on inner folds of whole anchors."""
+    from sklearn.linear_model import Ridge
 
     def solve(rows: NDArray[np.bool_], penalty: float) -> Floats:
-        x, damping = members[rows], penalty * max(rows.sum(), 1) * np.eye(members.shape[1])
-        return np.asarray(np.linalg.solve(x.T @ x + damping, x.T @ labels[rows]), dtype=float)
+        if not rows.any():
+            return np.zeros(members.shape[1])
+        model = Ridge(penalty * rows.sum(), fit_intercept=False).fit(members[rows], labels[rows])
+        return np.asarray(model.coef_)
 
     inner = np.unique(anchors, return_inverse=True)[1] % RIDGE_FOLDS
     folds = [inner == fold for fold in range(RIDGE_FOLDS)]

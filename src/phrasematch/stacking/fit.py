@@ -5,15 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from phrasematch import atomic
-from phrasematch.console import console
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, quoted
 from phrasematch.metrics import Floats, pearson
+from phrasematch.runtime import atomic
+from phrasematch.runtime.console import console
 from phrasematch.stacking import summary, validation
 from phrasematch.stacking.blenders import BLENDERS, Blender, of_regressor
 from phrasematch.stacking.members import Files, Members, gather
-from phrasematch.store.stacks import Stack, StackRecord
+from phrasematch.stacking.record import StackRecord
+from phrasematch.store.guard import is_kept
+from phrasematch.store.stacks import Stack
 
 log = logging.getLogger(__name__)
 
@@ -101,25 +103,23 @@ def _request(members: Members, blender: str | None) -> str:
 
 def _check_free(target: Stack, request: str, overwrite: bool) -> bool:
     """Returns whether this very stack is there already, and so is kept."""
-    remedy = "Choose another --name, or replace it with --overwrite."
-    if (target.folder / Stack.RECORD).exists():
-        if not overwrite and target.record().request != request:
-            raise PhraseMatchError(
-                f"the stack {target.name} exists, with other members or another blender. {remedy}"
-            )
-        return not overwrite
-    if target.folder.is_file() or any(target.folder.glob("[!.]*")):
-        raise PhraseMatchError(f"{target.folder} exists and is not a stack. Choose another --name.")
-    if any(target.oof_folder.glob("*.csv")) and not overwrite:
-        raise PhraseMatchError(f"{target.oof_folder} holds earlier predictions. {remedy}")
-    return False
+    record = target.folder / Stack.RECORD
+    kept = is_kept(
+        record, "a stack", lambda: StackRecord.read(target).request == request, overwrite
+    )
+    if any(target.oof_folder.glob("*.csv")) and not (record.exists() or overwrite):
+        raise PhraseMatchError(
+            f"{target.oof_folder} holds earlier predictions. Choose another --name, or replace "
+            "them with --overwrite."
+        )
+    return kept
 
 
 def _save(target: Stack, record: StackRecord, members: Members) -> None:
     atomic.sweep(target.folder)
     with atomic.staged(target.folder) as folder:
         draft = Stack(folder)
-        draft.write_record(record)
+        record.write(draft)
         for run in members.runs:
             if run.name in record.blend.terms:
                 draft.adopt(run)

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phrasematch.blending.external import Predictions
 from phrasematch.data.folds import make_folds, same_folds
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.errors import PhraseMatchError, some
 from phrasematch.metrics import Floats, is_collapsed, number_anchors
+from phrasematch.stacking.external import Predictions
+from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
 from phrasematch.store.runs import FULL, MODELS, Fold, FoldResult, Run, anchor_key, data_digest
 
@@ -101,7 +102,7 @@ def _named(name: str | Path) -> Run:
         raise PhraseMatchError(f"{name} is a file. Give a teammate's as --external OOF TEST.")
     found = catalogue.find(name)
     if not isinstance(found, Run):
-        members = some((member.name for member in found.record().members), 10)
+        members = some((member.name for member in StackRecord.read(found).members), 10)
         raise PhraseMatchError(f"{found.name} is a stack. Name its members instead: {members}.")
     return found
 

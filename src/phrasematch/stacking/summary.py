@@ -1,7 +1,7 @@
 """A stack's comparison in words, for the terminal and the report."""
 
 from phrasematch.metrics import shown, span
-from phrasematch.store.stacks import StackRecord, Standing
+from phrasematch.stacking.record import StackRecord, Standing
 
 HEADER = ("", "", "Pearson", "95% interval", "Gain", "Paired 95% interval", "Weight")
 

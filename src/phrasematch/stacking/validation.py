@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phrasematch.blending.features import Features
-from phrasematch.cores import available_cores
+from phrasematch.features.tabular import Features
 from phrasematch.metrics import Floats, interval, number_anchors, pearson, pearson_draws
+from phrasematch.runtime.cores import available_cores
 from phrasematch.stacking.blenders import Blender, Part
-from phrasematch.store.stacks import Standing
+from phrasematch.stacking.record import Standing
 
 # Two near-equal blends have a paired interval so narrow that any difference would count.
 NEGLIGIBLE = 1e-4

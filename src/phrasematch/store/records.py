@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from phrasematch import atomic
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.runtime import atomic
 
 T = TypeVar("T")
 REMEDY = "Copy it again, or repeat the command that made it with --overwrite."

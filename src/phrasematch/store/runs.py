@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 from filelock import FileLock
 
-from phrasematch import atomic
 from phrasematch.config import Config, validated
 from phrasematch.data.pairs import finite
 from phrasematch.data.tables import read_table
 from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import pearson
+from phrasematch.runtime import atomic
 from phrasematch.store.names import check_name
 from phrasematch.store.records import check_files, identity, read_record, typed, write_record
 
@@ -160,12 +160,12 @@ class Run(Stored):
     def metrics(self, fold: Fold) -> Path:
         return self.folder / f"{_stem(fold)}.metrics.jsonl"
 
-    def lesson(self, fold: Fold) -> Path:
+    def soft_labels(self, fold: Fold) -> Path:
         """A teacher's scores, kept while its student trains."""
         return self.folder / f"{_stem(fold)}.lesson"
 
     def files(self, fold: Fold) -> list[Path]:
-        kinds = (self.oof, self.model, self.checkpoint, self.metrics, self.lesson)
+        kinds = (self.oof, self.model, self.checkpoint, self.metrics, self.soft_labels)
         return [kind(fold) for kind in kinds]
 
     def manifest(self) -> Manifest:

@@ -8,8 +8,8 @@ import torch
 
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
-from phrasematch.hardware import Hardware, usable_gpus
 from phrasematch.model.hub import backbone_folder, read_architecture
+from phrasematch.runtime.hardware import Hardware, usable_gpus
 from phrasematch.training.job import Job
 from phrasematch.training.starts import start_run
 

@@ -16,9 +16,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from phrasematch import atomic
 from phrasematch.errors import PhraseMatchError, first_line
-from phrasematch.training.teams import Team
+from phrasematch.runtime import atomic
+from phrasematch.runtime.distributed import World
 
 CHECKPOINT_FORMAT = 1
 
@@ -64,15 +64,15 @@ def save_checkpoint(path: Path, state: State) -> None:
             raise OSError(f"{path}: {first_line(error)}") from None
 
 
-def load_checkpoint(path: Path, state: State, team: Team) -> None:
-    """Only a team's leader reads the file, so that its nodes need no shared disk."""
+def load_checkpoint(path: Path, state: State, world: World) -> None:
+    """Only the main process reads the file, so that nodes need no shared disk."""
     try:
-        record, tensors = _read(path) if team.leads else ({}, {})
-        record = team.from_leader(record)
+        record, tensors = _read(path) if world.is_main else ({}, {})
+        record = world.broadcast(record)
         parts: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-        for key in team.from_leader(list(tensors)):
+        for key in world.broadcast(list(tensors)):
             part, name = key.split("/")
-            parts[part][name] = team.from_leader(tensors[key] if team.leads else torch.empty(0))
+            parts[part][name] = world.broadcast(tensors[key] if world.is_main else torch.empty(0))
         with torch.no_grad():
             for name, weight in state.weights.items():
                 weight.copy_(parts["weights"][name])

@@ -8,9 +8,9 @@ import torch
 
 from phrasematch.config import Config
 from phrasematch.errors import first_line
-from phrasematch.hardware import Hardware
-from phrasematch.model.batches import Shape
+from phrasematch.features.batches import Shape
 from phrasematch.model.encoder import run_block
+from phrasematch.runtime.hardware import Hardware
 
 log = logging.getLogger(__name__)
 

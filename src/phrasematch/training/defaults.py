@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from phrasematch import hardware
 from phrasematch.config import (
     CONFIG_FORMAT,
     Config,
@@ -18,6 +17,7 @@ from phrasematch.config import (
 )
 from phrasematch.model.families import family_named
 from phrasematch.model.hub import backbone_folder, read_architecture
+from phrasematch.runtime import hardware
 from phrasematch.training.starts import lasting_settings, start_run
 
 log = logging.getLogger(__name__)

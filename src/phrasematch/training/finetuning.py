@@ -9,19 +9,19 @@ import torch
 from torch import nn
 
 from phrasematch.config import Config
-from phrasematch.hardware import Hardware
-from phrasematch.model.batches import NO_PAIR, Batch, Row, Shape, by_token_budget, pack
+from phrasematch.features.batches import NO_PAIR, Batch, Row, Shape, by_token_budget, pack
+from phrasematch.features.layouts import Sequence
 from phrasematch.model.encoder import Block, Route, run_block
 from phrasematch.model.layers import levels
-from phrasematch.model.layouts import Sequence
 from phrasematch.model.network import collate, to_device
 from phrasematch.model.scorer import Scorer
+from phrasematch.runtime.distributed import SINGLE_PROCESS, World
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.compiling import CompiledBlock, can_compile
 from phrasematch.training.losses import LOSSES, PairLoss, summed
 from phrasematch.training.objective import Objective, seed_for
 from phrasematch.training.split import Split
 from phrasematch.training.tasks import further_tasks
-from phrasematch.training.teams import ALONE, Team
 from phrasematch.training.techniques import fgm
 
 
@@ -56,11 +56,11 @@ class FineTuning(Objective[Row, Labelled]):
         split: Split,
         config: Config,
         hardware: Hardware,
-        team: Team = ALONE,
+        world: World = SINGLE_PROCESS,
         guidance: Guidance = NO_GUIDANCE,
         own_loss: PairLoss | None = None,
     ) -> None:
-        self.scorer, self.fold, self.config, self.team = scorer, split.fold, config, team
+        self.scorer, self.fold, self.config, self.world = scorer, split.fold, config, world
         self.of_pairs = summed(own_loss) if own_loss else LOSSES[config.loss]
         self.device, self.guidance = hardware.device, guidance
         self.network = network = scorer.network.to(self.device)
@@ -70,7 +70,7 @@ class FineTuning(Objective[Row, Labelled]):
             **network.trainable(),
             **dict(self.tasks.to(self.device).named_parameters()),
         }
-        team.align([*network.parameters(), *self.tasks.parameters()])
+        world.align([*network.parameters(), *self.tasks.parameters()])
         self.levels = {
             f"backbone.{name}": at for name, at in levels(network.backbone, network.family).items()
         }
@@ -138,8 +138,8 @@ class FineTuning(Objective[Row, Labelled]):
 
     def collate(self, batch: list[Row]) -> Labelled:
         shape = self.shape
-        if shape and self.config.accumulation % self.team.size:  # processes then split batches
-            part = -(-shape.rows // self.team.size)
+        if shape and self.config.accumulation % self.world.size:  # processes then split batches
+            part = -(-shape.rows // self.world.size)
             shape = shape._replace(rows=part) if len(batch) <= part else shape
         tensors = collate(batch, self.scorer.tokeniser.specials.padding, self.device, shape)
         nudge = None

@@ -4,12 +4,12 @@ import time
 from dataclasses import replace
 
 from phrasematch.data.groups import group_pairs
-from phrasematch.members.embedder import Embedder
-from phrasematch.members.forest import Evidence, Forest, ForestScorer
-from phrasematch.members.storage import save_forest
 from phrasematch.metrics import is_collapsed, pearson
 from phrasematch.model.backbones import load_pretrained
+from phrasematch.model.embedder import Embedder
+from phrasematch.model.forest import Evidence, Forest, ForestScorer
 from phrasematch.model.hub import untrained_backbone
+from phrasematch.model.members import save_forest
 from phrasematch.store.runs import FULL, Fold, FoldResult
 from phrasematch.training.fold import FoldTrainer
 from phrasematch.training.objective import seed_for

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from phrasematch.config import FORMER_PRESETS, Config, ConfigSource, validated
-from phrasematch.console import muted
 from phrasematch.data import contexts, sources
 from phrasematch.data.folds import make_folds, read_folds
 from phrasematch.data.pairs import read_ratings, read_training_pairs
@@ -16,6 +15,7 @@ from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, taken_from
+from phrasematch.runtime.console import muted
 from phrasematch.store.runs import Manifest, anchor_key, data_digest
 from phrasematch.training.combinations import check_combination
 from phrasematch.training.defaults import resolve

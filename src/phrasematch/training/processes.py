@@ -20,10 +20,10 @@ from contextlib import suppress
 
 import torch
 
-from phrasematch import hardware
 from phrasematch.errors import PhraseMatchError
-from phrasematch.faults import explained, memory_advice
-from phrasematch.hardware import Hardware
+from phrasematch.runtime import hardware
+from phrasematch.runtime.faults import explained, memory_advice
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.capacity import gpus
 from phrasematch.training.job import Job
 

@@ -6,14 +6,14 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from phrasematch import hardware
 from phrasematch.config import ConfigSource
-from phrasematch.console import console, muted
 from phrasematch.data.tables import TableLike
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import evaluate, shown
+from phrasematch.runtime import distributed, hardware
+from phrasematch.runtime.console import console, muted
 from phrasematch.store.runs import FULL, Fold, FoldResult, Manifest, Run
-from phrasematch.training import capacity, claims, teams
+from phrasematch.training import capacity, locks
 from phrasematch.training.fold import FoldTrainer
 from phrasematch.training.forests import ForestTrainer
 from phrasematch.training.job import Job
@@ -47,9 +47,9 @@ def train(
     gets a dict for every step and epoch.
     """
     capacity.check_workers(workers)
-    teams.take_own_gpu()
+    distributed.take_own_gpu()
     loss = settings.pop("loss") if callable(settings.get("loss")) else None
-    with muted() if teams.follows() else nullcontext():
+    with muted() if distributed.follows() else nullcontext():
         job = Job.read(config, input, folds_file, cpc_titles, settings).with_code(loss, callbacks)
     if loss or job.callbacks:  # which live in this process
         if workers not in (None, 1):
@@ -60,37 +60,40 @@ def train(
     run = Run.named(job.default_name if name is None else name)
     wanted = wanted_folds(fold, job.manifest.folds)
 
-    team = teams.join(job.config.device)
-    if not team.agrees((run.name, wanted)):
+    world = distributed.join(job.config.device)
+    if not world.agrees((run.name, wanted)):
         log.info("The processes of this launch ask for different runs or folds: each trains alone.")
-        team = teams.ALONE
-    elif not team.agrees(job.manifest):
+        world = distributed.SINGLE_PROCESS
+    elif not world.agrees(job.manifest):
         raise PhraseMatchError(
             "the processes of this launch differ in their data or settings. Give every node the "
             "same files and the same flags."
         )
-    elif team.size > 1 and workers not in (None, 1):
+    elif world.size > 1 and workers not in (None, 1):
         raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
-    job = job.continuing(team.from_leader(begun_with(run, wanted if overwrite else [])))
+    job = job.continuing(world.broadcast(begun_with(run, wanted if overwrite else [])))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
-    trainer = trainer_for(run, job, machine, team)
-    if not team.leads:
+    trainer = trainer_for(run, job, machine, world)
+    if not world.is_main:
         with muted():
-            while (ordered := team.from_leader(None)) is not None:
+            while (ordered := world.broadcast(None)) is not None:
                 trainer.train(ordered)
         return run.name
 
     carry_out(trainer, wanted, overwrite, workers)
-    team.from_leader(None)
+    world.broadcast(None)
     return run.name
 
 
 def trainer_for(
-    run: Run, job: Job, machine: hardware.Hardware, team: teams.Team = teams.ALONE
+    run: Run,
+    job: Job,
+    machine: hardware.Hardware,
+    world: distributed.World = distributed.SINGLE_PROCESS,
 ) -> FoldTrainer:
     if job.config.member == "network":
-        return FoldTrainer(run, job, machine, team)
-    if team.size > 1:
+        return FoldTrainer(run, job, machine, world)
+    if world.size > 1:
         raise PhraseMatchError("trees grow in one process. Start this without a launcher.")
     return ForestTrainer(run, job, machine)
 
@@ -98,7 +101,7 @@ def trainer_for(
 def carry_out(
     trainer: FoldTrainer, wanted: list[Fold], overwrite: bool, workers: int | None
 ) -> None:
-    run, job, team = trainer.run, trainer.job, trainer.team
+    run, job, world = trainer.run, trainer.job, trainer.world
     start = job.config.start_from
     if start and start_run(start).folder.resolve() == run.folder.resolve():
         raise PhraseMatchError(f"{run.name} is the run to start from. Choose another --name.")
@@ -106,7 +109,7 @@ def carry_out(
         "Run %s: %s, %s%s, on %s%s.\n%s",
         *(run.name, *job.config.outline(), " layout" * (job.config.member == "network")),
         trainer.hardware,
-        f", in each of {team.size} processes" * (team.size > 1),
+        f", in each of {world.size} processes" * (world.size > 1),
         job.describe_data(),
     )
     if overwrite:
@@ -114,7 +117,7 @@ def carry_out(
     for fold in wanted if start else []:
         if overwrite or not run.model(fold).exists():
             clean_start(job.config, job.manifest, fold)  # now, and not after hours of other folds
-    with claims.overwriting(run, job.manifest, wanted) if overwrite else nullcontext():
+    with locks.overwriting(run, job.manifest, wanted) if overwrite else nullcontext():
         _train_folds(trainer, wanted, workers)
 
 
@@ -131,8 +134,8 @@ def begun_with(run: Run, replaced: list[Fold]) -> dict[str, Any] | None:
 def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) -> None:
     run, job = trainer.run, trainer.job
     left = list(wanted)
-    if len(wanted) > 1 and not teams.launched():
-        claims.register(run, job.manifest)
+    if len(wanted) > 1 and not distributed.launched():
+        locks.register(run, job.manifest)
         untrained = [fold for fold in wanted if not run.model(fold).exists()]
         workers = workers or capacity.fold_workers(job, trainer.hardware)
         # Folds take equally long, so they go in rounds. A lone last one gets all the cores here.
@@ -146,8 +149,8 @@ def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) 
         _train_fold(trainer, fold, may_skip=len(wanted) > 1)
     for fold in wanted:
         if run.result(fold) is None:
-            raise claims.FoldBusyError(run, fold)
-    claims.end_overwrites(run)
+            raise locks.FoldBusyError(run, fold)
+    locks.end_overwrites(run)
     if len(wanted) > 1:
         line = _score_line(run, job.manifest, wanted, job.config.keep == "best")
         log.info("%s, all folds: %s", run.name, line)
@@ -160,13 +163,13 @@ def _train_apart(run: Run, fold: Fold, job: Job, machine: hardware.Hardware) -> 
 def _train_fold(trainer: FoldTrainer, fold: Fold, may_skip: bool) -> None:
     run, manifest = trainer.run, trainer.job.manifest
     try:
-        with claims.claimed(run, manifest, fold):
+        with locks.locked(run, manifest, fold):
             if result := run.result(fold):
                 run.check_model(fold)
                 log.info("fold %s is finished, and skipped. --overwrite retrains it.", fold)
                 trainer.complete(fold)
-            _report(run, manifest, result or trainer.train(trainer.team.from_leader(fold)))
-    except claims.FoldBusyError:
+            _report(run, manifest, result or trainer.train(trainer.world.broadcast(fold)))
+    except locks.FoldBusyError:
         if not may_skip:
             raise
         log.info("fold %s is being trained by another process; going on to the next.", fold)

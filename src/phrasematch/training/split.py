@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 
 from phrasematch.data.groups import group_pairs
-from phrasematch.hardware import Hardware
+from phrasematch.features.tokens import TokenisedGroup, Tokeniser
 from phrasematch.metrics import pearson
 from phrasematch.model.scorer import Scorer, means
-from phrasematch.model.tokens import TokenisedGroup, Tokeniser
+from phrasematch.runtime.distributed import SINGLE_PROCESS, World
+from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FULL, Fold
-from phrasematch.training.teams import ALONE, Team
 
 UNRATED = -1
 
@@ -29,21 +29,23 @@ class HeldOut:
         self.rows, self.grouping = rows, group_pairs(rows, titles)
         self.tokenised = tokeniser(self.grouping.groups)
 
-    def quick_pearson(self, scorer: Scorer, hardware: Hardware, team: Team = ALONE) -> float | None:
+    def quick_pearson(
+        self, scorer: Scorer, hardware: Hardware, world: World = SINGLE_PROCESS
+    ) -> float | None:
         """With one order, to follow the training."""
-        return pearson(self.rows["score"], self._scores(scorer, hardware, 1, team))
+        return pearson(self.rows["score"], self._scores(scorer, hardware, 1, world))
 
     def predicted(
-        self, scorer: Scorer, hardware: Hardware, orders: int, team: Team = ALONE
+        self, scorer: Scorer, hardware: Hardware, orders: int, world: World = SINGLE_PROCESS
     ) -> pd.DataFrame:
         """In float32, as `predict` scores."""
-        scores = self._scores(scorer, Hardware(hardware.device), orders, team)
+        scores = self._scores(scorer, Hardware(hardware.device), orders, world)
         return with_predictions(self.rows, scores)
 
     def _scores(
-        self, scorer: Scorer, hardware: Hardware, orders: int, team: Team
+        self, scorer: Scorer, hardware: Hardware, orders: int, world: World
     ) -> NDArray[np.float64]:
-        totals = team.sum(scorer.totals(self.tokenised, hardware, orders, part=team.part))
+        totals = world.sum(scorer.totals(self.tokenised, hardware, orders, part=world.part))
         return means(totals, hardware)[self.grouping.pair_of_row]
 
 

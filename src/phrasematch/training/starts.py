@@ -7,12 +7,12 @@ import torch
 
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
+from phrasematch.features.layouts import Layout
+from phrasematch.features.tokens import Arrangement
 from phrasematch.model.backbones import dropouts
-from phrasematch.model.layouts import Layout
 from phrasematch.model.network import Parts
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
-from phrasematch.model.tokens import Arrangement
 from phrasematch.store import catalogue
 from phrasematch.store.runs import FULL, Fold, Manifest, Run
 from phrasematch.training.objective import seed_for

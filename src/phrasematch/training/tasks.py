@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from phrasematch.config import Config
-from phrasematch.model.batches import NO_PAIR, Batch
-from phrasematch.model.clues import OTHER, UNSEEN
+from phrasematch.features.batches import NO_PAIR, Batch
+from phrasematch.features.clues import OTHER, UNSEEN
 from phrasematch.model.encoder import Route
 from phrasematch.model.network import Output
 from phrasematch.model.scorer import Scorer

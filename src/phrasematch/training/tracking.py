@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from phrasematch.config import Config
-from phrasematch.extras import extra
+from phrasematch.runtime.extras import extra
 
 LOGS = Path("logs")
 

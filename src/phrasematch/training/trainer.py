@@ -16,17 +16,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from phrasematch import atomic
 from phrasematch.config import Config
 from phrasematch.errors import TrainingFailedError
-from phrasematch.hardware import Hardware, keep_freed_memory
 from phrasematch.metrics import shown
+from phrasematch.runtime import atomic
+from phrasematch.runtime.distributed import SINGLE_PROCESS, World
+from phrasematch.runtime.hardware import Hardware, keep_freed_memory
+from phrasematch.runtime.interrupts import deferred_interrupts
 from phrasematch.training.checkpoints import State, load_checkpoint, save_checkpoint
-from phrasematch.training.interrupts import deferred_interrupts
 from phrasematch.training.objective import Objective
 from phrasematch.training.progress import Progress
 from phrasematch.training.schedules import rate_share
-from phrasematch.training.teams import ALONE, Team
 from phrasematch.training.techniques import average_for, awp, substituted
 from phrasematch.training.tracking import Callback
 
@@ -48,10 +48,10 @@ class Trainer:
         objective: Objective[Any, Any],
         config: Config,
         hardware: Hardware,
-        team: Team = ALONE,
+        world: World = SINGLE_PROCESS,
         callbacks: Sequence[Callback] = (),
     ) -> None:
-        self.objective, self.config, self.hardware, self.team = objective, config, hardware, team
+        self.objective, self.config, self.hardware, self.world = objective, config, hardware, world
         if hardware.device.type == "cpu":
             keep_freed_memory()
         self.weights = weights = objective.weights
@@ -68,7 +68,7 @@ class Trainer:
             fused=True,
         )
         scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
-        # It starts on first use, and a process of a team may get no rows in its first step.
+        # It starts on first use, and a process of a world may get no rows in its first step.
         scaler.scale(torch.zeros((), device=hardware.device))
         self.average = average_for(weights, config)
         self.state = State(weights, optimizer, scaler, self.average.values if self.average else {})
@@ -77,11 +77,11 @@ class Trainer:
 
     def step(self, batches: list[Any], steps: int) -> None:
         """The next of `steps` updates, from the gradients of these batches."""
-        objective, config, state, team = self.objective, self.config, self.state, self.team
+        objective, config, state, world = self.objective, self.config, self.state, self.world
         weights, progress = list(self.weights.values()), state.step / steps
-        torch.manual_seed(objective.seed("step", state.step) ^ team.rank)
+        torch.manual_seed(objective.seed("step", state.step) ^ world.rank)
         objective.begin_step(progress)
-        own = [objective.collate(batch) for batch in team.share(batches)]
+        own = [objective.collate(batch) for batch in world.share(batches)]
         size = sum(map(objective.size, batches))
 
         # The gradient is the mean of the clean pass's and each adversary's.
@@ -90,11 +90,11 @@ class Trainer:
         loss = self._backward(own, size, passes)
         attacked = [objective.attacked(batch) for batch in own if with_fgm]
         if with_awp:
-            team.sum_gradients(weights, mean=True)  # as a mean, the last sum counts it once
+            world.sum_gradients(weights, mean=True)  # as a mean, the last sum counts it once
             with awp(weights, config.awp):
                 self._backward(own, size, passes)
         self._backward(attacked, size, passes)
-        team.sum_gradients(weights)
+        world.sum_gradients(weights)
 
         state.scaler.unscale_(state.optimizer)
         norm = torch.nn.utils.clip_grad_norm_(weights, config.clip or math.inf)
@@ -124,7 +124,7 @@ class Trainer:
 
     def check(self) -> None:
         """Wait for the device, note the last steps' losses, and stop if one was not finite."""
-        found = self.team.sum(torch.stack(self.unchecked).tolist())
+        found = self.world.sum(torch.stack(self.unchecked).tolist())
         self.unchecked = []
         # In fp16 an overflow is routine: the scaler skips the step and lowers its scale.
         routine = self.state.scaler.get_scale() > 1
@@ -148,15 +148,15 @@ class Trainer:
         Without `files` nothing is saved. `validate` gives the held-out Pearson. After each step,
         `watch` gets the share of the steps that are done.
         """
-        config, state, team = self.config, self.state, self.team
+        config, state, world = self.config, self.state, self.world
         epochs = [_in_steps(batches, config.accumulation) for batches in self.objective.epochs]
         bounds = [0, *accumulate(map(len, epochs))]
         steps = bounds[-1]
-        if files and team.from_leader(files.checkpoint.exists()):
-            load_checkpoint(files.checkpoint, state, team)
+        if files and world.broadcast(files.checkpoint.exists()):
+            load_checkpoint(files.checkpoint, state, world)
             log.info("%s: resuming after step %d of %d.", label, state.step, steps)
 
-        files, saved, saving = files if team.leads else None, time.monotonic(), 0.0
+        files, saved, saving = files if world.is_main else None, time.monotonic(), 0.0
         with closing(Progress(label, state.step, steps)) as progress, deferred_interrupts() as stop:
             for epoch, (first, end) in enumerate(pairwise(bounds), 1):
                 for batches in epochs[epoch - 1][state.step - first :]:
@@ -165,7 +165,7 @@ class Trainer:
                     ended, unsaved = state.step == end, time.monotonic() - saved
                     due = unsaved >= config.checkpoint_seconds
                     due |= ended and unsaved >= WORK_PER_SAVE * saving
-                    stopping, due = team.sum([stop.is_set(), due and files is not None]) > 0
+                    stopping, due = world.sum([stop.is_set(), due and files is not None]) > 0
                     if ended or stopping or due or state.step % STEPS_BETWEEN_CHECKS == 0:
                         self.check()
                         progress.update(state.step, state.history[-1]["loss"])

@@ -10,10 +10,10 @@ from transformers.pytorch_utils import Conv1D
 
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
-from phrasematch.extras import extra
 from phrasematch.model.backbones import quietly
 from phrasematch.model.layers import levels, lists_of
 from phrasematch.model.network import Network
+from phrasematch.runtime.extras import extra
 
 # Fixed, so that one rate suits every rank.
 LORA_ALPHA = 32

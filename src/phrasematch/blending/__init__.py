@@ -1,1 +1,0 @@
-"""What scoring with a stack needs: its blend, trees and features, and a teammate's files."""

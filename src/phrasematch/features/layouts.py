@@ -1,0 +1,112 @@
+"""Arranges a group's targets into sequences. A new layout is one entry in `LAYOUTS`."""
+
+import math
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from phrasematch.data.text import digest
+from phrasematch.features.tokens import TokenisedGroup
+
+SMALL_GROUP_SIZES = (1, 2, 4, 8)
+
+Piece = tuple[int, ...]
+"""Some of a group's targets, by index, in the order in which they are shown."""
+
+
+class Sequence(NamedTuple):
+    group: TokenisedGroup
+    targets: Piece
+    scored: int
+    """The first `scored` targets get a score. The rest are only shown."""
+    length: int
+
+    @property
+    def reach(self) -> int:
+        """One more than its last position."""
+        if not self.group.order_free:
+            return self.length
+        return len(self.group.prefix) + max(len(self.group.targets[at]) for at in self.targets)
+
+
+def _packed(piece: Piece) -> list[tuple[Piece, int]]:
+    return [(piece, len(piece))]
+
+
+def _pair(piece: Piece) -> list[tuple[Piece, int]]:
+    return [((target,), 1) for target in piece]
+
+
+def _neighbours(piece: Piece) -> list[tuple[Piece, int]]:
+    return [(piece[at:] + piece[:at], 1) for at in range(len(piece))]
+
+
+LAYOUTS: dict[str, Callable[[Piece], list[tuple[Piece, int]]]] = {
+    "packed": _packed,
+    "pair": _pair,
+    "neighbours": _neighbours,
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    max_length: int
+    max_targets: int
+    row_length: int = 0
+
+    def for_training(
+        self, groups: list[TokenisedGroup], small_groups: float, chance: random.Random
+    ) -> list[Sequence]:
+        """Every target once, shuffled, with a share of each group set apart in small pieces."""
+        sequences: list[Sequence] = []
+        for group in groups:
+            order = tuple(chance.sample(range(len(group.targets)), len(group.targets)))
+            apart = sum(chance.random() < small_groups for _ in order)
+            size = chance.choice(SMALL_GROUP_SIZES)
+            pieces = [order[at : min(at + size, apart)] for at in range(0, apart, size)]
+            for piece in (*pieces, order[apart:]):
+                sequences += self._arrange(group, piece)
+        return sequences
+
+    def for_scoring(
+        self, groups: list[TokenisedGroup], orders: int, independent: bool = False
+    ) -> list[Sequence]:
+        """Every target in up to `orders` orders, which depend on the group's text alone."""
+        if independent:
+            return replace(self, name="pair").for_scoring(groups, orders)
+        sequences: list[Sequence] = []
+        for group in groups:
+            targets = group.text.targets
+            order: Piece = ()
+            for turn in range(1 if self.name == "pair" or group.order_free else orders):
+                if turn % 2:
+                    order = order[::-1]  # cancels the effect of position better than a new draw
+                else:
+                    keys = [digest(turn, group.text.anchor, target) for target in targets]
+                    order = tuple(sorted(range(len(targets)), key=keys.__getitem__))
+                sequences += self._arrange(group, order)
+        return list(dict.fromkeys(sequences))
+
+    def _arrange(self, group: TokenisedGroup, order: Piece) -> Iterator[Sequence]:
+        for piece in self._split(group, order, self._limit(group) - len(group.prefix)):
+            for shown, scored in LAYOUTS[self.name](piece):
+                length = len(group.prefix) + sum(len(group.targets[target]) for target in shown)
+                yield Sequence(group, shown, scored, length)
+
+    def _split(self, group: TokenisedGroup, piece: Piece, room: int) -> Iterator[Piece]:
+        """Even parts that each fit. One target always does: the tokeniser has seen to that."""
+        tokens = sum(len(group.targets[target]) for target in piece)
+        parts = math.ceil(max(len(piece) / self.max_targets, tokens / room))
+        if parts == 1:
+            yield piece
+        elif parts:
+            for start, end in pairwise(len(piece) * part // parts for part in range(parts + 1)):
+                yield from self._split(group, piece[start:end], room)
+
+    def _limit(self, group: TokenisedGroup) -> int:
+        """Long phrases get more than a row, or each target would repeat the whole prefix."""
+        pair = len(group.prefix) + max(map(len, group.targets))
+        return min(max(self.row_length or self.max_length, 2 * pair), self.max_length)

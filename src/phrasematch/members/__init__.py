@@ -1,1 +1,0 @@
-"""Members that train no network: trees on wording, and on a frozen backbone's embeddings."""

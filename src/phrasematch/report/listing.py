@@ -1,0 +1,115 @@
+"""Summarises the runs and stacks in the working folder."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phrasematch.errors import PhraseMatchError
+from phrasematch.metrics import pearson
+from phrasematch.stacking.record import StackRecord, held_out_rows
+from phrasematch.store import catalogue
+from phrasematch.store.catalogue import Model
+from phrasematch.store.exports import Export
+from phrasematch.store.runs import FULL, Run, data_digest
+from phrasematch.store.stacks import Stack
+
+log = logging.getLogger(__name__)
+
+COLUMNS = [
+    *("name", "backbone", "layout", "folds", "complete", "pearson", "sample", "notes"),
+    *("rows", "rows_digest"),
+]
+UNSCORED = {"pearson": None, "rows": 0, "rows_digest": ""}
+
+
+def list_runs() -> pd.DataFrame:
+    """One row a run, stack or export. `pearson` is over all of its out-of-fold rows together.
+
+    Two figures can be compared only if their `rows_digest` is the same.
+    """
+    rows = []
+    for model in (*catalogue.everything(), *Export.all()):
+        try:
+            rows.append(
+                _of_export(model)
+                if isinstance(model, Export)
+                else summary(model, held_out_rows(model))
+            )
+        except PhraseMatchError as error:
+            log.warning("%s is left out: %s", model.name, error)
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def read_oof(name: str | Path) -> pd.DataFrame:
+    """The out-of-fold rows of a run's finished folds, or a stack's nested predictions."""
+    model = catalogue.find(name)
+    if (rows := held_out_rows(model)) is None:
+        raise PhraseMatchError(
+            f"{model.name} has no out-of-fold file in {model.oof_folder}. "
+            "Repeat the command that made it."
+        )
+    return rows
+
+
+def summary(model: Model, oof: pd.DataFrame | None) -> dict[str, Any]:
+    facts = _of_run(model) if isinstance(model, Run) else _of_stack(model)
+    notes = ["SAMPLE data"] * facts["sample"] + facts["notes"]
+    for fold in facts["folds"]:
+        if fold != FULL and not model.oof(fold).exists():
+            notes.append(f"fold {fold} has no out-of-fold file")
+    facts |= {"name": model.name, "notes": "; ".join(notes)}
+    if oof is None:
+        return facts | UNSCORED
+    score = pearson(oof["score"], oof["prediction"])
+    return facts | {"pearson": score, "rows": len(oof), "rows_digest": data_digest(oof)}
+
+
+def _of_run(run: Run) -> dict[str, Any]:
+    manifest, results = run.manifest(), run.results()
+    finished = [result.fold for result in results]
+    notes = [f"student of {manifest.teaching['teacher']}"] if manifest.teaching else []
+    if start := manifest.config.start_from:
+        notes.append(f"started from {start}")
+    if any(result.picked_on_held_out for result in results):
+        notes.append("flattered: best epoch picked on the held-out fold")
+    notes += [f"fold {result.fold} collapsed" for result in results if result.collapsed]
+    for fold in manifest.models:
+        if fold not in finished and run.checkpoint(fold).exists():
+            notes.append(f"fold {fold} unfinished")
+    return {
+        **dict(zip(("backbone", "layout"), manifest.config.outline(), strict=True)),
+        "folds": finished,
+        "complete": set(manifest.folds) <= set(finished),
+        "sample": manifest.sample,
+        "notes": notes,
+    }
+
+
+def _of_export(export: Export) -> dict[str, Any]:
+    record, content = export.record(), export.content()
+    facts = _of_run(content) if isinstance(content, Run) else _of_stack(content)
+    notes = ["SAMPLE data"] * facts["sample"]
+    notes.append(f"{'int8' if record.int8 else 'float32'} export of {record.source}")
+    return {**facts, **UNSCORED, "name": export.name, "notes": "; ".join(notes)}
+
+
+def _of_stack(stack: Stack) -> dict[str, Any]:
+    record = StackRecord.read(stack)
+    notes = [f"blender {record.blender}"]
+    if record.flattered:
+        notes.append("flattered: a member's epoch picked on the held-out fold")
+    for name in record.blend.terms:
+        run = Run(stack.folder.parent / name)
+        beside = name not in record.externals and (run.folder / Run.RECORD).exists()
+        if beside and run.results() != stack.member(name).results():
+            notes.append(f"holds an earlier {name}")
+    return {
+        "backbone": " + ".join(record.blend.terms),
+        "layout": "stack",
+        "folds": record.scored_folds,
+        "complete": not record.shared_folds,
+        "sample": record.sample,
+        "notes": notes,
+    }

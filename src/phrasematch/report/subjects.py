@@ -1,0 +1,110 @@
+"""What the report knows about one run or stack."""
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phrasematch.data.contexts import code_of
+from phrasematch.data.text import canonical
+from phrasematch.metrics import Interval, interval, number_anchors, pearson, pearson_draws
+from phrasematch.report import listing
+from phrasematch.stacking.record import StackRecord
+from phrasematch.store.catalogue import Model
+from phrasematch.store.runs import Fold, Run
+
+log = logging.getLogger(__name__)
+
+GROUP_SIZES = {"1 to 10": 10, "11 to 20": 20, "21 to 30": 30, "31 to 45": 45, "46 or more": 1e9}
+# Fewer anchors than this give a Pearson, and an interval, that mean nothing.
+LEAST_ANCHORS = 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    label: str
+    rows: int
+    pearson: float | None
+    interval: Interval | None
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    facts: dict[str, Any]
+    """A row of `list_runs`."""
+    data_digest: str
+    oof: pd.DataFrame | None
+    overall: Estimate | None
+    history: dict[Fold, pd.DataFrame]
+    stack: StackRecord | None
+
+    @classmethod
+    def read(cls, model: Model) -> "Subject":
+        oof = listing.held_out_rows(model)
+        known = model.name, listing.summary(model, oof)
+        scores = oof, None if oof is None else estimate(model.name, oof)
+        if not isinstance(model, Run):
+            record = StackRecord.read(model)
+            return cls(*known, record.data_digest, *scores, {}, record)
+        manifest = model.manifest()
+        logs = {fold: _history(model.metrics(fold)) for fold in manifest.models}
+        history = {fold: lines for fold, lines in logs.items() if not lines.empty}
+        return cls(*known, manifest.data_digest, *scores, history, None)
+
+
+def estimate(label: str, rows: pd.DataFrame) -> Estimate:
+    draws = pearson_draws(rows["score"], rows[["prediction"]].to_numpy(), rows["anchor"])
+    return Estimate(
+        label, len(rows), pearson(rows["score"], rows["prediction"]), interval(draws[:, 0])
+    )
+
+
+def by_section(oof: pd.DataFrame) -> list[Estimate]:
+    letters = oof["context"].map(code_of).str.extract(r"^([A-HY])(?:\d|$)")[0]
+    return _estimates(oof, letters.fillna("none"))
+
+
+def by_group_size(oof: pd.DataFrame) -> list[Estimate]:
+    keys = [oof["anchor"].map(canonical), oof["context"].map(code_of)]
+    sizes = oof["target"].map(canonical).groupby(keys).transform("nunique")
+    return _estimates(oof, pd.cut(sizes, [0, *GROUP_SIZES.values()], labels=list(GROUP_SIZES)))
+
+
+def worst(oof: pd.DataFrame, count: int) -> pd.DataFrame:
+    return oof.loc[(oof["prediction"] - oof["score"]).abs().nlargest(count).index]
+
+
+def shared_predictions(subjects: list[Subject]) -> list[pd.DataFrame]:
+    """For each data set with several runs: a column a run, on the rows that all have predicted."""
+    columns: dict[str, dict[str, pd.Series[float]]] = {}
+    for one in subjects:
+        if one.oof is not None and one.stack is None:
+            scores = one.oof.drop_duplicates("id").set_index("id")["prediction"]
+            columns.setdefault(one.data_digest, {})[one.name] = scores
+    frames = [pd.DataFrame(each).dropna() for each in columns.values() if len(each) > 1]
+    return [frame for frame in frames if len(frame) > 1]
+
+
+def _estimates(oof: pd.DataFrame, labels: "pd.Series[Any]") -> list[Estimate]:
+    return [
+        estimate(str(label), rows)
+        for label, rows in oof.groupby(labels, observed=True)
+        if number_anchors(rows["anchor"])[1] >= LEAST_ANCHORS
+    ]
+
+
+def _history(file: Path) -> pd.DataFrame:
+    columns = ["kind", "step", "epoch", "loss", "learning_rate", "pearson"]
+    if not file.exists():
+        return pd.DataFrame(columns=columns)
+    try:
+        # What follows the last line break is a line that a running or killed fold has not ended.
+        lines = [dict(json.loads(line)) for line in file.read_text("utf-8").split("\n")[:-1]]
+        return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(columns[1:], float))
+    except (ValueError, TypeError):
+        log.warning("%s is damaged, so its curves are left out.", file)
+        return pd.DataFrame(columns=columns)

@@ -1,0 +1,1 @@
+"""What any program needs: atomic files, signals, processes, devices and the console."""

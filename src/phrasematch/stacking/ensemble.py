@@ -1,0 +1,116 @@
+"""Which fold models a run or a stack needs, and how their scores become one. No torch."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from phrasematch.data.text import digest
+from phrasematch.errors import PhraseMatchError
+from phrasematch.features.tabular import Features
+from phrasematch.metrics import Floats
+from phrasematch.stacking.external import Predictions
+from phrasematch.stacking.record import StackRecord
+from phrasematch.store.catalogue import Model
+from phrasematch.store.runs import FOLD_RECORD, Fold, FoldResult, Manifest, Run
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    run: Run
+    fold: Fold
+    manifest: Manifest = field(compare=False)
+
+    @property
+    def folder(self) -> Path:
+        return self.run.model(self.fold)
+
+    @property
+    def result(self) -> FoldResult:
+        result = self.run.result(self.fold)
+        assert result is not None
+        return result
+
+    @property
+    def identity(self) -> str:
+        """It changes when the fold is trained again."""
+        return digest(self, (self.folder / FOLD_RECORD).read_text("utf-8"))
+
+    def __str__(self) -> str:
+        return f"{self.run.name}/{self.folder.name}"
+
+
+class Ensemble:
+    def __init__(self, model: Model) -> None:
+        self.stored = model
+        self.record: Manifest | StackRecord
+        self.externals: dict[str, Predictions] = {}
+        if isinstance(model, Run):
+            self.record, self._blend, runs = model.manifest(), None, [model]
+        else:
+            self.record = record = StackRecord.read(model)
+            self._blend, terms = record.blend, record.blend.terms
+            names = sorted(terms, key=lambda name: -terms[name].weight)
+            runs = [model.member(name) for name in names if name not in record.externals]
+            for name in (name for name in names if name in record.externals):
+                self.externals[name] = Predictions.read(model.external(name))
+        manifests = {run: run.manifest() for run in runs}
+        each = [[FoldModel(run, k, manifests[run]) for k in run.usable_folds()] for run in runs]
+        # A fold of each member in turn: if time runs out, variety is worth more than folds.
+        self.models = [one for turn in zip_longest(*each) for one in turn if one]
+
+    def copy_records(self, target: Path) -> None:
+        """All of the folder but its models."""
+        for stored in {self.stored, *(one.run for one in self.models)}:
+            folder = target / stored.folder.relative_to(self.stored.folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(stored.folder / stored.RECORD, folder / stored.RECORD)
+
+    def has_trained_on(self, key: str) -> bool:
+        home = self.record.anchor_folds.get(key)
+        held_out = self._blend is None and [one.fold for one in self.models] == [home]
+        return (home is not None and not held_out) or key in self._priors
+
+    @cached_property
+    def _priors(self) -> set[str]:
+        return {key for one in self.models for key in one.manifest.prior_anchors}
+
+    def looked_up(self, pairs: pd.DataFrame, independent: bool = False) -> dict[str, Floats]:
+        """The external members' scores. Call it first, since it refuses rows that they lack."""
+        if self.externals and (independent or "id" not in pairs):
+            raise PhraseMatchError(
+                f"the member {next(iter(self.externals))} of {self.stored.name} is a file of "
+                "predictions, so the stack scores only that file's rows, by their id, and not "
+                "independently. For other pairs, stack without it."
+            )
+        return {name: file.for_pairs(pairs) for name, file in self.externals.items()}
+
+    def combine(
+        self,
+        pairs: pd.DataFrame,
+        scores: Mapping[FoldModel, Floats],
+        looked_up: Mapping[str, Floats],
+        independent: bool = False,
+    ) -> Floats:
+        """From the scores of one or more of `models`. The trees need every member, and a group."""
+        folds: dict[str, list[Floats]] = {}
+        for one in filter(scores.__contains__, self.models):
+            folds.setdefault(one.run.name, []).append(scores[one])
+        members = {**{name: np.mean(each, axis=0) for name, each in folds.items()}, **looked_up}
+        if self._blend is None:
+            return np.asarray(members[self.stored.name])
+        whole = len(members) == len(self._blend.terms)
+        blend = self._blend if whole else self._blend.among(list(members))
+        wanted = blend.correction and len(pairs) and not independent
+        try:
+            return blend.predict(members, Features(pairs) if wanted else None)
+        except KeyError as error:
+            raise PhraseMatchError(
+                f"{self.stored.folder} is damaged: its trees read an unknown feature {error}. "
+                "Copy it again, or stack again with --overwrite."
+            ) from None

@@ -1,0 +1,88 @@
+"""Copies a study from its database to its folder: trials.csv, best.toml and study.json."""
+
+import warnings
+from dataclasses import asdict
+
+import optuna
+import pandas as pd
+from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from phrasematch.config import validated
+from phrasematch.runtime import atomic
+from phrasematch.store.studies import STUDY_FORMAT, StudyRecord, TrialRecord, as_toml
+from phrasematch.tuning.study import Study
+
+# With fewer, the best quarter is a single trial.
+TRIALS_FOR_IMPORTANCE = 8
+COLUMNS = ("number", "value", "datetime_start", "datetime_complete", "duration", "params")
+
+
+def export(study: Study) -> StudyRecord:
+    """In a turn, so that a worker never replaces newer files with older ones."""
+    folder, definition = study.folder, study.definition
+    with study.turn():
+        study.take_back()
+        trials = study.optuna.trials
+        record = StudyRecord(
+            study.identity, definition, list(map(_record, trials)), importance(trials)
+        )
+        for path in (folder.trials_file, folder.best_file, folder.record_file):
+            atomic.sweep(path)
+        table = study.optuna.trials_dataframe(attrs=(*COLUMNS, "user_attrs", "state"))
+        table = table.map(_as_text) if trials else pd.DataFrame(columns=["number", "state"])
+        atomic.write_text(folder.trials_file, table.to_csv(index=False, lineterminator="\n"))
+        atomic.write_json(folder.record_file, {"format": STUDY_FORMAT, **asdict(record)})
+        if best := folder.recommended():
+            heading = f"# Trial {best.number} of the study {folder.name}.\n"
+            # In full: an earlier study lacks later settings, which no preset may fill in.
+            settings = validated({**definition.settings, **best.params}).recipe()
+            atomic.write_text(folder.best_file, heading + as_toml(settings))
+    return record
+
+
+def importance(trials: list[FrozenTrial]) -> dict[str, float]:
+    """PED-ANOVA: how far each setting's values among the best quarter differ from those of all.
+
+    Optuna would use only complete trials, which pruning makes few and alike. Here all finished
+    ones are ranked, by how far they came and then by their score there.
+    """
+
+    def merit(trial: FrozenTrial) -> tuple[int, float]:
+        failed = trial.state == TrialState.FAIL
+        return (0, 0.0) if failed else (trial.last_step or 0, trial.value or 0.0)
+
+    finished = [trial for trial in trials if trial.state.is_finished()]
+    merits = sorted(set(map(merit, finished)))
+    if len(merits) < TRIALS_FOR_IMPORTANCE:
+        return {}
+    ranked = optuna.create_study(direction="maximize")
+    for trial in finished:
+        rank = merits.index(merit(trial))
+        ranked.add_trial(
+            create_trial(params=trial.params, distributions=trial.distributions, value=rank)
+        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about a first trial that lies outside the space
+        evaluator = PedAnovaImportanceEvaluator(target_quantile=0.25)
+        found = get_param_importances(ranked, evaluator=evaluator)
+    return {name: float(share) for name, share in found.items()}
+
+
+def _as_text(cell: object) -> object:
+    """People open trials.csv in a spreadsheet, which would run a backbone's name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
+
+
+def _record(trial: FrozenTrial) -> TrialRecord:
+    notes = trial.user_attrs
+    failed = trial.state == TrialState.FAIL
+    return TrialRecord(
+        trial.number,
+        notes.get("failure", "failed") if failed else trial.state.name.lower(),
+        trial.params,
+        trial.value,
+        trial.intermediate_values,
+        notes.get("share", 0.0),
+        notes.get("seconds", 0.0),
+    )

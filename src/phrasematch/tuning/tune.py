@@ -1,0 +1,238 @@
+"""From a user's request to a finished search."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from optuna.distributions import CategoricalDistribution
+
+from phrasematch.config import Config, ConfigSource
+from phrasematch.data.tables import TableLike
+from phrasematch.data.text import digest
+from phrasematch.errors import PhraseMatchError
+from phrasematch.runtime import distributed, hardware
+from phrasematch.runtime.console import as_command, console
+from phrasematch.store.studies import Definition, StudyFolder, StudyRecord, TrialRecord
+from phrasematch.training import capacity
+from phrasematch.training.job import Job
+from phrasematch.training.processes import Task, side_by_side
+from phrasematch.training.starts import untrained
+from phrasematch.tuning import summary
+from phrasematch.tuning.confirm import Comparison
+from phrasematch.tuning.space import Space, default_space, entries, read_space, size
+from phrasematch.tuning.storage import Embedded, storage_at
+from phrasematch.tuning.worker import Search
+
+log = logging.getLogger(__name__)
+
+Folds = int | str | Sequence[int]
+
+
+@console()
+def tune(
+    trials: int,
+    *,
+    config: ConfigSource | None = None,
+    name: str | None = None,
+    fold: Folds | None = None,
+    space: str | Path | None = None,
+    timeout: float | None = None,
+    pruning: bool = True,
+    confirm: bool | Folds = False,
+    seeds: int | None = None,
+    workers: int | None = None,
+    storage: str | None = None,
+    input: TableLike | None = None,
+    folds_file: TableLike | None = None,
+    cpc_titles: TableLike | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Path:
+    """Search until the study has `trials` finished trials, as `phrasematch tune` does.
+
+    `settings` are held fixed. Returns the path of best.toml, which `train` takes as `config`.
+    """
+    deadline = time.time() + (math.inf if timeout is None else timeout)
+    for flag, value in {"trials": trials, "timeout": timeout, "seeds": seeds}.items():
+        if value is not None and not value > 0:
+            raise PhraseMatchError(f"--{flag} is {value}. Give a number above 0.")
+    capacity.check_workers(workers)
+    if distributed.launched():
+        raise PhraseMatchError("tune needs no launcher. Use --workers, or --storage on each node.")
+    stated = read_space(Path(space).expanduser()) if space else None
+    shared = storage_at(storage) if storage is not None else None
+
+    job = Job.read(config, input, folds_file, cpc_titles, settings)
+    if job.config.member != "network":
+        raise PhraseMatchError(
+            f"tune searches a network's settings. Train {job.config.member} as it is."
+        )
+    if job.config.report_to != "none":
+        raise PhraseMatchError("a search is watched with optuna-dashboard. Leave out --report-to.")
+    folder = StudyFolder.named(job.default_name if name is None else name)
+    if not overwrite:
+        with suppress(PhraseMatchError):  # there is no such study yet, or its record is damaged
+            job = job.continuing(folder.record().definition.settings)
+    searched = _searched(stated or default_space(job.config), settings)
+    scored = job.manifest.folds[:1] if fold is None else _folds(fold, job.manifest.folds)
+    unscored = [number for number in job.manifest.folds if number not in scored]
+    fresh = _fresh_folds(True if confirm is False and seeds else confirm, job, unscored)
+    _check_trainable(job, searched, scored + fresh)
+    definition = _definition(job, searched, scored, pruning)
+    kept = shared or Embedded(folder.database)
+    search = Search(folder, definition, searched, kept, trials, deadline)
+
+    machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
+    workers = workers or max(len(capacity.gpus(machine)), 1)
+    with search.opened() as study:
+        study.register(overwrite)
+        left = trials - sum(trial.state.is_finished() for trial in study.optuna.trials[:trials])
+    search.export()
+    log.info(
+        "Study %s: %s, on %s.\n%s", folder.name, job.config.backbone, machine, job.describe_data()
+    )
+    log.info("Searching: %s.", ", ".join(searched))
+    log.info("To watch it: %s", as_command(["optuna-dashboard", str(kept)]))
+    try:
+        _share(search.work, min(workers, left), job, machine)
+    except KeyboardInterrupt:
+        search.export()
+        raise
+    record = search.export()
+    best = _conclude(search, record)
+
+    if fresh and (obstacle := _obstacle(record, seeds or 1, deadline)):
+        log.info("Nothing is confirmed, as %s.", obstacle)
+    elif fresh:
+        comparison = Comparison(folder, best, fresh, seeds or 1)
+        _share(comparison.train, min(workers, len(comparison.untrained(job))), job, machine)
+        log.info("%s", summary.confirmed(comparison.conclude(job)))
+        search.export()  # best.toml follows the confirmation
+    elif best.number and unscored and not folder.confirmation():
+        log.info(
+            "To test it against trial 0 on fold %d, which the search never scored, repeat this "
+            "command with --confirm. Add --seeds 3 to see how much is noise.",
+            unscored[0],
+        )
+    if record.finished >= trials:
+        with search.opened() as study:
+            study.settle()  # only now, or resuming a confirmation would discard its search
+    given = {"--input": input, "--folds-file": folds_file, "--cpc-titles": cpc_titles}
+    files = {flag: str(file) for flag, file in given.items() if isinstance(file, str | Path)}
+    reading = job.source.reading.model_dump(exclude_defaults=True)
+    files |= {f"--{flag}": str(value) for flag, value in reading.items()}
+    chosen = folder.recommended() or best
+    if chosen.number != best.number:
+        log.info(
+            "Trial %d lost its confirmation, so best.toml has trial 0's settings.", best.number
+        )
+    log.info("To train it: %s", _train_command(folder, chosen.number, files))
+    return folder.best_file
+
+
+def _share(task: Task, workers: int, job: Job, machine: hardware.Hardware) -> None:
+    if workers > 1:
+        side_by_side([task] * workers, job, machine)
+    else:
+        task(job, machine)
+
+
+def _conclude(search: Search, record: StudyRecord) -> TrialRecord:
+    log.info("%s", summary.counts(record))
+    done, total = record.finished, search.total
+    if done < total and time.time() > search.deadline:
+        log.info("The time is up after %d of %d trials. The same command goes on.", done, total)
+    elif done < total:
+        log.info("The space has only %d different trials, and all were tried.", size(search.space))
+    if not record.best:
+        raise PhraseMatchError(
+            f"no trial is complete, so there is no winner. See {search.folder.trials_file}; give "
+            "a longer --timeout, more --trials, or settings with which `train` succeeds."
+        )
+    log.info("%s", summary.winner(record))
+    for name in record.definition.space:
+        before = record.definition.settings[name]
+        if (after := record.best.params.get(name, before)) != before:
+            log.info("  %s: %s, from %s", name, after, before)
+    log.info("Saved: trials.csv and best.toml in studies/%s", search.folder.name)
+    return record.best
+
+
+def _obstacle(record: StudyRecord, seeds: int, deadline: float) -> str | None:
+    if time.time() > deadline:
+        return "the time is up"
+    if record.trials[0].failed:
+        return "trial 0 failed, and cannot be compared with"
+    if record.best is record.trials[0] and seeds == 1:
+        return "trial 0 is itself the winner"
+    return None
+
+
+def _searched(space: Space, flags: Mapping[str, Any]) -> Space:
+    if fixed := [name for name in space if name in flags]:
+        log.info("Held fixed by flags: %s.", ", ".join(fixed))
+    if len(fixed) == len(space):
+        raise PhraseMatchError("flags fix every setting of the space. Leave one out.")
+    free = space.keys() - flags.keys()
+    return {name: space[name] for name in Config.model_fields if name in free}
+
+
+def _folds(given: Folds, known: list[int]) -> list[int]:
+    if str(given).lower() == "all":
+        return known
+    names = str(given).split(",") if isinstance(given, int | str) else list(map(str, given))
+    if not names or not {name.strip() for name in names} <= set(map(str, known)):
+        raise PhraseMatchError(
+            f"there is no fold {given}. Choose from {', '.join(map(str, known))}, with commas."
+        )
+    return sorted(set(map(int, names)))
+
+
+def _fresh_folds(confirm: bool | Folds, job: Job, unscored: list[int]) -> list[int]:
+    if confirm is False:
+        return []
+    if not unscored:
+        raise PhraseMatchError("no fold is left to confirm on. Give --fold fewer folds.")
+    if confirm is True or str(confirm).lower() == "all":
+        return unscored[:1] if confirm is True else unscored
+    folds = _folds(confirm, job.manifest.folds)
+    if not set(folds) <= set(unscored):
+        choices = ", ".join(map(str, unscored))
+        raise PhraseMatchError(f"--confirm needs folds that the search does not score: {choices}.")
+    return folds
+
+
+def _check_trainable(job: Job, space: Space, folds: list[int]) -> None:
+    for fold in folds:
+        if job.pairs.loc[job.pairs["fold"] == fold, "score"].nunique() == 1:
+            raise PhraseMatchError(f"every score in fold {fold} is the same. Choose another fold.")
+    searched = space.get("backbone")
+    others = searched.choices if isinstance(searched, CategoricalDistribution) else ()
+    for backbone in dict.fromkeys([job.config.backbone, *others]):
+        untrained(job.changed(backbone=backbone).config, job.manifest, folds[0])
+
+
+def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Definition:
+    manifest = job.manifest
+    data = digest(
+        manifest.data_digest,
+        *manifest.anchor_folds.items(),
+        *sorted(manifest.titles.items()),
+        *filter(None, [manifest.weights_digest]),
+    )
+    return Definition(
+        manifest.settings, entries(space), folds, pruning, manifest.source, manifest.sample, data
+    )
+
+
+def _train_command(folder: StudyFolder, trial: int, files: Mapping[str, str]) -> str:
+    words = ["phrasematch", "train", "--fold", "all"]
+    words += ["--config", f"studies/{folder.name}/best.toml"]
+    words += ["--name", f"{folder.name[:88]}-trial{trial}"]
+    for flag, file in files.items():
+        words += [flag, file]
+    return as_command(words)

@@ -1,0 +1,118 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from editing import edit_json, edit_oof
+from scipy import stats
+
+from phrasematch import PhraseMatchError, compare, list_runs, read_oof
+from phrasematch.report.comparison import ASSUMED_NOISE, margin, seed_noise
+
+pytestmark = pytest.mark.usefixtures("stacked")
+
+
+def made(name, error, seed=0, folds=(0, 1), **settings):
+    """A copy of `bert` whose predictions are the labels with that much noise."""
+    for root in ("models", "oof"):
+        shutil.copytree(f"{root}/bert", f"{root}/{name}")
+    edit_json(f"models/{name}/run.json", lambda r: r["settings"].update(seed=seed, **settings))
+    rows = read_oof(name)
+    rows["prediction"] = rows.score + np.random.default_rng(seed).normal(0, error, len(rows))
+    edit_oof(name, lambda _: rows)
+    for fold in {0, 1} - set(folds):
+        shutil.rmtree(f"models/{name}/fold{fold}")
+    return rows
+
+
+def pearson(rows):
+    return stats.pearsonr(rows.score, rows.prediction)[0]
+
+
+def test_it_compares_on_the_rows_that_both_have(cli):
+    weak, strong = made("weak", 0.3), made("strong", 0.1, 1, folds=[1], ema=0.9)
+    weak, strong = weak[weak.fold == 1], strong[strong.fold == 1]
+    found = json.loads(cli("compare", "weak", "strong", "--json").out)
+    assert (found["rows"], found["folds"], found["better"]) == (len(weak), [1], "b")
+    assert found["difference"] == pytest.approx(pearson(strong) - pearson(weak))
+    assert 0 < found["interval"][0] < found["difference"] < found["interval"][1]
+    assert found["seed_noise"] is None and found["margin"] > 1.96 * 2**0.5 * ASSUMED_NOISE
+    out = cli("compare", "strong", "weak").out
+    assert out.splitlines()[-1].startswith("A is better") and "is assumed" in out
+
+
+def test_it_shows_where_the_two_differ():
+    rows = made("a", 0.1)
+    made("b", 0.1, ema=0.9)
+    spoilt = rows.assign(
+        prediction=rows.prediction + 0.3 * (rows.context == "F16") * (rows.score == 0)
+    )
+    edit_oof("b", lambda _: spoilt)
+    slices = compare("a", "b").slices
+    worse = {(one.by, one.value) for one in slices if one.error_b > one.error_a + 1e-9}
+    assert worse >= {("CPC section", "F"), ("label", "0.0"), ("anchor's words", "none")}
+    assert not worse & {("CPC section", "A"), ("label", "1.0")}
+    for by in {one.by for one in slices}:
+        assert sum(one.rows for one in slices if one.by == by) == len(rows)
+
+
+def test_groups_of_seeds_give_their_mean_and_their_noise(cli):
+    a = [made(f"a{seed}", 0.2, seed) for seed in range(3)]
+    b = [made(f"b{seed}", 0.1, seed, ema=0.9) for seed in (3, 4)]
+    found = compare("a0,a1,a2", ["b3", "b4"])
+    assert found.pearson_a == pytest.approx(np.mean(list(map(pearson, a))))
+    assert found.pearson_b == pytest.approx(np.mean(list(map(pearson, b))))
+    assert found.better == "b" and 0 < found.seed_noise < 0.02 and not found.notes
+
+
+def test_another_seed_is_never_better():
+    made("lucky", 0.05, 1), made("unlucky", 0.3, 2)
+    found = compare("lucky", "unlucky")
+    assert found.better is None and "same settings" in found.verdict
+
+
+@pytest.mark.parametrize(("seeds", "folds"), [(2, 1), (2, 2), (3, 5)])
+def test_noise_alone_passes_the_margin_less_than_once_in_ten(seeds, folds):
+    chance, passed = np.random.default_rng(0), []
+    for _ in range(500):
+        scores = chance.normal(0, 0.009, (folds, 2 * seeds))
+        noise, degrees = seed_noise(scores, seeds)
+        difference = scores[:, seeds:].mean() - scores[:, :seeds].mean() + chance.normal(0, 0.002)
+        passed.append(abs(difference) > margin(0.002, noise * (2 / seeds) ** 0.5, degrees))
+    assert 0.01 < np.mean(passed) < 0.1
+
+
+def test_a_stack_is_compared_with_its_member():
+    found = compare("bert", "stack")
+    assert found.difference == pytest.approx(pearson(read_oof("stack")) - pearson(read_oof("bert")))
+    assert "counts no seeds" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "message"),
+    [
+        ("zero", "one", "no held-out row in common"),
+        ("bert,roberta", "one", "differ by more than their seed"),
+        ("bert,bert", "one", "a seed twice"),
+        ("bert,stack", "one", "a stack has no seed"),
+        (3, "one", "each side is the name"),
+        ([], "one", "each side is the name"),
+        ("bret", "one", "Did you mean bert"),
+    ],
+)
+def test_what_cannot_be_compared_is_refused(a, b, message):
+    made("zero", 0.1, folds=[0]), made("one", 0.1, folds=[1])
+    with pytest.raises(PhraseMatchError, match=message):
+        compare(a, b)
+
+
+def test_runs_and_the_report_keep_figures_from_other_rows_apart(cli):
+    made("lucky", 0.001, folds=[0])
+    digests = list_runs().set_index("name").rows_digest
+    assert digests["bert"] == digests["stack"] != digests["lucky"]
+    whole, part, advice = cli("runs").out.split("\n\n")
+    assert "roberta" in whole and "lucky" not in whole and "lucky" in part and "compare" in advice
+    cli("report")
+    whole, part = Path("report.html").read_text().split("<h2")[0].split('class="overview"')[1:]
+    assert "roberta" in whole and "lucky" not in whole and "lucky" in part
