@@ -2,19 +2,29 @@
 
 import argparse
 import random
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
 from phrasematch import train
+from phrasematch.config import read_settings, validated
 from phrasematch.model.backbones import load_pretrained
 from phrasematch.model.embedder import Embedder
-from phrasematch.model.hub import backbone_folder
+from phrasematch.model.hub import pinned_folder
+from phrasematch.model.storage import load_scorer, save_as_lora
 from phrasematch.runtime.hardware import Hardware
+from phrasematch.search.indexing import RETRIEVER, REVISION
+from phrasematch.store.runs import FULL, Run
 
-SETTINGS = {
+BASE = {
+    "name": "cross-encoder/nli-deberta-v3-base",
+    "revision": "6c749ce3425cd33b46d187e45b92bbf96ee12ec7",
+}
+SETTINGS: dict[str, Any] = {
     "config": "cpu-best",
     "lora_rank": 24,
     "head_learning_rate": 8e-4,
@@ -22,14 +32,13 @@ SETTINGS = {
     "small_groups": 0.2,
 }
 COLUMNS = ["anchor", "context", "target", "score", "rating"]
-RETRIEVER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def like_a_corpus(rated: pd.DataFrame, chance: random.Random) -> pd.DataFrame:
     """The rows, with what a search meets and the competition lacks. Rules label what is added."""
     phrases = sorted(set(rated["target"]))
     anchors = sorted(set(rated["anchor"]))
-    embed = Embedder(*load_pretrained(backbone_folder(RETRIEVER)))
+    embed = Embedder(*load_pretrained(pinned_folder(RETRIEVER, REVISION)))
     cpu = Hardware(torch.device("cpu"))
     nearest = dict(
         zip(anchors, np.argsort(-embed(anchors, cpu) @ embed(phrases, cpu).T)[:, :50], strict=True)
@@ -54,14 +63,30 @@ def like_a_corpus(rated: pd.DataFrame, chance: random.Random) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
+def pack(run: Run, target: Run) -> None:
+    """As a run that holds LoRA's factors in place of the backbone."""
+    manifest, result = run.manifest(), run.result(FULL)
+    assert result is not None
+    # A run that starts from it gets its settings, and a user's pairs have no ratings.
+    settings = validated(read_settings("cpu-best")).recipe()
+    shipped = replace(manifest, settings=settings, source="train_rated.csv")
+    target.write_manifest(replace(shipped, has_contexts=False, identical_is_one=True))
+    scorer = load_scorer(run.model(FULL), torch.device("cpu"))
+    save_as_lora(
+        scorer, BASE, manifest.config.lora_rank, target.tied(result, None), target.model(FULL)
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=f"{__doc__} Run it again to resume.")
     parser.add_argument("input", type=Path, help="The training rows, with Google's ratings.")
+    parser.add_argument("output", type=Path, help="Such as src/phrasematch/pretrained.")
     parser.add_argument("--threads", type=int, default=0)
     given = parser.parse_args()
     rated = pd.read_csv(given.input, keep_default_na=False, dtype={"rating": str})
     rows = like_a_corpus(rated, random.Random(0))
-    train("full", name="pretrained-merged", input=rows, threads=given.threads, **SETTINGS)
+    name = train(FULL, name="pretrained-merged", input=rows, threads=given.threads, **SETTINGS)
+    pack(Run.named(name), Run(given.output))
 
 
 if __name__ == "__main__":

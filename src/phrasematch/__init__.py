@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from phrasematch.report.comparison import compare
     from phrasematch.report.listing import list_runs, read_oof
     from phrasematch.report.page import write_report
+    from phrasematch.search.index import Index
+    from phrasematch.search.reranker import Reranker
     from phrasematch.stacking.fit import stack
     from phrasematch.training.distillation.distill import distill
     from phrasematch.training.pretraining.run import pretrain
@@ -23,9 +25,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Index",
     "Matcher",
     "PhraseMatchError",
     "PhraseRegressor",
+    "Reranker",
     "build_kernel",
     "compare",
     "distill",
@@ -43,8 +47,10 @@ __all__ = [
 
 # Imported on first use, so that `--help` and the data tools do not wait for torch.
 _HOMES = {
+    "Index": "search.index",
     "Matcher": "matcher",
     "PhraseRegressor": "estimator",
+    "Reranker": "search.reranker",
     "build_kernel": "kaggle.kernel",
     "compare": "report.comparison",
     "distill": "training.distillation.distill",

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -23,6 +24,11 @@ class TrainingFailedError(PhraseMatchError):
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(message)
         self.cause = cause
+
+
+def check_count(name: str, given: object) -> None:
+    if not isinstance(given, Integral) or given < 1:
+        raise PhraseMatchError(f"{name} is {given!r}, and must be a whole number, 1 or more.")
 
 
 def quoted(text: str) -> str:

@@ -1,10 +1,10 @@
 """Scores phrases with a run, a stack or an export."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,10 @@ from phrasematch import metrics
 from phrasematch.config import Config, validated
 from phrasematch.data.formats import cell_text
 from phrasematch.data.groups import Grouping, group_pairs, whole_anchors
-from phrasematch.data.pairs import pairs_from_frame
+from phrasematch.data.pairs import RELATIONS, pairs_from_frame
 from phrasematch.data.tables import read_table
 from phrasematch.data.text import canonical
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import PhraseMatchError, check_count
 from phrasematch.exporting.runtime import ExportedScorer
 from phrasematch.features.occlusion import Variants
 from phrasematch.runtime.cores import Device, Precision, available_cores
@@ -31,9 +31,17 @@ log = logging.getLogger(__name__)
 # No score depends on another anchor's rows, so a large table is scored in parts that fit memory.
 PART_ROWS = 50_000
 
-ScoreRows = Callable[[Grouping, int, bool], NDArray[np.float64]]
+OfRows = Callable[[Grouping, int, bool], NDArray[np.float64]]
 """From the rows, the number of orders and `independent`."""
-Loader = Callable[[Path], ScoreRows]
+
+
+class Loaded(NamedTuple):
+    scores: OfRows
+    ratings: OfRows | None = None
+    rating_names: Sequence[str] = ()
+
+
+Loader = Callable[[Path], Loaded]
 
 
 class Matcher:
@@ -64,7 +72,7 @@ class Matcher:
         if identities != list(self._identities.values()):
             raise self._retrained()
 
-    def _load(self, model: FoldModel) -> ScoreRows:
+    def _load(self, model: FoldModel) -> Loaded:
         loaded = self._loader(model.folder) if model.folder.exists() else None
         if loaded is None or model.identity != self._identities[model]:
             raise self._retrained()
@@ -102,18 +110,7 @@ class Matcher:
         orders: int | None = None,
     ) -> NDArray[np.float64]:
         """A score from 0 to 1 for each target. `anchor` and `context` are one, or one each."""
-        columns = {"target": _listed(targets, "target", 1)}
-        count = len(columns["target"])
-        for name, given in (("anchor", anchor), ("context", context)):
-            columns[name] = _listed(given, name, count)
-            if len(columns[name]) != count:
-                raise PhraseMatchError(
-                    f"{len(columns[name])} {name}s came with {count} targets. "
-                    f"Give one {name}, or one for each target."
-                )
-        cells = {name: pd.Series(values, dtype=object) for name, values in columns.items()}
-        pairs = pairs_from_frame(pd.DataFrame(cells))
-        return self._scores(pairs.drop(columns="id"), independent, orders)
+        return self._scores(_pairs(anchor, targets, context), independent, orders)
 
     def predict(
         self, pairs: pd.DataFrame, *, independent: bool = False, orders: int | None = None
@@ -121,6 +118,32 @@ class Matcher:
         """Scores for the columns anchor, target and, if present, context, on the frame's index."""
         scores = self._scores(self._checked(pairs, labelled=False), independent, orders)
         return pd.Series(scores, index=pairs.index, name="score")
+
+    def relations(
+        self, pairs: pd.DataFrame, *, independent: bool = False, orders: int | None = None
+    ) -> pd.DataFrame:
+        """What each target most likely is to its anchor: the columns relation and probability."""
+        rows = pairs_from_frame(pairs)
+        orders = None if orders is None else validated({"orders": orders}).orders
+        each = []
+        for one in self._ensemble.models:
+            _, rate, names = self._loaded.get(one) or self._load(one)
+            if rate:
+                chances = np.empty((len(rows), len(names)))
+                for part in whole_anchors(rows["anchor"].tolist(), PART_ROWS):
+                    grouping = group_pairs(rows.iloc[part], one.manifest.titles)
+                    chances[part] = rate(grouping, orders or self._orders[one], independent)
+                each.append(pd.DataFrame(chances, columns=list(names)))
+        if not each:
+            raise PhraseMatchError(
+                f"{self._arguments[0].name} cannot tell relations, and neither can an export. Use "
+                "pretrained, or train with --rating-weight 0.02 on rows that have a rating."
+            )
+        # A fold may lack a class that its rows did not have.
+        mean = pd.concat(each).fillna(0).groupby(level=0).mean().rename(columns=RELATIONS)
+        found = pd.DataFrame({"relation": mean.idxmax(axis=1), "probability": mean.max(axis=1)})
+        found.loc[self._ensemble.identical(rows)] = [RELATIONS["4"], 1.0]
+        return found.set_axis(pairs.index)
 
     def rank(
         self,
@@ -132,25 +155,29 @@ class Matcher:
         independent: bool = False,
         orders: int | None = None,
         keep_rows: bool = False,
+        relations: bool = False,
     ) -> pd.DataFrame:
         """The `top` distinct candidates as the columns target and score, the best first.
 
         A DataFrame's candidates are its column target. With `keep_rows`, the result has the
-        caller's index, further columns and repeats.
+        caller's index, further columns and repeats. `relations` adds the columns of that method.
         """
-        if not isinstance(top, int | np.integer) or top < 1:
-            raise PhraseMatchError(f"top is {top!r}, and must be a whole number, 1 or more.")
+        check_count("top", top)
         if isinstance(candidates, pd.DataFrame):
             rows, targets = candidates, read_table(candidates, ["target"]).columns["target"]
         else:
             targets = _listed(candidates, "candidate", 1)
             index = candidates.index if isinstance(candidates, pd.Series) else None
             rows = pd.DataFrame({"target": pd.Series(targets, index)})
-        scores = self.score(anchor, targets, context, independent=independent, orders=orders)
-        ranking = pd.DataFrame({"target": list(map(str, targets)), "score": scores})
+        pairs = _pairs(anchor, targets, context)
+        found = pd.DataFrame({"score": self._scores(pairs, independent, orders)})
+        if relations:
+            found = found.join(self.relations(pairs, independent=independent, orders=orders))
+        ranking = pd.DataFrame({"target": list(map(str, targets))}).join(found)
         ranking = ranking.sort_values(["score", "target"], ascending=[False, True])
         if keep_rows:
-            return rows.assign(score=scores).iloc[ranking.index[:top]]
+            added = {name: found[name].to_numpy() for name in found.columns}
+            return rows.assign(**added).iloc[ranking.index[:top]]
         distinct = ranking.loc[~ranking["target"].map(canonical).duplicated()]
         return distinct.head(top).reset_index(drop=True)
 
@@ -213,13 +240,27 @@ class Matcher:
             for one in self._ensemble.models:
                 if one.run.name not in groupings:
                     groupings[one.run.name] = group_pairs(part, retitled(one.manifest.titles))
-                score = self._loaded.get(one) or self._load(one)
+                score = (self._loaded.get(one) or self._load(one)).scores
                 count = orders or self._orders[one]
                 scores[one] = score(groupings[one.run.name], count, independent)
                 del score  # before the next one is loaded
             given = {name: values[rows] for name, values in looked_up.items()}
             result[rows] = self._ensemble.combine(part, scores, given, independent)
         return result
+
+
+def _pairs(anchor: Any, targets: Any, context: Any) -> pd.DataFrame:
+    columns = {"target": _listed(targets, "target", 1)}
+    count = len(columns["target"])
+    for name, given in (("anchor", anchor), ("context", context)):
+        columns[name] = _listed(given, name, count)
+        if len(columns[name]) != count:
+            raise PhraseMatchError(
+                f"{len(columns[name])} {name}s came with {count} targets. "
+                f"Give one {name}, or one for each target."
+            )
+    cells = {name: pd.Series(values, dtype=object) for name, values in columns.items()}
+    return pairs_from_frame(pd.DataFrame(cells)).drop(columns="id")
 
 
 def _listed(given: Any, name: str, count: int) -> list[Any]:
@@ -234,13 +275,20 @@ def _listed(given: Any, name: str, count: int) -> list[Any]:
 
 def _torch_loader(asked: Config) -> Loader:
     from phrasematch.model.members import load_model
+    from phrasematch.model.scorer import Scorer
     from phrasematch.runtime import hardware
 
     machine = hardware.set_up(asked.device, asked.precision, asked.threads)
 
-    def load(folder: Path) -> ScoreRows:
+    def load(folder: Path) -> Loaded:
         scorer = load_model(folder, machine.device)
-        return lambda grouping, orders, alone: scorer.score_rows(grouping, machine, orders, alone)
+
+        def on_machine(method: Callable[..., NDArray[np.float64]]) -> OfRows:
+            return lambda grouping, orders, alone: method(grouping, machine, orders, alone)
+
+        if isinstance(scorer, Scorer) and (names := scorer.network.rating_names):
+            return Loaded(on_machine(scorer.score_rows), on_machine(scorer.rate_rows), names)
+        return Loaded(on_machine(scorer.score_rows))
 
     return load
 
@@ -252,4 +300,4 @@ def _onnx_loader(export: Export, asked: Config) -> Loader:
             "written in. Leave out --device and --precision."
         )
     threads, int8 = asked.threads or available_cores(), export.record().int8
-    return lambda folder: ExportedScorer.checked(folder, threads, int8).score_rows
+    return lambda folder: Loaded(ExportedScorer.checked(folder, threads, int8).score_rows)

@@ -52,6 +52,7 @@ def test_the_clues_are_those_that_stored_models_were_trained_on(scorer):
     """A change needs a new setting. The file is never written again."""
     stored = json.loads((Path(__file__).parents[1] / "stored/clues-2.json").read_text())
     inputs = inputs_of(scorer()[0], (2, 0, 3, 1))
+    stored["neighbourhoods"] = stored.pop("circles")
     for name, expected in stored.items():
         np.testing.assert_allclose(getattr(inputs, name)[0], expected, atol=1e-4, err_msg=name)
 

@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {explained(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        resumes = command in ("train", "tune", "distill", "pretrain")
+        resumes = command in ("train", "tune", "distill", "pretrain", "index")
         advice = " The same command resumes." * resumes
         print(f"\nInterrupted.{advice}", file=sys.stderr)
         return 130

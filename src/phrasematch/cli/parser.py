@@ -14,8 +14,8 @@ from phrasematch.errors import suggestion
 from phrasematch.training.distillation.settings import Teaching
 from phrasematch.training.pretraining.settings import Pretraining
 
-NAME_HELP = "The name of a run or a stack, or the path of its folder."
-SCORER_HELP = "A run, a stack or an export, or the path of its folder."
+NAME_HELP = "A run, a stack or `pretrained`, or the path of a folder."
+SCORER_HELP = "A run, a stack, an export or `pretrained`, or the path of a folder."
 METAVARS = {
     "backbone": "HUB_NAME|DIR",
     "generator": "HUB_NAME|DIR",
@@ -84,6 +84,13 @@ def build_parser() -> Parser:
     )
     rank.add_argument("--top", metavar="N", type=int, default=10, help="Default: 10.")
 
+    _index(command("index", "Store phrases for `search`, or add more to an index."))
+    search = _search(command("search", "The phrases of an index that best match an anchor."))
+    _serve(command("serve", "Answer requests to score, search and rerank over HTTP."))
+    for relating in (predict, rank, search):
+        about = "Add how the two relate, such as synonym or narrower, with its probability."
+        relating.add_argument("--relations", action="store_true", help=about)
+
     explain = command("explain", "Which words of a pair moved its score.")
     explain.add_argument("name", metavar="NAME", help=SCORER_HELP)
     for phrase in ("anchor", "target"):
@@ -110,12 +117,12 @@ def build_parser() -> Parser:
         compare.add_argument(side, metavar=side.upper(), help=about)
 
     runs = command("runs", "List the runs and stacks in this folder.")
-    for reporting in (evaluate, rank, explain, compare, runs):
+    for reporting in (evaluate, rank, search, explain, compare, runs):
         reporting.add_argument("--json", action="store_true", help="Print JSON.")
     unlabelled = [name for name in Reading.model_fields if name != "scale"]
     for names, readers in (
         (Reading.model_fields, ("train", "tune", "distill", "evaluate")),
-        (unlabelled, ("predict", "rank", "pretrain", "export", "kernel")),
+        (unlabelled, ("predict", "rank", "index", "search", "pretrain", "export", "kernel")),
     ):
         for name in readers:
             group = commands.choices[name].add_argument_group("reading your own table")
@@ -281,13 +288,55 @@ def _download(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="Replace files there that differ.")
 
 
+def _index(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "phrases",
+        metavar="PHRASES",
+        help="A .txt file with one on each line, or a table of target (or phrase, or text) and id.",
+    )
+    add("--name", metavar="INDEX", required=True, help="Its folder in indexes/.")
+    add("--retriever", metavar="HUB_NAME|DIR", help="What embeds them. Default: all-MiniLM-L6-v2.")
+    add("--overwrite", action="store_true", help="Discard what the index holds.")
+    _add_settings(parser, ["device", "precision", "threads"])
+
+
+def _search(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    add = parser.add_argument
+    add("name", metavar="INDEX", help="The name of an index, or the path of its folder.")
+    given = parser.add_mutually_exclusive_group(required=True)
+    given.add_argument("--anchor", metavar="PHRASE", help="The phrase to match.")
+    given.add_argument("--input", metavar="FILE", help="A table of anchors and their contexts.")
+    add("--context", metavar="CODE", help="The CPC class, such as F16, of every anchor.")
+    add("--output", metavar="FILE", help="Write anchor,context,rank,id,target,score there.")
+    add("--top", metavar="N", type=int, default=10, help="Default: 10.")
+    add("--candidates", metavar="N", type=int, help="Phrases that the model reranks. Default: 50.")
+    add("--model", metavar="NAME", default="pretrained", help="Default: pretrained.")
+    add("--independent", action="store_true", help="Score each pair as if it came alone.")
+    return _machine(parser)
+
+
+def _serve(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", help=SCORER_HELP)
+    add("--index", metavar="INDEX", help="The index that /search looks in.")
+    add("--host", default="127.0.0.1", help="Default: 127.0.0.1, which only this machine reaches.")
+    add("--port", metavar="N", type=int, default=8000, help="Default: 8000. 0 takes a free one.")
+    add("--key", help="What clients must send. Default: the variable PHRASEMATCH_KEY, or none.")
+    _machine(parser)
+
+
 def _scoring(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("name", metavar="NAME", help=SCORER_HELP)
     add("--independent", action="store_true", help="Score each pair as if it came alone.")
     add("--orders", metavar="N", type=int, help="Target orders to average. Default: the run's.")
+    return _machine(parser)
+
+
+def _machine(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     _add_settings(parser, ["device", "threads"])
-    add(
+    parser.add_argument(
         "--precision",
         choices=get_args(Config.model_fields["precision"].annotation),
         default=argparse.SUPPRESS,

@@ -1,22 +1,57 @@
-"""Reads a list of phrases to rank."""
+"""Reads a list of phrases to rank or to index."""
 
 import re
 
+import pandas as pd
+
 from phrasematch.data.formats import read_lines
-from phrasematch.data.tables import Source, read_table
+from phrasematch.data.limits import PHRASE_LETTERS
+from phrasematch.data.tables import Source, Table, read_table
 from phrasematch.data.text import canonical, tidy
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import MissingColumnError, PhraseMatchError
+
+COLUMNS = ("target", "phrase", "text")
 
 
-def read_candidates(source: Source) -> list[str]:
-    """From a table's column `target`, or from a text file with a phrase on each line."""
-    cells, path = None, source.path
-    if path and not source.reading.names and path.is_file() and path.suffix.lower() in (".txt", ""):
-        lines = list(filter(str.strip, read_lines(path, source.reading)))
-        if not lines or "target" not in map(canonical, re.split(r"[,;|\t]", lines[0])):
-            cells = lines
-    if cells is None:
-        cells = read_table(source, ("target",), ("id", "anchor", "context")).columns["target"]
-    if candidates := list(filter(None, map(tidy, cells))):
-        return candidates
-    raise PhraseMatchError(f"{source} has no candidates. Write one on each line.")
+def read_candidates(source: Source) -> pd.DataFrame:
+    """The column target, and id if there is one. Rows without a phrase are left out.
+
+    The source is a table, or a text file with a phrase on each line.
+    """
+    table = _lines(source) or _table(source)
+    [cells] = (table.columns[name] for name in COLUMNS if name in table.columns)
+    phrases, ids = list(map(tidy, cells)), table.columns.get("id")
+    for row, phrase in enumerate(phrases):
+        if len(phrase) > PHRASE_LETTERS:
+            raise table.error(row, f"the phrase is over {PHRASE_LETTERS:,} characters. Shorten it.")
+    rows = pd.DataFrame({"target": phrases, **({} if ids is None else {"id": ids})})
+    rows.index = pd.Index(table.lines, name=table.unit)
+    if not any(phrases):
+        raise PhraseMatchError(f"{source} has no candidates. Write one on each line.")
+    return rows[rows["target"] != ""]
+
+
+def _lines(source: Source) -> Table | None:
+    path = source.path
+    if (
+        not path
+        or source.reading.names
+        or not path.is_file()
+        or path.suffix.lower() not in (".txt", "")
+    ):
+        return None
+    lines = read_lines(path, source.reading)
+    header = set(map(canonical, re.split(r"[,;|\t]", next(filter(str.strip, lines), ""))))
+    if "target" in header or ("id" in header and header & set(COLUMNS)):
+        return None
+    return Table(str(path), {"target": lines}, range(1, len(lines) + 1))
+
+
+def _table(source: Source) -> Table:
+    errors = []
+    for name in COLUMNS[:1] if "target" in source.reading.names else COLUMNS:
+        try:
+            return read_table(source, [name], ("id", "anchor", "context"))
+        except MissingColumnError as error:
+            errors.append(error)
+    raise errors[0]

@@ -12,6 +12,19 @@ from phrasematch.data.text import canonical, tidy
 from phrasematch.errors import PhraseMatchError, quoted, validated_as
 
 OPTIONAL = ("id", "context")
+# Google's ratings, as what the target is to the anchor.
+RELATIONS = {
+    "4": "same",
+    "3": "synonym",
+    "2a": "narrower",
+    "2b": "broader",
+    "2c": "like structure",
+    "1a": "antonym",
+    "1b": "part of",
+    "1c": "whole of",
+    "1d": "same field",
+    "0": "unrelated",
+}
 TEST_COLUMNS = ["id", "anchor", "target", "context"]
 
 
@@ -51,6 +64,13 @@ def read_training_pairs(given: TableLike | Source) -> pd.DataFrame:
                 "Give each row its own id, or remove the id column.",
             )
     return pairs
+
+
+def read_queries(source: Source) -> pd.DataFrame:
+    """The distinct anchors with their contexts, in their order."""
+    table = read_table(source, ["anchor"], ["context"], "test")
+    table.columns["target"] = table.columns["anchor"]  # so that they are checked as pairs are
+    return _checked(table)[["anchor", "context"]].drop_duplicates()
 
 
 def read_ratings(path: Source) -> list[str]:

@@ -19,7 +19,7 @@ from phrasematch.errors import PhraseMatchError, validated_as
 from phrasematch.exporting.graph import round_to_int8, write_graph
 from phrasematch.exporting.runtime import ExportedScorer
 from phrasematch.metrics import pearson
-from phrasematch.model.folders import TOKENIZER, probe
+from phrasematch.model.folders import probe, write_tokenizer
 from phrasematch.model.storage import load_scorer
 from phrasematch.runtime import atomic, hardware
 from phrasematch.runtime.console import console
@@ -142,8 +142,8 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
         )
 
     folder.mkdir()
-    for file in (FOLD_RECORD, TOKENIZER):
-        shutil.copyfile(one.folder / file, folder / file)
+    shutil.copyfile(one.folder / FOLD_RECORD, folder / FOLD_RECORD)
+    write_tokenizer(folder, scorer.tokeniser.tokenizer)
     write_graph(scorer, folder / GRAPH)
     result = check()
     if not result.largest_difference <= FLOAT_LIMIT:

@@ -36,7 +36,7 @@ class ExportedScorer:
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self.threads = threads
         with folders.loading(folder, REMEDY):
-            self.tokeniser, self.layout = folders.read_text_parts(folder, record)
+            self.tokeniser, self.layout = folders.text_parts(folders.read_tokenizer(folder), record)
             self.session = runtime.InferenceSession(
                 folder / GRAPH, options, providers=["CPUExecutionProvider"]
             )

@@ -1,8 +1,9 @@
 """A frozen backbone, which gives each phrase one vector."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,8 +13,9 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from phrasematch.features.tokens import Specials
+from phrasematch.model import folders
 from phrasematch.model.adapter import encode
-from phrasematch.model.backbones import longest_sequence
+from phrasematch.model.backbones import load_backbone, longest_sequence
 from phrasematch.model.layers import family_of
 from phrasematch.model.scorer import SCORING_TOKENS
 from phrasematch.runtime.faults import memory_advice
@@ -27,6 +29,16 @@ class Embedder:
     backbone: PreTrainedModel
     tokenizer: Tokenizer
     specials: Specials
+
+    @classmethod
+    def load(cls, folder: Path, specials: Mapping[str, int]) -> "Embedder":
+        backbone = load_backbone(folder, stored=True)
+        return cls(backbone, folders.read_tokenizer(folder), Specials(**specials))
+
+    def save(self, folder: Path) -> None:
+        """The caller records `specials`."""
+        self.backbone.save_pretrained(folder)
+        folders.write_tokenizer(folder, self.tokenizer)
 
     def __call__(self, phrases: Sequence[str], hardware: Hardware) -> NDArray[np.float32]:
         """The mean state of each phrase when it is read alone, at unit length."""
@@ -53,5 +65,7 @@ class Embedder:
                     embedded = self.backbone.get_input_embeddings()(tokens)
                     real, segments = torch.ones_like(tokens), torch.zeros_like(tokens)
                     states = encode(backbone, family, embedded, real, segments)
-                    vectors[rows.numpy()] = functional.normalize(states.mean(dim=1)).cpu().numpy()
+                    vectors[rows.numpy()] = (
+                        functional.normalize(states.float().mean(dim=1)).cpu().numpy()
+                    )
         return vectors[[number[phrase] for phrase in phrases]]

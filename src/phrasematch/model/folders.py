@@ -41,9 +41,16 @@ def loading(folder: Path, remedy: str) -> Iterator[None]:
         ) from None
 
 
-def read_text_parts(folder: Path, record: dict[str, Any]) -> tuple[Tokeniser, Layout]:
+def read_tokenizer(folder: Path) -> Tokenizer:
+    return Tokenizer.from_str((folder / TOKENIZER).read_text("utf-8"))
+
+
+def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
+    (folder / TOKENIZER).write_text(tokenizer.to_str(), "utf-8")
+
+
+def text_parts(tokenizer: Tokenizer, record: dict[str, Any]) -> tuple[Tokeniser, Layout]:
     layout = Layout(**record["layout"])
-    tokenizer = Tokenizer.from_str((folder / TOKENIZER).read_text("utf-8"))
     specials, sections = Specials(**record["specials"]), record.get("section_tokens", False)
     arrangement = Arrangement(
         **{name: record[name] for name in Arrangement._fields if name in record}

@@ -1,6 +1,7 @@
 """Brings a backbone's files to a local folder, and reads its architecture."""
 
 import json
+import logging
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,10 @@ from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.model.families import WORD_VECTORS
 from phrasematch.store.runs import FOLD_RECORD
 
+log = logging.getLogger(__name__)
+
 HUB_SECONDS = 10
+_OWN_FOLDER = "download the model elsewhere and pass its folder to --backbone"
 
 # Exact names: repositories also hold ONNX, TensorFlow and other copies of the weights.
 _SMALL_FILES = [
@@ -62,6 +66,18 @@ def backbone_folder(backbone: str) -> Path:
         raise
 
 
+def pinned_folder(name: str, revision: str) -> Path:
+    """A commit never changes, so a copy in the cache is used without asking the hub."""
+    from huggingface_hub import try_to_load_from_cache
+
+    needed = ("config.json", "model.safetensors", "tokenizer_config.json", "tokenizer.json")
+    found = [try_to_load_from_cache(name, file, revision=revision) for file in needed]
+    if all(isinstance(file, str) for file in found):
+        return Path(str(found[0])).parent
+    log.warning("downloading %s from the Hugging Face hub. Later calls need no network.", name)
+    return _download(name, revision, "copy the cache ~/.cache/huggingface from another machine")
+
+
 def untrained_backbone(backbone: str) -> Path:
     folder = backbone_folder(backbone)
     if (folder / FOLD_RECORD).exists():
@@ -104,7 +120,7 @@ def _is_models_file(path: Path) -> bool:
 
 
 @cache
-def _download(name: str) -> Path:
+def _download(name: str, revision: str | None = None, remedy: str = _OWN_FOLDER) -> Path:
     from huggingface_hub import model_info, snapshot_download
 
     unreachable = None
@@ -118,7 +134,9 @@ def _download(name: str) -> Path:
             patterns, offline = [*_SMALL_FILES, *weights], unreachable is not None
             patterns += [f"{_INNER}/{pattern}" for pattern in patterns]
             folder = Path(
-                snapshot_download(name, allow_patterns=patterns, local_files_only=offline)
+                snapshot_download(
+                    name, revision=revision, allow_patterns=patterns, local_files_only=offline
+                )
             )
             if any(any(_inner(folder).glob(pattern)) for pattern in weights):
                 break
@@ -126,8 +144,7 @@ def _download(name: str) -> Path:
         raise PhraseMatchError(
             f"the folder {name} does not exist, and the Hugging Face hub did not give a model of "
             f"that name ({first_line(unreachable or error)}).\n"
-            "  Check the name and the connection, or download the model elsewhere and pass its "
-            "folder to --backbone."
+            f"  Check the name and the connection, or {remedy}."
         ) from None
     return _inner(folder)
 

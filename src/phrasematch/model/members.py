@@ -5,12 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
 
 from phrasematch.data.groups import Group, Grouping
-from phrasematch.features.tokens import Specials
 from phrasematch.model import folders
-from phrasematch.model.backbones import load_backbone
 from phrasematch.model.embedder import Embedder
 from phrasematch.model.forest import Evidence, Forest, ForestScorer
 from phrasematch.model.scorer import Scorer
@@ -36,8 +33,7 @@ def save_forest(scorer: ForestScorer, hardware: Hardware, result: FoldResult, fo
     with staged_fold(folder, result, record) as draft:
         atomic.write_json(draft / FOREST, {"format": MODEL_FORMAT, **asdict(scorer.forest)})
         if embedder:
-            embedder.backbone.save_pretrained(draft)
-            (draft / folders.TOKENIZER).write_text(embedder.tokenizer.to_str(), "utf-8")
+            embedder.save(draft)
 
 
 def load_model(folder: Path, device: torch.device) -> Scorer | ForestScorer:
@@ -48,9 +44,7 @@ def load_model(folder: Path, device: torch.device) -> Scorer | ForestScorer:
         check_files(folder, record)
         embedder = None
         if record["member"] == "frozen":
-            tokenizer = Tokenizer.from_str((folder / folders.TOKENIZER).read_text("utf-8"))
-            backbone = load_backbone(folder, stored=True)
-            embedder = Embedder(backbone, tokenizer, Specials(**record["specials"]))
+            embedder = Embedder.load(folder, record["specials"])
         forest = typed(Forest, read_record(folder / FOREST, MODEL_FORMAT), folder / FOREST)
         scorer = ForestScorer(forest, embedder)
         found = _probe(scorer, Group(**record["probe"]["group"]), Hardware(device))

@@ -56,6 +56,14 @@ class Scorer:
         scores = self.score(self.tokeniser(grouping.groups), hardware, orders, independent)
         return scores[grouping.pair_of_row]
 
+    def rate_rows(
+        self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
+    ) -> NDArray[np.float64]:
+        """For each row, the probability of each of the network's `rating_names`."""
+        groups = self.tokeniser(grouping.groups)
+        totals = self.totals(groups, hardware, orders, independent, ratings=True)
+        return np.asarray((totals[2:] / totals[1]).T[grouping.pair_of_row])
+
     def score(
         self,
         groups: list[TokenisedGroup],
@@ -73,8 +81,9 @@ class Scorer:
         orders: int,
         independent: bool = False,
         part: slice = slice(None),
+        ratings: bool = False,
     ) -> NDArray[np.float64]:
-        """Each pair's sum of scores, and their number, in a part of the batches."""
+        """Each pair's sum of scores, their number, and then its sums of the ratings' chances."""
         network, device = self.network.eval(), hardware.device
         sequences = self.layout.for_scoring(groups, orders, independent)
         sequences.sort(key=lambda sequence: -sequence.length)
@@ -84,12 +93,17 @@ class Scorer:
         with memory_advice(), torch.no_grad(), hardware.autocast():
             for batched in by_token_budget(rows, SCORING_TOKENS[device.type], padded)[part]:
                 batch = collate(batched, self.tokeniser.specials.padding, device)
-                found.append((batch.pairs, network(batch).logits[-1].sigmoid()))
-        totals = np.zeros((2, sum(len(group.targets) for group in groups)))
-        for pairs, scores in found:
+                output = network(batch)
+                scores = output.logits[-1, ..., None].sigmoid()
+                values = [scores, torch.ones_like(scores)]
+                if ratings and network.ratings:
+                    values.append(network.ratings(output.features).float().softmax(dim=2))
+                found.append((batch.pairs, torch.cat(values, dim=2)))
+        count = sum(len(group.targets) for group in groups)
+        totals = np.zeros((2 + ratings * len(network.rating_names), count))
+        for pairs, results in found:
             real = pairs != NO_PAIR
-            np.add.at(totals[0], pairs[real], scores.cpu().numpy()[real])
-            np.add.at(totals[1], pairs[real], 1)
+            np.add.at(totals.T, pairs[real], results.cpu().numpy()[real])
         return totals
 
 

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 
 from phrasematch import __version__
 from phrasematch.errors import PhraseMatchError, TrainingFailedError, first_line
-from phrasematch.model import folders
+from phrasematch.model import folders, lora
 from phrasematch.model.backbones import load_backbone, quietly
 from phrasematch.model.layers import unusable
 from phrasematch.model.network import Network, Parts
@@ -24,6 +24,14 @@ from phrasematch.runtime import atomic
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.records import check_files, file_checksums, write_record
 from phrasematch.store.runs import FOLD_RECORD, MODEL_FORMAT, FoldResult, read_fold_record
+
+HEAD = "head.safetensors"
+# sentence-transformers would put a random head on the backbone. With these it fails, and says why.
+_NO_MODULE = "CrossEncoder for this folder's head: use Reranker from phrasematch"
+_NOT_FOR_CROSS_ENCODER = {
+    "config_sentence_transformers.json": {"model_type": "CrossEncoder"},
+    "modules.json": [{"name": "0", "path": "", "type": f"sentence_transformers.{_NO_MODULE}"}],
+}
 
 
 def save_scorer(
@@ -37,19 +45,35 @@ def save_scorer(
         halves = {id(weight): weight.half() for weight in network.backbone.parameters()}
         named = network.backbone.named_parameters(remove_duplicate=False)
         state |= {name: halves[id(weight)] for name, weight in named}
-    record = {
+    with staged_fold(folder, result, _record(scorer, hardware.device)) as draft:
+        # The layout of transformers, which goes on loading it when parameters are renamed.
+        network.backbone.save_pretrained(draft, state_dict=state)
+        save_file(_own_weights(network), draft / HEAD)
+        folders.write_tokenizer(draft, scorer.tokeniser.tokenizer)
+        for name, content in _NOT_FOR_CROSS_ENCODER.items():
+            atomic.write_json(draft / name, content)
+
+
+def save_as_lora(
+    scorer: Scorer, base: dict[str, str], rank: int, result: FoldResult, folder: Path
+) -> None:
+    """Without the backbone, which loading fetches from the hub."""
+    record = {**_record(scorer, torch.device("cpu")), "base": base}
+    with staged_fold(folder, result, record) as draft:
+        lora.save_difference(scorer.network.backbone, base, rank, draft / lora.FILE)
+        save_file(_own_weights(scorer.network), draft / HEAD)
+
+
+def _record(scorer: Scorer, device: torch.device) -> dict[str, Any]:
+    network = scorer.network
+    return {
         "layout": asdict(scorer.layout),
         **network.parts._asdict(),
         **network.arrangement._asdict(),
         "ratings": network.rating_names,
         "specials": scorer.tokeniser.specials._asdict(),
-        "probe": folders.probe(scorer.tokeniser, _in_float32(scorer, hardware.device)),
+        "probe": folders.probe(scorer.tokeniser, _in_float32(scorer, device)),
     }
-    with staged_fold(folder, result, record) as draft:
-        # The layout of transformers, which goes on loading it when parameters are renamed.
-        network.backbone.save_pretrained(draft, state_dict=state)
-        save_file(_own_weights(network), draft / "head.safetensors")
-        (draft / folders.TOKENIZER).write_text(scorer.tokeniser.tokenizer.to_str(), "utf-8")
 
 
 @contextmanager
@@ -88,12 +112,16 @@ def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
         )
     with folders.loading(folder, "retrain the fold"):
         check_files(folder, record)
-        backbone = load_backbone(folder, stored=True, **options)
-        tokeniser, layout = folders.read_text_parts(folder, record)
+        if "base" in record:
+            backbone, tokenizer = lora.merged(record["base"], folder / lora.FILE, **options)
+        else:
+            backbone = load_backbone(folder, stored=True, **options)
+            tokenizer = folders.read_tokenizer(folder)
+        tokeniser, layout = folders.text_parts(tokenizer, record)
         parts = Parts(**{name: record[name] for name in Parts._fields if name in record})
         network = Network(backbone, parts)
         network.set_ratings(record.get("ratings", []))
-        stored = load_file(folder / "head.safetensors")
+        stored = load_file(folder / HEAD)
         network.load_state_dict({name: stored[name] for name in _own_weights(network)}, False)
         scorer = Scorer(network.to(device), tokeniser, layout)
         folders.check_probe(folder, record, tokeniser, _in_float32(scorer, device))

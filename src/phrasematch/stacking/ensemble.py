@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from phrasematch.data.text import digest
+from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.features.tabular import Features
 from phrasematch.metrics import Floats
@@ -80,6 +81,13 @@ class Ensemble:
     def _priors(self) -> set[str]:
         return {key for one in self.models for key in one.manifest.prior_anchors}
 
+    def identical(self, pairs: pd.DataFrame) -> NDArray[np.bool_]:
+        """The rows that score 1 by rule."""
+        if not (isinstance(self.record, Manifest) and self.record.identical_is_one):
+            return np.zeros(len(pairs), dtype=bool)
+        both = zip(pairs["anchor"].tolist(), pairs["target"].tolist(), strict=True)
+        return np.array([canonical(one) == canonical(other) for one, other in both], dtype=bool)
+
     def looked_up(self, pairs: pd.DataFrame, independent: bool = False) -> dict[str, Floats]:
         """The external members' scores. Call it first, since it refuses rows that they lack."""
         if self.externals and (independent or "id" not in pairs):
@@ -103,7 +111,7 @@ class Ensemble:
             folds.setdefault(one.run.name, []).append(scores[one])
         members = {**{name: np.mean(each, axis=0) for name, each in folds.items()}, **looked_up}
         if self._blend is None:
-            return np.asarray(members[self.stored.name])
+            return np.where(self.identical(pairs), 1.0, members[self.stored.name])
         whole = len(members) == len(self._blend.terms)
         blend = self._blend if whole else self._blend.among(list(members))
         wanted = blend.correction and len(pairs) and not independent

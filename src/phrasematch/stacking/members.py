@@ -101,6 +101,11 @@ def _named(name: str | Path) -> Run:
     if Path(name).expanduser().is_file() and not (MODELS / name).is_dir():
         raise PhraseMatchError(f"{name} is a file. Give a teammate's as --external OOF TEST.")
     found = catalogue.find(name)
+    if found == catalogue.PRETRAINED:
+        raise PhraseMatchError(
+            "pretrained has seen every training anchor of the competition, so it has no "
+            "out-of-fold predictions. For your own pairs, stack a run with --start-from pretrained."
+        )
     if not isinstance(found, Run):
         members = some((member.name for member in StackRecord.read(found).members), 10)
         raise PhraseMatchError(f"{found.name} is a stack. Name its members instead: {members}.")

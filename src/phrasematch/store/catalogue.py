@@ -10,6 +10,8 @@ from phrasematch.store.stacks import Stack
 
 Model = Run | Stack
 
+PRETRAINED = Run(Path(__file__).resolve().parents[1] / "pretrained")
+
 
 def find(name: str | Path) -> Model:
     found = find_any(name)
@@ -20,18 +22,22 @@ def find(name: str | Path) -> Model:
 
 
 def find_any(name: str | Path) -> Model | Export:
-    """By its name in models/, or by the path of its folder."""
+    """By its name in models/, or by the path of its folder. Both come before `pretrained`."""
     if not isinstance(name, str | os.PathLike):
         raise PhraseMatchError(f"expected a run's name or folder, and got {type(name).__name__}.")
     for folder in (MODELS / name, Path(name).expanduser()):
         for kind in (Run, Stack, Export):
             if (folder / kind.RECORD).is_file():
                 return kind(folder.resolve())
+    if name == PRETRAINED.name:
+        return PRETRAINED
     known = [model.name for model in (*everything(), *Export.all())]
-    advice = f"The runs here: {some(known, 10)}." if known else "Train one first."
+    advice = (
+        f"The runs here: {some(known, 10)}." if known else "Train one first, or name pretrained."
+    )
     raise PhraseMatchError(
         f"there is no run {quoted(str(name))} in {MODELS}/, and no such folder with a "
-        f"{Run.RECORD} or {Stack.RECORD}.{suggestion(str(name), known)} {advice}"
+        f"{Run.RECORD} or {Stack.RECORD}.{suggestion(str(name), [*known, PRETRAINED.name])} {advice}"
     )
 
 

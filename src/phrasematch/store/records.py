@@ -60,7 +60,7 @@ def typed(kind: type[T], content: object, file: Path) -> T:
 def file_checksums(folder: Path, record_name: str) -> dict[str, str]:
     """Of all that stands beside the record, to be kept in it as `files`."""
     files = sorted(file for file in folder.iterdir() if file.name != record_name)
-    return {file.name: _file_checksum(file) for file in files}
+    return {file.name: file_checksum(file) for file in files}
 
 
 def check_files(folder: Path, record: Mapping[str, Any]) -> None:
@@ -68,7 +68,7 @@ def check_files(folder: Path, record: Mapping[str, Any]) -> None:
         file = folder / Path(name).name
         if not file.is_file():
             raise PhraseMatchError(f"{file} is missing. {REMEDY}")
-        if _file_checksum(file) != expected:
+        if file_checksum(file) != expected:
             raise PhraseMatchError(f"{file} was cut short or edited after it was saved. {REMEDY}")
 
 
@@ -80,7 +80,7 @@ def _checksum(record: Mapping[str, Any]) -> str:
     return digest(json.dumps(record, sort_keys=True))
 
 
-def _file_checksum(file: Path) -> str:
+def file_checksum(file: Path) -> str:
     if file.suffix == ".json":  # git and Windows may change its line ends
         return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
     with file.open("rb") as handle:

@@ -69,6 +69,8 @@ class Manifest:
     weights_digest: str = ""
     own_loss: str = ""
     """The name of a user's function that took the place of the setting `loss`."""
+    identical_is_one: bool = False
+    """A phrase scores 1 against itself by rule. The model sees a long one cut at two places."""
 
     @property
     def config(self) -> Config:

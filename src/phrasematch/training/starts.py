@@ -74,10 +74,13 @@ def clean_start(config: Config, manifest: Manifest, fold: Fold) -> Path:
         leaks.append(len(held_out & {*seen, *earlier.prior_anchors}))
         if not leaks[-1]:
             return run.model(result.fold)
+    remedy = f"Train fold {fold} of {run.name} on the same folds and with --keep last"
+    if run == catalogue.PRETRAINED:
+        remedy = "Remove the anchors that are in the competition's train.csv, use --fold full"
     raise PhraseMatchError(
         f"every model of {run.name} has seen labels of fold {fold} (of {min(leaks):,} or more of "
-        f"its anchors), so the score would be flattered. Train fold {fold} of {run.name} on the "
-        "same folds and with --keep last, or start from a run on other anchors."
+        f"its anchors), so the score would be flattered. {remedy}, or start from a run on other "
+        "anchors."
     )
 
 

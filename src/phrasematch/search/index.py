@@ -1,0 +1,147 @@
+"""Finds an anchor's matches among many phrases: vectors retrieve, and a model reranks."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from phrasematch.config import Config, validated
+from phrasematch.data.pairs import read_queries
+from phrasematch.data.reading import Reading
+from phrasematch.data.tables import Source, TableLike
+from phrasematch.data.text import canonical
+from phrasematch.errors import check_count, validated_as
+from phrasematch.matcher import Matcher
+from phrasematch.runtime import hardware
+from phrasematch.runtime.console import console
+from phrasematch.runtime.cores import Device, Precision
+from phrasematch.search.indexing import add_phrases, load_retriever, read_phrases
+from phrasematch.store import catalogue
+from phrasematch.store.indexes import IndexFolder
+
+CANDIDATES = 50
+COLUMNS = ["anchor", "context", "rank", "id", "target", "score"]
+
+
+class Index:
+    """Phrases with their ids and vectors. Make one with `Index.build` or `Index.load`."""
+
+    def __init__(self, stored: IndexFolder, model: str | Path | Matcher, asked: Config) -> None:
+        self._stored, self._asked = stored, asked
+        self._model = model if isinstance(model, Matcher) else catalogue.find_any(model).folder
+        # On the CPU and in float32, so that a query finds the same candidates on every machine.
+        self._cpu = hardware.set_up("cpu", "fp32", asked.threads)
+        self._read()
+
+    def _read(self) -> None:
+        record = self._stored.record()
+        self._embed, self._rows = load_retriever(self._stored), self._stored.rows(record)
+        self._vectors = [torch.from_numpy(part) for part in self._stored.vectors(record)]
+
+    @classmethod
+    @console()
+    def build(
+        cls,
+        phrases: TableLike | Iterable[str],
+        name: str,
+        *,
+        retriever: str | None = None,
+        overwrite: bool = False,
+        device: Device = "auto",
+        precision: Precision = "auto",
+        threads: int = 0,
+        **reading: Any,
+    ) -> "Index":
+        """Make `indexes/NAME`, or add to it what it lacks, as `phrasematch index` does.
+
+        `phrases` is a table, a text file or a list. A Series keeps its index as the ids.
+        """
+        asked = validated({"device": device, "precision": precision, "threads": threads})
+        stored = IndexFolder.named(name)
+        rows, origin = read_phrases(phrases, validated_as(Reading, reading, "Index.build"))
+        machine = hardware.set_up(asked.device, asked.precision, asked.threads)
+        add_phrases(stored, rows, origin, machine, retriever, overwrite)
+        return cls.load(stored.folder, device=device, threads=threads)
+
+    @classmethod
+    def load(
+        cls,
+        name: str | Path,
+        *,
+        model: str | Path | Matcher = "pretrained",
+        device: Device = "auto",
+        precision: Precision = "fp32",
+        threads: int = 0,
+    ) -> "Index":
+        """By its name in `indexes/`, or its folder. `model` reranks, and loads when first needed."""
+        asked = validated({"device": device, "precision": precision, "threads": threads})
+        return cls(IndexFolder.find(name), model, asked)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @console()
+    def add(self, phrases: TableLike | Iterable[str], **reading: Any) -> None:
+        """Store more phrases. Only those that are new are embedded."""
+        rows, origin = read_phrases(phrases, validated_as(Reading, reading, "Index.add"))
+        machine = hardware.set_up(self._asked.device, "auto", self._asked.threads)
+        add_phrases(self._stored, rows, origin, machine)
+        self._read()
+
+    def search(
+        self,
+        anchor: str | pd.DataFrame,
+        context: str | None = None,
+        *,
+        top: int = 10,
+        candidates: int = CANDIDATES,
+        independent: bool = False,
+        relations: bool = False,
+    ) -> pd.DataFrame:
+        """The `top` rows, the best first: anchor, context, rank, id, target and score.
+
+        `anchor` may be a DataFrame of anchors, with or without contexts. The model reranks the
+        `candidates` phrases whose vectors are nearest, or `top` of them if that is more.
+        """
+        check_count("top", top)
+        check_count("candidates", candidates)
+        if not isinstance(anchor, pd.DataFrame):
+            anchor = pd.DataFrame({"anchor": [anchor]})
+        if context is not None:
+            anchor = anchor.assign(context=[context] * len(anchor))
+        results = []
+        # One by one, so that no query's scores depend on another's candidates.
+        for text, code in read_queries(Source.of(anchor)).itertuples(index=False):
+            best = self._matcher.rank(
+                *(text, self._nearest(text, max(candidates, top)), code),
+                top=top,
+                independent=independent,
+                keep_rows=True,
+                relations=relations,
+            )
+            results.append(best.assign(anchor=text, context=code, rank=np.arange(len(best)) + 1))
+        columns = COLUMNS + ["relation", "probability"] * relations
+        return (
+            pd.concat(results, ignore_index=True)[columns]
+            if results
+            else pd.DataFrame(columns=columns)
+        )
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        if isinstance(self._model, Matcher):
+            return self._model
+        machine = self._asked.model_dump(include={"device", "precision", "threads"})
+        return Matcher.load(self._model, **machine)
+
+    def _nearest(self, anchor: str, count: int) -> pd.DataFrame:
+        """Every row of the `count` nearest phrases. The search is exact."""
+        query = torch.from_numpy(self._embed([canonical(anchor)], self._cpu)[0]).half()
+        cosines = torch.cat([torch.empty(0), *(part @ query for part in self._vectors)])
+        phrases: NDArray[np.int64] = cosines.topk(min(count, len(cosines))).indices.numpy()
+        return self._rows[np.isin(self._rows["phrase"].to_numpy(), phrases)]
