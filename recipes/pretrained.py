@@ -63,17 +63,17 @@ def like_a_corpus(rated: pd.DataFrame, chance: random.Random) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def pack(run: Run, target: Run) -> None:
+def pack(run: Run, target: Run, base: dict[str, str]) -> None:
     """As a run that holds LoRA's factors in place of the backbone."""
     manifest, result = run.manifest(), run.result(FULL)
     assert result is not None
     # A run that starts from it gets its settings, and a user's pairs have no ratings.
-    settings = validated(read_settings("cpu-best")).recipe()
-    shipped = replace(manifest, settings=settings, source="train_rated.csv")
+    plain = validated({**read_settings("cpu-best"), "backbone": manifest.config.backbone})
+    shipped = replace(manifest, settings=plain.recipe(), source="train_rated.csv")
     target.write_manifest(replace(shipped, has_contexts=False, identical_is_one=True))
     scorer = load_scorer(run.model(FULL), torch.device("cpu"))
     save_as_lora(
-        scorer, BASE, manifest.config.lora_rank, target.tied(result, None), target.model(FULL)
+        scorer, base, manifest.config.lora_rank, target.tied(result, None), target.model(FULL)
     )
 
 
@@ -86,7 +86,7 @@ def main() -> None:
     rated = pd.read_csv(given.input, keep_default_na=False, dtype={"rating": str})
     rows = like_a_corpus(rated, random.Random(0))
     name = train(FULL, name="pretrained-merged", input=rows, threads=given.threads, **SETTINGS)
-    pack(Run.named(name), Run(given.output))
+    pack(Run.named(name), Run(given.output), BASE)
 
 
 if __name__ == "__main__":

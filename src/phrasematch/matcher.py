@@ -142,7 +142,8 @@ class Matcher:
         # A fold may lack a class that its rows did not have.
         mean = pd.concat(each).fillna(0).groupby(level=0).mean().rename(columns=RELATIONS)
         found = pd.DataFrame({"relation": mean.idxmax(axis=1), "probability": mean.max(axis=1)})
-        found.loc[self._ensemble.identical(rows)] = [RELATIONS["4"], 1.0]
+        identical = self._ensemble.identical(rows)
+        found.loc[identical, "relation"], found.loc[identical, "probability"] = RELATIONS["4"], 1.0
         return found.set_axis(pairs.index)
 
     def rank(

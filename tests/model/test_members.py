@@ -120,9 +120,20 @@ def test_every_format_gives_the_same_vectors(name, write):
     np.testing.assert_allclose(table, list(VECTORS.values()), atol=1e-6)
 
 
-def test_a_binary_fasttext_model_is_read():
+def without_magic(content):
+    """The earlier format also lacks the size of the pruned index, and the quantisation flags."""
+    vocabulary = 8 + 56 + 20 + 8
+    matrix = vocabulary + sum(len(word.encode()) + 1 + 9 for word in VECTORS)
+    output = matrix + 1 + 16 + (len(VECTORS) + 50) * 8 * 4
+    spans = [(8, vocabulary - 8), (vocabulary, matrix), (matrix + 1, output), (output + 1, None)]
+    return b"".join(content[start:end] for start, end in spans)
+
+
+@pytest.mark.parametrize("rewritten", [bytes, without_magic])
+def test_a_binary_fasttext_model_is_read(rewritten):
     model = FastText([list(VECTORS)], vector_size=8, min_count=1, bucket=50, workers=1, epochs=1)
     save_facebook_model(model, "fasttext.bin")
+    Path("fasttext.bin").write_bytes(rewritten(Path("fasttext.bin").read_bytes()))
     words, table = read_word_vectors(Path("fasttext.bin"))
     np.testing.assert_allclose(table[words.index("valve")], model.wv["valve"], atol=1e-6)
 

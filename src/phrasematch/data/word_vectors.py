@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import logging
+import struct
 import zipfile
 from collections.abc import Iterator
 from itertools import chain
@@ -43,6 +44,7 @@ def read_word_vectors(path: Path) -> tuple[list[str], Vector]:
         ValueError,
         AssertionError,
         NotImplementedError,
+        struct.error,
         zipfile.BadZipFile,
     ) as error:
         raise PhraseMatchError(f"{path} cannot be read ({first_line(error)}). {REMEDY}.") from None
@@ -64,7 +66,7 @@ def _entries(path: Path) -> Iterator[tuple[str, Vector]]:
                 path, io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", "replace")
             )
             return
-    if start.startswith(FASTTEXT_MAGIC):
+    if _is_fasttext(start):
         vectors = extra("gensim.models.fasttext").load_facebook_vectors(str(path.resolve()))
     elif _is_header(start.partition(b"\n")[0].decode("latin-1")):
         vectors = extra("gensim.models").KeyedVectors.load_word2vec_format(
@@ -81,6 +83,12 @@ def _widest(path: Path, _: str) -> Any:
         largest = max(archive.infolist(), key=lambda member: member.file_size)
         log.info("Word vectors: %s, the largest file in %s.", largest.filename, path.name)
         return archive.open(largest)
+
+
+def _is_fasttext(start: bytes) -> bool:
+    """Models from before the magic number begin with their settings."""
+    width, *_, loss, kind = struct.unpack_from("<8i", start.ljust(32))
+    return start.startswith(FASTTEXT_MAGIC) or (width > 0 and 1 <= loss <= 3 and 1 <= kind <= 3)
 
 
 def _is_header(line: str) -> bool:

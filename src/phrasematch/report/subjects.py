@@ -12,7 +12,7 @@ from phrasematch.data.contexts import code_of
 from phrasematch.data.text import canonical
 from phrasematch.metrics import Interval, interval, number_anchors, pearson, pearson_draws
 from phrasematch.report import listing
-from phrasematch.stacking.record import StackRecord
+from phrasematch.stacking.record import StackRecord, held_out_rows
 from phrasematch.store.catalogue import Model
 from phrasematch.store.runs import Fold, Run
 
@@ -44,7 +44,7 @@ class Subject:
 
     @classmethod
     def read(cls, model: Model) -> "Subject":
-        oof = listing.held_out_rows(model)
+        oof = held_out_rows(model)
         known = model.name, listing.summary(model, oof)
         scores = oof, None if oof is None else estimate(model.name, oof)
         if not isinstance(model, Run):

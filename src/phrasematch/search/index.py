@@ -78,7 +78,7 @@ class Index:
         precision: Precision = "fp32",
         threads: int = 0,
     ) -> "Index":
-        """By its name in `indexes/`, or its folder. `model` reranks, and loads when first needed."""
+        """By its name in `indexes/`, or its folder. `model` reranks, and loads on first use."""
         asked = validated({"device": device, "precision": precision, "threads": threads})
         return cls(IndexFolder.find(name), model, asked)
 

@@ -22,7 +22,7 @@ def find(name: str | Path) -> Model:
 
 
 def find_any(name: str | Path) -> Model | Export:
-    """By its name in models/, or by the path of its folder. Both come before `pretrained`."""
+    """By its name in models/, or by its folder. Both come before `pretrained`."""
     if not isinstance(name, str | os.PathLike):
         raise PhraseMatchError(f"expected a run's name or folder, and got {type(name).__name__}.")
     for folder in (MODELS / name, Path(name).expanduser()):
@@ -32,9 +32,7 @@ def find_any(name: str | Path) -> Model | Export:
     if name == PRETRAINED.name:
         return PRETRAINED
     known = [model.name for model in (*everything(), *Export.all())]
-    advice = (
-        f"The runs here: {some(known, 10)}." if known else "Train one first, or name pretrained."
-    )
+    advice = f"The runs here: {some(known, 10)}." if known else "Train one, or use pretrained."
     raise PhraseMatchError(
         f"there is no run {quoted(str(name))} in {MODELS}/, and no such folder with a "
         f"{Run.RECORD} or {Stack.RECORD}.{suggestion(str(name), [*known, PRETRAINED.name])} {advice}"

@@ -1,4 +1,4 @@
-"""An index's files: its retriever, and its phrases with their vectors in parts that never change."""
+"""An index's files: its retriever, and its phrases and vectors in parts that never change."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path

@@ -1,0 +1,107 @@
+"""A tiny model, packed by the real recipe, stands in for the one that ships.
+
+CI runs the shipped one, with its backbone from the hub, in the README's examples.
+"""
+
+import json
+import runpy
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+from transformers import AutoModel, AutoTokenizer
+
+from phrasematch import Matcher, train
+from phrasematch.config import read_settings
+from phrasematch.data.pairs import RELATIONS
+from phrasematch.store import catalogue
+from phrasematch.store.runs import Run, read_fold_record
+
+RECIPE = Path(__file__).parents[1] / "recipes/pretrained.py"
+BASE = {"name": "tiny/bert", "revision": "a" * 40}
+RATINGS = {0: "0", 0.25: "1a", 0.5: "2a", 0.75: "3", 1: "4"}
+
+
+@pytest.fixture(scope="module")
+def packed(backbone, tmp_path_factory):
+    folder, pairs = tmp_path_factory.mktemp("packed"), tiny.pairs()
+    snapshot = folder / "hub/models--tiny--bert/snapshots" / BASE["revision"]
+    for kind in (AutoModel, AutoTokenizer):
+        kind.from_pretrained(backbone()).save_pretrained(snapshot)
+    recipe = runpy.run_path(str(RECIPE))
+    settings = {**recipe["SETTINGS"], "backbone": str(snapshot), "lora_rank": 4, "epochs": 10}
+    settings |= {"batch_tokens": 96, "head_learning_rate": 1e-2, "rating_weight": 0.1}
+    rated = pairs.assign(rating=pairs.score.map(RATINGS))
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder / "hub"))
+        train("full", name="merged", input=rated, precision="fp32", **settings)
+        recipe["pack"](Run.named("merged"), Run(folder / "pretrained"), BASE)
+    return folder
+
+
+@pytest.fixture
+def stand_in(packed, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(packed / "hub"))
+    monkeypatch.setattr(catalogue, "PRETRAINED", Run(packed / "pretrained"))
+    tiny.pairs().to_csv("pairs.csv", index=False)
+    return tiny.pairs()
+
+
+def test_what_ships_is_whole_small_and_pinned():
+    run = catalogue.find("pretrained")
+    run.check_model("full")
+    assert sum(file.stat().st_size for file in run.folder.rglob("*")) <= 10_000_000
+    record = read_fold_record(run.model("full"))
+    assert record["base"]["name"] == read_settings("cpu-best")["backbone"]
+    assert len(record["base"]["revision"]) == 40 and set(record["ratings"]) == set(RELATIONS)
+    assert run.usable_folds() == ["full"] and len(run.manifest().anchor_folds) >= 733
+
+
+def test_the_merged_adapter_scores_as_the_trained_model(stand_in, packed):
+    found = Matcher.load("pretrained").predict(stand_in)
+    expected = Matcher.load(packed / "models/merged").predict(stand_in)
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+    assert found.corr(stand_in.score) > 0.9
+    claim = "a valve with a seat and a ball " * 200
+    assert Matcher.load("pretrained").score(claim, claim.upper()) == [1]
+
+
+def test_relations_are_named_with_their_probability(stand_in, cli):
+    cli("predict", "pretrained", "--input", "pairs.csv", "--relations")
+    found = pd.read_csv("submissions/pretrained.csv")
+    assert list(found) == ["id", "score", "relation", "probability"]
+    assert (found.relation == stand_in.score.map(RATINGS).map(RELATIONS)).mean() > 0.9
+    assert found.probability.between(0.2, 1).all()
+    ranking = ["rank", "pretrained", "--anchor", "pump", "--candidates", "heat drill", "Pump"]
+    best, worst = json.loads(cli(*ranking, "--relations", "--json").out)
+    assert (best["relation"], best["probability"], worst["relation"]) == ("same", 1, "unrelated")
+    assert Matcher.load("pretrained").relations(stand_in[:0]).empty
+
+
+def test_a_run_without_ratings_says_so_and_a_user_s_own_name_wins(stand_in, trained, cli):
+    Path("models/run").rename("models/pretrained")
+    command = ["predict", "pretrained", "--input", "pairs.csv", "--relations"]
+    assert "--rating-weight" in cli(*command, ok=False).err
+
+
+def test_it_counts_as_having_seen_its_anchors(stand_in, cli):
+    assert "flattered" in cli("evaluate", "pretrained", "--input", "pairs.csv").err
+    assert "has seen every training anchor" in cli("stack", "pretrained", ok=False).err
+    start = ["train", "--start-from", "pretrained", "--fold", 0, "--epochs", 1, "--input"]
+    assert "would be flattered" in cli(*start, "pairs.csv", ok=False).err
+    stand_in.assign(anchor="own " + stand_in.anchor).to_csv("own.csv", index=False)
+    cli(*start, "own.csv")
+    assert Run.named("pretrained-continued").result(0).pearson > 0.8
+
+
+def test_its_export_and_its_kernel_need_no_hub(stand_in, cli, monkeypatch):
+    expected = Matcher.load("pretrained").predict(stand_in)
+    cli("export", "pretrained", "--input", "pairs.csv")
+    flags = ["--owner", "me", "--output", "bundle", "--input", "pairs.csv", "--no-wheels"]
+    assert "Rehearsed offline" in cli("kernel", "pretrained", *flags).out
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "nowhere")
+    found = Matcher.load("pretrained-onnx").predict(stand_in)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
