@@ -14,12 +14,13 @@ from phrasematch import metrics
 from phrasematch.config import Config, validated
 from phrasematch.data.formats import cell_text
 from phrasematch.data.groups import Grouping, group_pairs, whole_anchors
-from phrasematch.data.pairs import RELATIONS, pairs_from_frame
-from phrasematch.data.tables import read_table
+from phrasematch.data.pairs import RELATIONS, pairs_from_frame, read_numbers
+from phrasematch.data.tables import Source, read_table
 from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, check_count
 from phrasematch.exporting.runtime import ExportedScorer
 from phrasematch.features.occlusion import Variants
+from phrasematch.features.tabular import OWN
 from phrasematch.runtime.cores import Device, Precision, available_cores
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store import catalogue
@@ -224,6 +225,9 @@ class Matcher:
         names = [canonical(str(name)) for name in frame.columns]
         if self._ensemble.externals and "id" in names:
             pairs["id"] = list(map(cell_text, frame.iloc[:, names.index("id")].tolist()))
+        own = [name for name in self._ensemble.columns if name in names]
+        if len(pairs) and own == self._ensemble.columns:
+            pairs = pairs.join(read_numbers(Source(frame), own).add_prefix(OWN))
         return pairs
 
     def _scores(

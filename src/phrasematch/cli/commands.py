@@ -11,7 +11,7 @@ import pandas as pd
 
 import phrasematch
 from phrasematch.data.candidates import read_candidates
-from phrasematch.data.pairs import pairs_of, read_queries
+from phrasematch.data.pairs import pairs_of, read_numbers, read_queries
 from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
 from phrasematch.data.submissions import write_submission
@@ -22,8 +22,12 @@ from phrasematch.metrics import shown
 from phrasematch.report.listing import list_runs
 from phrasematch.runtime import atomic
 from phrasematch.runtime.extras import extra
+from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
+from phrasematch.store.exports import Export
 from phrasematch.store.indexes import IndexFolder
+from phrasematch.store.runs import Stored
+from phrasematch.store.stacks import Stack
 
 
 def predict(
@@ -36,7 +40,7 @@ def predict(
     **machine: Any,
 ) -> None:
     run, source = catalogue.find_any(name), locate(input, "test", taken_from(Reading, machine))
-    pairs = pairs_of(source)
+    pairs = _pairs_for(run, source, independent)
     path = _output(output or Path("submissions", f"{run.name}.csv"), source)
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     related = (
@@ -55,7 +59,7 @@ def evaluate(
     name: str, input: str, json: bool, independent: bool, orders: int | None, **machine: Any
 ) -> None:
     run, source = catalogue.find_any(name), Source.of(input, taken_from(Reading, machine))
-    pairs = pairs_of(source, labelled=True)
+    pairs = _pairs_for(run, source, independent, labelled=True)
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     result = matcher.evaluate(pairs, independent=independent, orders=orders)
     if json:
@@ -189,6 +193,20 @@ def runs(json: bool) -> None:
             print(alike.drop(columns=hidden).to_string(index=False), end="\n\n")
         if table["rows_digest"][table["rows"] > 0].nunique() > 1:
             print("Figures from different rows cannot be ranked. `phrasematch compare A B` can.")
+
+
+def _pairs_for(
+    found: Stored, source: Source, independent: bool, labelled: bool = False
+) -> pd.DataFrame:
+    """With the further columns that a stack's trees read."""
+    pairs, model = (
+        pairs_of(source, labelled),
+        found.content() if isinstance(found, Export) else found,
+    )
+    if independent or not isinstance(model, Stack):
+        return pairs
+    columns = StackRecord.read(model).columns
+    return pairs.join(read_numbers(source, columns, "train" if labelled else "test"))
 
 
 def _output(given: str | Path, source: Source) -> Path:

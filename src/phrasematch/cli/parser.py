@@ -121,7 +121,7 @@ def build_parser() -> Parser:
         reporting.add_argument("--json", action="store_true", help="Print JSON.")
     unlabelled = [name for name in Reading.model_fields if name != "scale"]
     for names, readers in (
-        (Reading.model_fields, ("train", "tune", "distill", "evaluate")),
+        (Reading.model_fields, ("train", "tune", "distill", "stack", "evaluate")),
         (unlabelled, ("predict", "rank", "index", "search", "pretrain", "export", "kernel")),
     ):
         for name in readers:
@@ -258,6 +258,8 @@ def _stack(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         help="Keep this one of the printed table. Default: the simplest as good as the best.",
     )
+    add("--features", metavar="A,B", default=(), help="Your own columns of numbers, for the trees.")
+    add("--input", metavar="DIR|FILE", help="The training data that has them. Default: input/.")
     add("--overwrite", action="store_true", help="Replace another stack of this name.")
 
 

@@ -1,6 +1,7 @@
 """Checked pairs from a file or a DataFrame: id, anchor, target, context and score."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -64,6 +65,14 @@ def read_training_pairs(given: TableLike | Source) -> pd.DataFrame:
                 "Give each row its own id, or remove the id column.",
             )
     return pairs
+
+
+def read_numbers(source: Source, names: Sequence[str], member: str = "test") -> pd.DataFrame:
+    """Further columns of a table of pairs, row for row."""
+    if not names:
+        return pd.DataFrame()
+    table = read_table(source, [*_required(False), *names], member=member)
+    return pd.DataFrame({name: finite(table, name) for name in names})
 
 
 def read_queries(source: Source) -> pd.DataFrame:

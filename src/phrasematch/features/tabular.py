@@ -17,6 +17,8 @@ from phrasematch.metrics import Floats
 
 SCORED = "score:"
 """Begins the name of a feature that is in units of the score, and continuous in the members'."""
+OWN = "column:"
+"""Begins the name of a user's own column of numbers, which the trees read as it is."""
 COMPARED_WITH_GROUP = (
     "stems_shared",
     "trigrams_shared",
@@ -70,6 +72,8 @@ class Features:
         number = {key: at for at, key in enumerate(sorted(set(keys)))}
         self._pair_of_row: NDArray[np.intp] = np.array([number[key] for key in keys], dtype=np.intp)
 
+        self._own = {name: rows[name].to_numpy() for name in rows.columns if name.startswith(OWN)}
+
         overlaps = np.empty((len(number), len(Overlap._fields)))
         links: list[dict[str, list[Hashable]]] = []
         for (anchor, context, target), at in number.items():
@@ -112,7 +116,7 @@ class Features:
             alike = self._neighbourhoods["same_overlap"].quantile(own, percent / 100)
             scored[f"same_overlap_gap_{percent}"] = alike - own
         columns = self._fixed | {SCORED + name: values for name, values in scored.items()}
-        return {name: values[self._pair_of_row] for name, values in columns.items()}
+        return {name: values[self._pair_of_row] for name, values in columns.items()} | self._own
 
     def _of_pairs(self, values: Floats) -> Floats:
         return np.bincount(self._pair_of_row, values) / np.bincount(self._pair_of_row)

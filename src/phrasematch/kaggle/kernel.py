@@ -43,12 +43,7 @@ def build_kernel(
     `input` is a table to rehearse on. Returns the output folder.
     """
     ensemble, folder = Ensemble(catalogue.find(name)), Path(output).expanduser()
-    if ensemble.externals:
-        raise PhraseMatchError(
-            f"the member {next(iter(ensemble.externals))} of {ensemble.stored.name} is a file of "
-            "predictions, which cannot score Kaggle's hidden rows. Stack without it, or get the "
-            "teammate's run and its out-of-fold files."
-        )
+    ensemble.check_self_contained("Kaggle's hidden rows")
     if folder.resolve().is_relative_to(ensemble.stored.folder):
         raise PhraseMatchError(f"{folder} lies inside the model. Choose another --output.")
     address = bundle.Address.of(owner, ensemble.stored.name)

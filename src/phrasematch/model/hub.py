@@ -14,6 +14,7 @@ from phrasematch.store.runs import FOLD_RECORD
 log = logging.getLogger(__name__)
 
 HUB_SECONDS = 10
+_OTHER_DEBERTA = "`--config cpu-best` has DeBERTa-v3-base from another repository, for any device."
 _OWN_FOLDER = "download the model elsewhere and pass its folder to --backbone"
 
 # Exact names: repositories also hold ONNX, TensorFlow and other copies of the weights.
@@ -60,9 +61,11 @@ def backbone_folder(backbone: str) -> Path:
         raise PhraseMatchError(f"the folder {backbone} does not exist. Check --backbone.")
     try:
         return _download(backbone)
-    except PhraseMatchError:
+    except PhraseMatchError as error:
         if backbone in preset_names():
             raise PhraseMatchError(f"{backbone} is a preset. Use --config {backbone}.") from None
+        if backbone.startswith("microsoft/deberta-v3"):
+            raise PhraseMatchError(f"{error}\n  {_OTHER_DEBERTA}") from None
         raise
 
 

@@ -12,8 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from phrasematch.data.text import canonical, digest
-from phrasematch.errors import PhraseMatchError
-from phrasematch.features.tabular import Features
+from phrasematch.errors import PhraseMatchError, some
+from phrasematch.features.tabular import OWN, Features
 from phrasematch.metrics import Floats
 from phrasematch.stacking.external import Predictions
 from phrasematch.stacking.record import StackRecord
@@ -51,11 +51,13 @@ class Ensemble:
         self.stored = model
         self.record: Manifest | StackRecord
         self.externals: dict[str, Predictions] = {}
+        self.columns: list[str] = []
         if isinstance(model, Run):
             self.record, self._blend, runs = model.manifest(), None, [model]
         else:
             self.record = record = StackRecord.read(model)
             self._blend, terms = record.blend, record.blend.terms
+            self.columns = record.columns
             names = sorted(terms, key=lambda name: -terms[name].weight)
             runs = [model.member(name) for name in names if name not in record.externals]
             for name in (name for name in names if name in record.externals):
@@ -71,6 +73,20 @@ class Ensemble:
             folder = target / stored.folder.relative_to(self.stored.folder)
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(stored.folder / stored.RECORD, folder / stored.RECORD)
+
+    def check_self_contained(self, pairs: str) -> None:
+        """Refuse a stack that needs more than the text of `pairs` to score them."""
+        if self.externals:
+            raise PhraseMatchError(
+                f"the member {next(iter(self.externals))} of {self.stored.name} is a file of "
+                f"predictions, which cannot score {pairs}. Stack without it, or get the "
+                "teammate's run and its out-of-fold files."
+            )
+        if self.columns:
+            raise PhraseMatchError(
+                f"{self.stored.name} reads the columns {some(self.columns)}, which {pairs} lack. "
+                "Stack without --features."
+            )
 
     def has_trained_on(self, key: str) -> bool:
         home = self.record.anchor_folds.get(key)
@@ -95,6 +111,11 @@ class Ensemble:
                 f"the member {next(iter(self.externals))} of {self.stored.name} is a file of "
                 "predictions, so the stack scores only that file's rows, by their id, and not "
                 "independently. For other pairs, stack without it."
+            )
+        if self.columns and not independent and OWN + self.columns[0] not in pairs:
+            raise PhraseMatchError(
+                f"{self.stored.name} reads the columns {some(self.columns)}. Give `predict` a "
+                "table that has them, or score with --independent, which leaves the trees out."
             )
         return {name: file.for_pairs(pairs) for name, file in self.externals.items()}
 

@@ -5,14 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from phrasematch.data.text import digest
-from phrasematch.errors import PhraseMatchError, quoted
+from phrasematch.data.reading import Reading
+from phrasematch.data.sources import locate
+from phrasematch.data.tables import TableLike
+from phrasematch.data.text import canonical, digest
+from phrasematch.errors import PhraseMatchError, quoted, validated_as
+from phrasematch.features.tabular import OWN
 from phrasematch.metrics import Floats, pearson
 from phrasematch.runtime import atomic
 from phrasematch.runtime.console import console
 from phrasematch.stacking import summary, validation
 from phrasematch.stacking.blenders import BLENDERS, Blender, of_regressor
-from phrasematch.stacking.members import Files, Members, gather
+from phrasematch.stacking.members import Files, Members, gather, with_columns
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store.guard import is_kept
 from phrasematch.store.stacks import Stack
@@ -27,13 +31,17 @@ def stack(
     name: str = "stack",
     external: Sequence[Files] = (),
     blender: Any = None,
+    features: str | Iterable[str] = (),
+    input: TableLike | None = None,
     overwrite: bool = False,
+    **reading: Any,
 ) -> str:
     """Blend the named runs, or all complete ones, as `phrasematch stack` does.
 
     `external` holds pairs of files: a teammate's out-of-fold and test predictions. `blender` is
-    a name or a linear scikit-learn regressor, and is kept whatever the comparison says. Returns the
-    stack's name, which `Matcher.load` takes.
+    a name or a linear scikit-learn regressor, and is kept whatever the comparison says. `features`
+    are columns of numbers in `input`, the members' training data, for the trees to read. Returns
+    the stack's name, which `Matcher.load` takes.
     """
     target = Stack.named(name)
     blenders = BLENDERS
@@ -47,6 +55,12 @@ def stack(
     if any(not isinstance(files, tuple | list) or len(files) != 2 for files in external):
         raise PhraseMatchError("`external` takes pairs of files: [(out-of-fold, test), ...].")
     members = gather([runs] if isinstance(runs, str | Path) else list(runs), external)
+    listed = features.split(",") if isinstance(features, str) else features
+    if columns := sorted({canonical(str(column)) for column in listed}):
+        source = locate(input, "train", validated_as(Reading, reading, "stack"))
+        members = with_columns(members, source, columns)
+    elif input is not None or reading:
+        raise PhraseMatchError("a stack reads a table only for its --features. Name them.")
     request = _request(members, blender)
     with target.lock():
         repeated = _check_free(target, request, overwrite)
@@ -74,6 +88,10 @@ def _fit(
     comparison = validation.compare(members.rows, members.scores, blends)
     kept = blender or comparison.simplest_good
     manifest, columns = members.runs[0].manifest(), members.scores.values()
+    blend = blenders[kept](parts)
+    own = [name.removeprefix(OWN) for name in members.rows.columns if name.startswith(OWN)]
+    if own and not blend.correction:
+        log.warning("the blender %s has no trees, so the stack does without --features.", kept)
     record = StackRecord(
         blender=kept,
         members=comparison.members,
@@ -86,7 +104,8 @@ def _fit(
         has_contexts=manifest.has_contexts,
         data_digest=manifest.data_digest,
         anchor_folds=manifest.anchor_folds,
-        blend=blenders[kept](parts),
+        blend=blend,
+        columns=own if blend.correction else [],
         shared_folds=members.shared_folds,
     )
     return record, blends[kept]
@@ -98,6 +117,7 @@ def _request(members: Members, blender: str | None) -> str:
         *(digest(name, *members.scores[name].tolist()) for name in sorted(members.scores)),
         *sorted(digest(run.name, *(r.fold for r in run.results())) for run in members.runs),
         *sorted(digest(*test.row_of_id, *test.values.tolist()) for test in members.tests.values()),
+        *(digest(name, *values) for name, values in members.rows.filter(like=OWN).items()),
     )
 
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from phrasematch.data.folds import make_folds, same_folds
+from phrasematch.data.pairs import read_numbers, read_training_pairs
+from phrasematch.data.reading import ROLES
 from phrasematch.data.tables import Source, TableLike
+from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, some
+from phrasematch.features.tabular import OWN
 from phrasematch.metrics import Floats, is_collapsed, number_anchors
 from phrasematch.stacking.external import Predictions
 from phrasematch.stacking.record import StackRecord
@@ -72,6 +76,20 @@ def gather(names: Sequence[str | Path], external: Sequence[Files]) -> Members:
     return Members(
         runs, results, tests, rows, parts, scores, [] if whole else sorted({*rows["fold"].tolist()})
     )
+
+
+def with_columns(members: Members, source: Source, names: Sequence[str]) -> Members:
+    """With further columns of the table that the members were trained on."""
+    if barred := {*ROLES, *map(canonical, source.reading.names.values())} & set(names):
+        raise PhraseMatchError(f"{min(barred)} is a column of the pairs, and cannot be a feature.")
+    pairs = read_training_pairs(source)
+    if data_digest(pairs) != members.runs[0].manifest().data_digest:
+        raise PhraseMatchError(
+            f"{members.runs[0].name} was trained on other rows than those of {source}. Name its "
+            "training data with --input."
+        )
+    numbers = read_numbers(source, names, "train").add_prefix(OWN).set_index(pairs["id"])
+    return replace(members, rows=members.rows.join(numbers, on="id"))
 
 
 def _shared_rows(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:

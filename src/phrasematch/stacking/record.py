@@ -44,6 +44,8 @@ class StackRecord:
     blend: Blend
     shared_folds: list[int] = field(default_factory=list)
     """If a member lacks some folds: those that all have, on which the blend was fitted."""
+    columns: list[str] = field(default_factory=list)
+    """The user's own columns of numbers that the trees read."""
 
     def __post_init__(self) -> None:
         if not self.blend.terms or min(term.spread for term in self.blend.terms.values()) <= 0:

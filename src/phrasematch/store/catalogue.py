@@ -32,10 +32,11 @@ def find_any(name: str | Path) -> Model | Export:
     if name == PRETRAINED.name:
         return PRETRAINED
     known = [model.name for model in (*everything(), *Export.all())]
+    hint = suggestion(str(name), [*known, PRETRAINED.name])
     advice = f"The runs here: {some(known, 10)}." if known else "Train one, or use pretrained."
     raise PhraseMatchError(
         f"there is no run {quoted(str(name))} in {MODELS}/, and no such folder with a "
-        f"{Run.RECORD} or {Stack.RECORD}.{suggestion(str(name), [*known, PRETRAINED.name])} {advice}"
+        f"{Run.RECORD} or {Stack.RECORD}.{hint} {advice}"
     )
 
 

@@ -29,11 +29,7 @@ class Teacher:
     @cached_property
     def ensemble(self) -> Ensemble:
         ensemble = Ensemble(self.stored)
-        if ensemble.externals:
-            raise PhraseMatchError(
-                f"the member {next(iter(ensemble.externals))} of {self.stored.name} is a file of "
-                "predictions, which cannot score new pairs. Stack without it."
-            )
+        ensemble.check_self_contained("new pairs")
         return ensemble
 
     def models(self, fold: Fold) -> list[FoldModel]:
