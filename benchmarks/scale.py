@@ -17,12 +17,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from made_up import replace_predictions
+from tables import record
 
 from phrasematch import Matcher, read_pairs, stack, train
 from phrasematch.data.folds import make_folds
+from phrasematch.metrics import pearson
 from phrasematch.runtime.console import muted
-from phrasematch.store.runs import Run
+from phrasematch.store.records import write_record
+from phrasematch.store.runs import FOLD_RECORD, MODEL_FORMAT, Run, read_fold_record
 
 COPIES, MILLION, TARGETS = 10, 1_000_000, (5_000, 50_000)
 MODEL = {"config": "minilm-l6", "head_layer": 1, "epochs": 1, "orders": 1}
@@ -49,6 +51,13 @@ def timed(work, repeats=1):
         result = work()
         seconds.append(time.perf_counter() - started)
     return statistics.median(seconds), result
+
+
+def replace_predictions(run, fold, rows):
+    stored, score = read_fold_record(run.model(fold)), pearson(rows.score, rows.prediction)
+    stored["result"] |= {"fold": int(fold), "pearson": score, "run": None, "rows": None}
+    write_record(run.model(fold) / FOLD_RECORD, MODEL_FORMAT, stored)
+    run.write_oof(fold, rows)
 
 
 def complete(name, pairs, predictions):
@@ -86,7 +95,8 @@ def main():
             stages(copied(rows, copies), Path(name))
             for name, copies in {"before": 1, "large": COPIES, "after": 1}.items()
         )
-        print((2 * large / (before + after)).round(1).to_string(), flush=True)
+        times = {"36,473 rows": (before + after) / 2, "364,730 rows": large}
+        record("scale", pd.DataFrame(times).round(2).reset_index(names="Seconds"))
 
         os.chdir("before")
         # The stack that asks the least of the network and the most of the rest: one fold, trees.

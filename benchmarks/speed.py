@@ -19,10 +19,17 @@ from pathlib import Path
 
 import pandas as pd
 import transformers
+from tables import record
 
 from phrasematch.data.contexts import read_titles
 
 CONTENDERS = ["release", "eager", "compiled", "peer"]
+RECORDED = {
+    "epoch, s": "Seconds an epoch",
+    "real tokens, %": "Real tokens, %",
+    "share of the matmul rate, %": "Matrix-multiply rate, %",
+    "peak memory, MiB": "Peak memory, MiB",
+}
 LARGE = {
     "hidden_size": 1024,
     "num_hidden_layers": 24,
@@ -73,7 +80,7 @@ def random_backbone(preset, folder, layers):
 
 
 def measure(preset, backbone, table, arguments):
-    stage = [sys.executable, Path(__file__).with_name("stage_speed.py")]
+    stage = [sys.executable, Path(__file__).parent / "contenders/training.py"]
     given = [table, preset, backbone, arguments.device, str(arguments.seconds)]
     processes = {}
     for name in arguments.only:
@@ -132,6 +139,11 @@ def main():
             backbone = "" if arguments.config else random_backbone(preset, folder, arguments.layers)
             result = measure(preset, backbone, table, arguments)
         print(f"\n{preset}\n{result.T.round(2).to_string()}", flush=True)
+        rows = result[list(RECORDED)].round().astype(int).rename(columns=RECORDED)
+        rows.insert(0, "Code", rows.index)
+        rows.insert(0, "Preset", f"`{preset}`")
+        if arguments.layers == LARGE["num_hidden_layers"]:
+            record(f"speed-{arguments.device}", rows, keys=2)
 
 
 if __name__ == "__main__":

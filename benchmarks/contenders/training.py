@@ -5,13 +5,13 @@ An epoch's time is its number of steps times the mean step, from text or tokens 
 
 import itertools
 import json
+import resource
 import sys
 import time
 
 import pandas as pd
 import torch
 import transformers
-from measures import peak_megabytes
 
 from phrasematch import read_pairs
 from phrasematch.data.contexts import read_titles
@@ -182,7 +182,7 @@ def main():
             figures["first steps, s"] = now() - start
             contender.score(pairs[:50])
             on_gpu = torch.cuda.max_memory_reserved() / 2**20 if device == "cuda" else 0
-            figures["peak memory, MiB"] = on_gpu or peak_megabytes()
+            figures["peak memory, MiB"] = on_gpu or resource.getrusage(0).ru_maxrss / 1024
         elif line == "time\n":
             scored = pairs[part_of_row == next(parts)]
             figures = timed(contender, batches, float(seconds), scored, machine)

@@ -11,23 +11,13 @@ BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 SINGLES = 60
 
 
-def peer(backend, column, threads):
+def peer(column, threads):
     """Its head is untrained, which does not affect its speed."""
     import torch
     from sentence_transformers import CrossEncoder
 
     torch.set_num_threads(threads)
-    options = {}
-    if backend == "onnx":
-        import onnxruntime
-
-        session = onnxruntime.SessionOptions()
-        session.intra_op_num_threads = threads
-        # The hub's own ONNX file has no head, so the model is converted here.
-        CrossEncoder(BACKBONE, num_labels=1, device="cpu").save("peer")
-        options = {"session_options": session, "provider": "CPUExecutionProvider"}
-    source = "peer" if options else BACKBONE
-    model = CrossEncoder(source, num_labels=1, device="cpu", backend=backend, model_kwargs=options)
+    model = CrossEncoder(BACKBONE, num_labels=1, device="cpu")
 
     def score(first, targets):
         return model.predict(list(zip(first, targets, strict=True)), show_progress_bar=False)
@@ -38,12 +28,12 @@ def peer(backend, column, threads):
     )
 
 
-def own(name, orders, threads):
+def own(name, threads):
     from phrasematch import Matcher
 
     matcher = Matcher.load(name, device="cpu", threads=threads)
     return (
-        lambda rows: matcher.predict(rows, orders=int(orders)),
+        matcher.predict,
         lambda row: matcher.score(row.anchor, row.target, row.context),
     )
 

@@ -1,21 +1,19 @@
-"""Train and time sentence-transformers' CrossEncoder. `versus_peer.py` runs this as a process.
-
-It imports nothing from phrasematch, so the peer's memory is its own.
-"""
+"""Trains the peer, sentence-transformers' CrossEncoder, and records its Pearson on fold 0."""
 
 import argparse
 import random
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
 import torch
 from datasets import Dataset
-from measures import peak_megabytes, record
 from sentence_transformers import CrossEncoder
 from sentence_transformers.cross_encoder import CrossEncoderTrainer, CrossEncoderTrainingArguments
 from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
+from tables import record
+
+from phrasematch.data.contexts import DESCRIPTIONS
 
 BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH = 32
@@ -47,29 +45,23 @@ def first_texts(rows, titles_file):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("train", "folds", "titles", "result"):
-        parser.add_argument(f"--{name}", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, required=True)
-    parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--sorted", action="store_true")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--fair", action="store_true", help="sorted batches and short contexts")
     args = parser.parse_args()
-    torch.set_num_threads(args.threads)
     torch.manual_seed(0)
 
-    rows = pd.read_csv(args.train, keep_default_na=False, dtype={"id": str})
-    rows = rows.merge(pd.read_csv(args.folds), on="anchor")
-    rows["first"] = first_texts(rows, args.titles)
+    rows = pd.read_csv(args.data / "train.csv", keep_default_na=False, dtype={"id": str})
+    rows = rows.merge(pd.read_csv(args.data / "folds.csv"), on="anchor")
+    rows["first"] = first_texts(rows, DESCRIPTIONS if args.fair else args.data / "cpc_titles.csv")
     train, held_out = rows[rows.fold != 0], rows[rows.fold == 0]
     first, second = list(train["first"]), list(train.target)
 
     model = CrossEncoder(BACKBONE, num_labels=1, device="cpu")
-    lengths = (
-        [len(ids) for ids in model.tokenizer(first, second)["input_ids"]] if args.sorted else []
-    )
+    lengths = [len(ids) for ids in model.tokenizer(first, second)["input_ids"]] if args.fair else []
 
     class Trainer(CrossEncoderTrainer):
         def get_batch_sampler(self, *given, **named):
-            if args.sorted:
+            if args.fair:
                 return SortedBatches(lengths)
             return super().get_batch_sampler(*given, **named)
 
@@ -78,7 +70,7 @@ def main():
             model=model,
             args=CrossEncoderTrainingArguments(
                 output_dir=folder,
-                num_train_epochs=args.epochs,
+                num_train_epochs=3,
                 per_device_train_batch_size=BATCH,
                 learning_rate=1e-4,
                 warmup_steps=0.1,
@@ -92,21 +84,13 @@ def main():
             ),
             loss=BinaryCrossEntropyLoss(model),
         )
-        start = time.perf_counter()
         trainer.train()
-        seconds = time.perf_counter() - start
-    peak = peak_megabytes()
 
     pairs = list(zip(held_out["first"], held_out.target, strict=True))
     scores = model.predict(pairs, batch_size=BATCH, show_progress_bar=False)
-    record(
-        args.result,
-        pearson=held_out.score.corr(pd.Series(scores, index=held_out.index)),
-        epochs=args.epochs,
-        train_seconds=seconds,
-        step_seconds=seconds,
-        peak_mb=peak,
-    )
+    pearson = held_out.score.corr(pd.Series(scores, index=held_out.index))
+    name = f"CrossEncoder, {'fair' if args.fair else 'stock'}"
+    record("peer", [{"Model": name, "Pearson on fold 0": f"{pearson:.4f}"}])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,44 @@
+"""Trains variants over folds and seeds, and records each held-out Pearson in results/TABLE.csv.
+
+A variant is `train`'s flags. Repeat the command to resume. Each run has one thread, so start the
+command once for each core: they share the runs. `phrasematch compare` in WORK judges a difference.
+"""
+
+import argparse
+import os
+import re
+import shlex
+from itertools import product
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from tables import record
+
+from phrasematch import read_oof
+from phrasematch.cli.main import main
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("table")
+parser.add_argument("variants", nargs="+", help='such as "--config minilm-l6 --order-free"')
+parser.add_argument("--data", type=Path, required=True, help="holds train.csv and folds.csv")
+parser.add_argument("--work", type=Path, required=True)
+parser.add_argument("--folds", nargs="+", default=["0", "1"])
+parser.add_argument("--seeds", nargs="+", default=["0", "1"])
+given = parser.parse_args()
+data = given.data.resolve()
+given.work.mkdir(parents=True, exist_ok=True)
+os.chdir(given.work)
+
+common = ["--input", str(data / "train.csv"), "--folds-file", str(data / "folds.csv")]
+for variant, seed, fold in product(given.variants, given.seeds, given.folds):
+    name = re.sub(r"\W+", "-", variant.replace("--config", "")).strip("-")[-90:] + f"-{seed}"
+    flags = ["--name", name, "--seed", seed, "--fold", fold, "--threads", "1"]
+    try:
+        with FileLock(f".{name}.{fold}.lock", timeout=0):
+            if code := main(["train", *common, *flags, *shlex.split(variant)]):
+                parser.exit(code)
+    except Timeout:
+        continue
+    rows = read_oof(name).query(f"fold == {fold}")
+    found = {"Variant": f"`{variant}`", "Fold": fold, "Seed": seed}
+    record(given.table, [found | {"Pearson": f"{rows.score.corr(rows.prediction):.4f}"}], keys=3)
