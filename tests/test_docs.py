@@ -1,5 +1,7 @@
 """The manual against the code. CI also runs the README's commands: see .ci/readme.py."""
 
+import runpy
+from phrasematch.store.indexes import INDEX_FORMAT
 import inspect
 import re
 import shlex
@@ -26,6 +28,7 @@ FORMATS = {
     "checkpoint": CHECKPOINT_FORMAT,
     "stack": STACK_FORMAT,
     "export": EXPORT_FORMAT,
+    "index": INDEX_FORMAT,
     "study": STUDY_FORMAT,
     "config": CONFIG_FORMAT,
     "pretraining": PRETRAINING_FORMAT,
@@ -43,11 +46,19 @@ def test_the_settings_page_lists_every_setting_and_no_other():
     )
 
 
+def test_the_tables_of_results_are_those_of_the_data_files():
+    page = PAGES[ROOT / "docs/results.md"]
+    assert runpy.run_path(ROOT / "benchmarks/tables.py")["filled"](page) == page
+    files = sorted(file.name for file in ROOT.glob("benchmarks/results/*.csv"))
+    assert sorted(re.findall(r"<!-- (\S+) -->", page)) == files
+
+
 def test_the_promised_functions_have_the_listed_arguments():
     listed = dict(re.findall(r"^\| `([\w.]+)\((.*?)\)`", PROMISES, re.M))
     public = {name: getattr(phrasematch, name) for name in phrasematch.__all__}
-    methods = inspect.getmembers(public.pop("Matcher"))
-    public |= {f"Matcher.{name}": method for name, method in methods if name[0] != "_"}
+    for kind in (public.pop("Matcher"), public.pop("Index"), public["Reranker"]):
+        methods = inspect.getmembers(kind)
+        public |= {f"{kind.__name__}.{name}": method for name, method in methods if name[0] != "_"}
     assert public.pop("PhraseMatchError").__name__ in PROMISES and set(listed) == set(public)
     for name, function in public.items():
         arguments = [each for each in inspect.signature(function).parameters if each != "self"]
