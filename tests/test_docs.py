@@ -1,9 +1,8 @@
 """The manual against the code. CI also runs the README's commands: see .ci/readme.py."""
 
-import runpy
-from phrasematch.store.indexes import INDEX_FORMAT
 import inspect
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from phrasematch.cli.parser import build_parser
 from phrasematch.config import CONFIG_FORMAT, Config
 from phrasematch.kaggle.bundle import BUNDLE_FORMAT
 from phrasematch.store.exports import EXPORT_FORMAT
+from phrasematch.store.indexes import INDEX_FORMAT
 from phrasematch.store.runs import MODEL_FORMAT
 from phrasematch.store.stacks import STACK_FORMAT
 from phrasematch.store.studies import STUDY_FORMAT

@@ -81,7 +81,9 @@ def test_an_index_that_is_killed_at_any_moment_ends_as_an_unbroken_one(indexing,
         assert not list(Path("indexes").rglob("*.partial"))
 
 
-def test_resuming_keeps_the_finished_parts(indexing, phrases, cli, embedded, monkeypatch):
+@pytest.mark.parametrize("flags", [[], ["--overwrite"]])
+def test_resuming_keeps_the_finished_parts(indexing, phrases, cli, embedded, monkeypatch, flags):
+    indexing += flags
     monkeypatch.setattr("phrasematch.search.indexing.PART_ROWS", 8)
     append = IndexFolder.append
 
@@ -92,7 +94,9 @@ def test_resuming_keeps_the_finished_parts(indexing, phrases, cli, embedded, mon
     with monkeypatch.context() as patch:
         patch.setattr(IndexFolder, "append", interrupted)
         assert "The same command resumes" in cli(*indexing, ok=False).err
-    cli(*indexing)
+    searching = ["search", "parts", "--anchor", "pump", "--model", STORED / "model-4"]
+    assert "only partly indexed" in cli(*searching).err and embedded.pop() == "pump"
+    assert "only partly indexed" not in cli(*indexing).err
     assert embedded == phrases.target.tolist() and held() == phrases.to_numpy().tolist()
 
 

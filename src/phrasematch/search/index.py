@@ -1,5 +1,6 @@
 """Finds an anchor's matches among many phrases: vectors retrieve, and a model reranks."""
 
+import logging
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,8 @@ from phrasematch.search.indexing import add_phrases, load_retriever, read_phrase
 from phrasematch.store import catalogue
 from phrasematch.store.indexes import IndexFolder
 
+log = logging.getLogger(__name__)
+
 CANDIDATES = 50
 COLUMNS = ["anchor", "context", "rank", "id", "target", "score"]
 
@@ -40,6 +43,9 @@ class Index:
 
     def _read(self) -> None:
         record = self._stored.record()
+        if record.unfinished:
+            name = self._stored.folder.name
+            log.warning("%s is only partly indexed. Repeat its `index` command to finish.", name)
         self._embed, self._rows = load_retriever(self._stored), self._stored.rows(record)
         self._vectors = [torch.from_numpy(part) for part in self._stored.vectors(record)]
 

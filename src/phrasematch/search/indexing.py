@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
-from phrasematch.data.text import canonical
+from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError, quoted
 from phrasematch.model import folders
 from phrasematch.model.backbones import load_pretrained
@@ -57,7 +58,10 @@ def add_phrases(
     retriever: str | None = None,
     overwrite: bool = False,
 ) -> None:
+    request = digest(overwrite, retriever, *rows.to_numpy().ravel())
     with index.lock():
+        with suppress(PhraseMatchError):  # there is no index, or its record is damaged
+            overwrite &= index.record().unfinished != request  # it has discarded once already
 
         def same() -> bool:
             return retriever in (None, index.record().retriever)
@@ -66,7 +70,7 @@ def add_phrases(
         known = index.rows(index.record()) if exists else NO_ROWS
         new = _new_rows(rows, known, origin)  # before anything is replaced
         if not exists:
-            _create(index, retriever or RETRIEVER)
+            _create(index, retriever or RETRIEVER, request)
         if len(new) < len(rows):
             log.info("%s rows are in the index already.", f"{len(rows) - len(new):,}")
         embed = load_retriever(index)
@@ -78,7 +82,8 @@ def add_phrases(
             numbers |= {text: at for at, text in enumerate(unseen, len(numbers))}
             with hardware.autocast():
                 vectors = embed(unseen, hardware)
-            index.append(part.assign(phrase=[numbers[text] for text in texts]), vectors)
+            part = part.assign(phrase=[numbers[text] for text in texts])
+            index.append(part, vectors, request if start + PART_ROWS < len(new) else "")
             log.info("Indexed %s of %s new rows.", f"{start + len(part):,}", f"{len(new):,}")
     log.info("%s holds %s rows.", index.folder.name, f"{len(known) + len(new):,}")
 
@@ -90,7 +95,7 @@ def load_retriever(index: IndexFolder) -> Embedder:
         return Embedder.load(index.retriever, record["specials"])
 
 
-def _create(index: IndexFolder, name: str) -> None:
+def _create(index: IndexFolder, name: str, request: str) -> None:
     """With its own copy of the retriever, so that later phrases and queries meet the same one."""
     source = pinned_folder(name, REVISION) if name == RETRIEVER else backbone_folder(name)
     embedder = Embedder(*load_pretrained(source))
@@ -99,7 +104,7 @@ def _create(index: IndexFolder, name: str) -> None:
         draft, record = IndexFolder(folder), {"specials": embedder.specials._asdict()}
         with staged_weights(draft.retriever, RETRIEVER_RECORD, INDEX_FORMAT, record) as weights:
             embedder.save(weights)
-        draft.write_record(IndexRecord(name, 0, {}))
+        draft.write_record(IndexRecord(name, 0, {}, request))
 
 
 def _new_rows(rows: pd.DataFrame, known: pd.DataFrame, origin: str) -> pd.DataFrame:

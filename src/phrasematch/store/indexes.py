@@ -1,6 +1,6 @@
 """An index's files: its retriever, and its phrases and vectors in parts that never change."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,8 @@ class IndexRecord:
     parts: int
     files: dict[str, str]
     """Each part's checksums. A part counts only once it is listed here."""
+    unfinished: str = ""
+    """The digest of a request whose rows are not all stored yet."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class IndexFolder:
     def vectors(self, record: IndexRecord) -> list[NDArray[np.float16]]:
         return [np.load(self._files(part)[1], allow_pickle=False) for part in range(record.parts)]
 
-    def append(self, rows: pd.DataFrame, vectors: NDArray[np.float32]) -> None:
+    def append(self, rows: pd.DataFrame, vectors: NDArray[np.float32], unfinished: str) -> None:
         """The caller holds the lock."""
         record = self.record()
         files = table, array = self._files(record.parts)
@@ -88,7 +90,9 @@ class IndexFolder:
         with atomic.staged(array) as draft:
             np.save(draft, vectors.astype(np.float16))
         added = {file.name: file_checksum(file) for file in files}
-        self.write_record(replace(record, parts=record.parts + 1, files=record.files | added))
+        self.write_record(
+            IndexRecord(record.retriever, record.parts + 1, record.files | added, unfinished)
+        )
 
     def _files(self, part: int) -> tuple[Path, Path]:
         return self.folder / f"part{part}.parquet", self.folder / f"part{part}.npy"

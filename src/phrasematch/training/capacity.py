@@ -27,7 +27,7 @@ def gpus(machine: Hardware) -> list[int]:
 
 
 def fold_workers(job: Job, machine: Hardware) -> int:
-    """On a CPU, folds side by side measure faster than threads within one: see docs/results.md."""
+    """On a CPU, folds side by side measure faster than threads within one."""
     config = job.config
     if config.member == "lexical" or len(job.pairs) * config.epochs < WORTH_A_PROCESS:
         return 1
