@@ -138,7 +138,7 @@ def test_a_tsv_without_quoting_may_begin_a_cell_with_a_quote():
 )
 def test_candidates_come_from_a_list_or_a_table(name, content):
     Path(name).write_text(content)
-    assert read_candidates(Source.of(name)) == ["tap", "valve, one-way"]
+    assert read_candidates(Source.of(name)).target.tolist() == ["tap", "valve, one-way"]
 
 
 CELLS = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12).filter(tidy)
