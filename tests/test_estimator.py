@@ -13,6 +13,8 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
 
 from phrasematch import PhraseMatchError, PhraseRegressor
 
+pytestmark = pytest.mark.slow
+
 PAIRS = tiny.pairs(12)
 X, Y = PAIRS[["anchor", "target", "context"]], PAIRS.score
 SPLITS = list(GroupKFold(2).split(X, groups=X.anchor))

@@ -20,6 +20,8 @@ from phrasematch.data.pairs import RELATIONS
 from phrasematch.store import catalogue
 from phrasematch.store.runs import Run, read_fold_record
 
+pytestmark = pytest.mark.slow
+
 RECIPE = Path(__file__).parents[1] / "recipes/pretrained.py"
 BASE = {"name": "tiny/bert", "revision": "a" * 40}
 RATINGS = {0: "0", 0.25: "1a", 0.5: "2a", 0.75: "3", 1: "4"}

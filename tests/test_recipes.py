@@ -9,6 +9,8 @@ import tiny
 
 from phrasematch import list_runs
 
+pytestmark = pytest.mark.slow
+
 RECIPES = Path(__file__).parents[1] / "recipes"
 STAND_INS = {
     "cpu": {"cpu-best": "deberta-v3", "l12": "bert", "distilroberta": "roberta"},

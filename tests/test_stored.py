@@ -14,6 +14,8 @@ from phrasematch.kaggle.bundle import check_replaceable
 from phrasematch.store.studies import StudyFolder
 from phrasematch.training.defaults import resolve
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parent / "stored"
 ADDED_LATER = ("wording_clues", "attention_links", "order_free", "row_length")
 

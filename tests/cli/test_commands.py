@@ -10,6 +10,8 @@ import pytest
 from phrasematch import Matcher
 from phrasematch.data.sources import COMPETITION
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

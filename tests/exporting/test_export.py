@@ -18,6 +18,8 @@ from phrasematch.features.batches import arrays, pack
 from phrasematch.runtime.extras import extra
 from phrasematch.runtime.hardware import Hardware
 
+pytestmark = pytest.mark.slow
+
 PAIRS = tiny.pairs(8)
 WITHOUT_TORCH = """
 import sys

@@ -16,6 +16,8 @@ if sys.platform == "win32":
 
 import killing
 
+pytestmark = pytest.mark.slow
+
 # These hold durations, or a new study's identity. A member's fold.json is compared by its scores.
 VARYING = ("fold.json", "*.metrics.jsonl", "study.*", "trials.csv")
 

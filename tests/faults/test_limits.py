@@ -19,6 +19,8 @@ from phrasematch.data import limits
 from phrasematch.store.names import check_name, is_one_folder
 from phrasematch.store.runs import MODELS, Run
 
+pytestmark = pytest.mark.slow
+
 # The caps are a guard against reading it all, and far from any machine's speed.
 CAPPED = """
 import contextlib, io, json, resource, sys

@@ -9,6 +9,8 @@ import torch
 from phrasematch.model.network import Network
 from phrasematch.runtime import atomic
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_full_or_read_only_disk_is_named_and_loses_nothing(stacked, backbone, namespace, cli):
     settings = ["--backbone", backbone(), "--epochs", "2", "--device", "cpu", "--name", "new"]

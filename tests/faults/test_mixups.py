@@ -22,6 +22,8 @@ from phrasematch.stacking import fit
 from phrasematch.training.fold import FoldTrainer
 from phrasematch.training.trainer import Files
 
+pytestmark = pytest.mark.slow
+
 
 def cut_short(file, size=None):
     content = Path(file).read_bytes()

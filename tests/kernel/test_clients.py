@@ -17,6 +17,8 @@ from phrasematch.kaggle import script
 from phrasematch.kaggle.bundle import Address, write_bundle
 from phrasematch.runtime import atomic
 
+pytestmark = pytest.mark.slow
+
 SECRET = "made-up-secret-0123456789"
 KEY = {"KAGGLE_USERNAME": "ada", "KAGGLE_KEY": SECRET}
 TOKEN = {"KAGGLE_API_TOKEN": SECRET}

@@ -15,6 +15,8 @@ from phrasematch import Matcher, PhraseMatchError
 from phrasematch.config import Config
 from phrasematch.model.scorer import Scorer
 
+pytestmark = pytest.mark.slow
+
 
 def edit(path, change):
     content = json.loads(Path(path).read_text())

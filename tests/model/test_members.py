@@ -18,6 +18,8 @@ from phrasematch.data.groups import Group
 from phrasematch.data.word_vectors import read_word_vectors
 from phrasematch.model.scorer import Scorer
 
+pytestmark = pytest.mark.slow
+
 VECTORS = tiny.word_vectors()
 GLOVE = "".join(f"{word} {' '.join(map(str, vector))}\n" for word, vector in VECTORS.items())
 MEMBERS = ["lexical", "frozen", "averaged", "bilstm"]

@@ -13,6 +13,8 @@ from scipy import stats
 from phrasematch import list_runs, read_oof
 from phrasematch.report import subjects
 
+pytestmark = pytest.mark.slow
+
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 

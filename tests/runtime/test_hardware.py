@@ -10,6 +10,8 @@ from phrasematch.runtime import hardware
 from phrasematch.runtime.cores import available_cores
 from phrasematch.runtime.faults import memory_advice
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("files", "limited"),

@@ -11,6 +11,8 @@ from phrasematch import Index, Matcher, PhraseMatchError
 from phrasematch.model.embedder import Embedder
 from phrasematch.store.indexes import IndexFolder
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[1] / "stored"
 SEARCH = ["search", "parts", "--model", "run"]
 

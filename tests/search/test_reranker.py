@@ -5,6 +5,8 @@ from transformers import AutoModel
 
 from phrasematch import Matcher, PhraseMatchError, Reranker
 
+pytestmark = pytest.mark.slow
+
 DOCUMENTS = ["heat drill", "flow valve", "roof pad"]
 
 

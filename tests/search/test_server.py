@@ -9,6 +9,8 @@ from waiting import read_until
 
 from phrasematch import Index, Matcher
 
+pytestmark = pytest.mark.slow
+
 KEY = "s3cret"
 TARGETS = ["heat drill", "flow valve", "roof pad"]
 

@@ -18,6 +18,8 @@ from phrasematch.model import trees
 from phrasematch.stacking import validation
 from phrasematch.stacking.blenders import BLENDERS
 
+pytestmark = pytest.mark.slow
+
 LINEAR = [name for name in BLENDERS if name != "lightgbm"]
 
 

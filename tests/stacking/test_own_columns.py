@@ -4,6 +4,8 @@ import pytest
 
 from phrasematch import Matcher, PhraseMatchError, read_oof, train
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_column_that_knows_more_than_the_members_reaches_the_trees(cli):
     chance = np.random.default_rng(0)

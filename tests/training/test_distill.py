@@ -18,6 +18,8 @@ from phrasematch.training.distillation.unlabelled import made_pairs
 from phrasematch.training.split import Split
 from phrasematch.training.trainer import Trainer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def distill(cli, backbone):

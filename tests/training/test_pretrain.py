@@ -15,6 +15,8 @@ from phrasematch.model.scorer import Scorer
 from phrasematch.training import trainer
 from phrasematch.training.pretraining.passages import drawn_mask, passages, read_texts
 
+pytestmark = pytest.mark.slow
+
 LINES = [
     f"the {noun} {grade} of claim {n}"
     for n in range(4)

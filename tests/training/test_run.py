@@ -11,6 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import phrasematch
 from phrasematch import Matcher, PhraseMatchError, train
 
+pytestmark = pytest.mark.slow
+
 
 def oof(run="run", fold=0):
     return pd.read_csv(f"oof/{run}/fold{fold}.csv", dtype={"id": str})

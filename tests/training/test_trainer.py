@@ -15,6 +15,8 @@ from phrasematch import PhraseMatchError
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.trainer import STEPS_BETWEEN_CHECKS, Files
 
+pytestmark = pytest.mark.slow
+
 EVERYTHING = {
     **PACKED,
     **{"awp": 0.01, "awp_start": 0, "fgm": 0.1, "ema": 0.9, "loss": "pearson", "layer_drop": 0.2},

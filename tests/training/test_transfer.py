@@ -20,6 +20,8 @@ from phrasematch.training.fold import fit
 from phrasematch.training.split import UNRATED, Split
 from phrasematch.training.techniques import EpochAverage
 
+pytestmark = pytest.mark.slow
+
 CPU = Hardware(torch.device("cpu"))
 PAIRS = tiny.pairs(4).assign(fold=0, rating=lambda rows: rows.score.astype(str))
 METHODS = [

@@ -15,6 +15,8 @@ from phrasematch.tuning.proposals import propose
 from phrasematch.tuning.space import contains, default_space, entries, read_space, size
 from phrasematch.tuning.storage import storage_at
 
+pytestmark = pytest.mark.slow
+
 
 def space_of(text, encoding="utf-8"):
     Path("space.toml").write_text(text, encoding=encoding)

@@ -19,6 +19,8 @@ from phrasematch.model.network import Network
 from phrasematch.store.studies import StudyFolder
 from phrasematch.tuning.trials import TrialRunner
 
+pytestmark = pytest.mark.slow
+
 STUDY = Path("studies/tiny")
 
 
@@ -132,7 +134,7 @@ def test_the_time_limit_stops_a_trial_which_then_waits(cli, tuning):
     Path("space.toml").write_text("epochs = [2, 3000]")
     clock = iter(range(10**6))
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("tuning", "worker", "trials"):  # a second passes whenever it is read
+        for module in ("tune", "worker", "trials"):  # a second passes whenever it is read
             patch.setattr(f"phrasematch.tuning.{module}.time", _Clock(clock))
         output = cli(*tuning, 2, "--space", "space.toml", "--timeout", 100, "--confirm").out
     assert "time is up after 1 of 2" in output and "Nothing is confirmed" in output
