@@ -25,7 +25,7 @@ from phrasematch.stacking.ensemble import Ensemble
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
 
-pytestmark = pytest.mark.usefixtures("stacked")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stacked")]
 
 ADDRESS = bundle.Address.of("ada", "stack")
 CPU = Hardware(torch.device("cpu"))

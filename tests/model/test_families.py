@@ -19,7 +19,7 @@ from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FoldResult
 
-pytestmark = pytest.mark.parametrize("family", FAMILIES)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("family", FAMILIES)]
 
 
 # About as many steps in each layout.

@@ -10,7 +10,7 @@ from scipy import stats
 from phrasematch import PhraseMatchError, compare, list_runs, read_oof
 from phrasematch.report.comparison import ASSUMED_NOISE, margin, seed_noise
 
-pytestmark = pytest.mark.usefixtures("stacked")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stacked")]
 
 
 def made(name, error, seed=0, folds=(0, 1), **settings):

@@ -22,7 +22,7 @@ from phrasematch.stacking.members import gather
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store.stacks import Stack
 
-pytestmark = pytest.mark.usefixtures("stacked")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stacked")]
 
 
 def clone(name):

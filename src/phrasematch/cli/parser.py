@@ -312,7 +312,7 @@ def _search(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add("--context", metavar="CODE", help="The CPC class, such as F16, of every anchor.")
     add("--output", metavar="FILE", help="Write anchor,context,rank,id,target,score there.")
     add("--top", metavar="N", type=int, default=10, help="Default: 10.")
-    add("--candidates", metavar="N", type=int, help="Phrases that the model reranks. Default: 50.")
+    add("--candidates", metavar="N", type=int, help="Phrases that the model reranks. Default: 30.")
     add("--model", metavar="NAME", default="pretrained", help="Default: pretrained.")
     add("--independent", action="store_true", help="Score each pair as if it came alone.")
     return _machine(parser)

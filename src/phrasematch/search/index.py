@@ -27,7 +27,8 @@ from phrasematch.store.indexes import IndexFolder
 
 log = logging.getLogger(__name__)
 
-CANDIDATES = 50
+# On a held-out fold, more candidates brought more false finds than true ones.
+CANDIDATES = 30
 COLUMNS = ["anchor", "context", "rank", "id", "target", "score"]
 
 
