@@ -23,7 +23,10 @@ from phrasematch.training import capacity
 from phrasematch.training.job import Job
 from phrasematch.training.processes import environment
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals"),
+]
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 
 PROGRAMS = Path(sys.executable).parent

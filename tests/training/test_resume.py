@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 from waiting import wait_for
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals"),
+]
 
 CHECKPOINT = Path("models/run/fold0.checkpoint")
 EVERYTHING = shlex.split(

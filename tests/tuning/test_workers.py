@@ -17,7 +17,10 @@ import pytest
 import torch
 from waiting import SECONDS, free_port, read_until
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals"),
+]
 
 PASSWORD, IN_URL = "hunter@2/x", "hunter%402%2Fx"
 
