@@ -72,7 +72,9 @@ def random_backbone(preset, folder, layers):
     titles = " ".join(read_titles().values())
     vocabulary = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *WORDS, *sorted({*titles.split()})]
     numbers = {word: at for at, word in enumerate(vocabulary)}
-    transformers.BertTokenizer(vocab=numbers, model_max_length=512).save_pretrained(folder)
+    # Neither model has a second segment.
+    options = {"model_max_length": 512, "model_input_names": ["input_ids", "attention_mask"]}
+    transformers.BertTokenizer(vocab=numbers, **options).save_pretrained(folder)
     config = transformers.AutoConfig.for_model(**SHAPES[preset], **LARGE)
     config.num_hidden_layers = layers
     transformers.AutoModel.from_config(config).half().save_pretrained(folder)
