@@ -47,7 +47,7 @@ def draw_frontier():
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-    rows, figure = read("release-frontier"), Figure(figsize=(10, 4), layout="constrained")
+    rows, figure = read("release-frontier"), Figure(figsize=(10, 5.5), layout="constrained")
     costs = ["Minutes of training steps", "Pairs a second"]
     for axes, cost in zip(figure.subplots(1, 2, sharey=True), costs, strict=True):
         for name, *point in rows[["Model", cost, "Pearson on fold 0"]].to_numpy():
@@ -56,7 +56,7 @@ def draw_frontier():
             label = {"xytext": (7, 0), "textcoords": "offset points", "va": "center"}
             axes.annotate(name.replace("`", ""), point, color=colour, **label)
         axes.set(xscale="log", xlabel=cost)
-        axes.set_xlim(right=4 * axes.get_xlim()[1])  # room for the names
+        axes.set_xlim(right=8 * axes.get_xlim()[1])  # room for the names
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.25)
