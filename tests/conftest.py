@@ -179,7 +179,8 @@ def stacked_folder(backbone, tmp_path_factory):
         patch.chdir(folder)
         for family, epochs in (("bert", "4"), ("roberta", "5")):
             flags = ["--name", family, "--fold", "all", "--folds", "2", "--epochs", epochs]
-            assert main([*_training(backbone(family)), *flags]) == 0
+            # The Pearson loss makes models this small too steep to be packed in half precision.
+            assert main([*_training(backbone(family)), *flags, "--loss", "mse"]) == 0
         assert main(["stack", "--blender", "lightgbm"]) == 0
     assert len(list(folder.glob("models/stack/members/*"))) == 2
     return folder

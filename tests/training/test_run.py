@@ -63,7 +63,7 @@ def test_each_setting_changes_the_model_and_none_the_folds(cli, training):
         "--seed=1 --max-length=24 --max-targets=3 --no-overlap-marks --small-groups=0.5 "
         "--orders=2 --batch-tokens=200 --accumulation=2 --learning-rate=1e-3 --layer-decay=0.5 "
         "--head-learning-rate=1e-3 --weight-decay=0.5 --warmup=0.5 --schedule=cosine --loss=bce "
-        "--loss=pearson --clip=0.001 --dropout=0 --attention-dropout=0.2 --no-freeze-embeddings "
+        "--loss=mse --clip=0.001 --dropout=0 --attention-dropout=0.2 --no-freeze-embeddings "
         "--awp=0.01 --fgm=0.1 --ema=0.9 --order-free --separators --row-length=24"
     )
     for change in changes.split():
@@ -167,7 +167,7 @@ def test_a_user_s_titles_travel_with_the_model(cli, training):
 
 
 def test_one_s_own_loss_trains_and_callbacks_get_the_metrics(cli, training):
-    cli(*training, "--epochs", 1)
+    cli(*training, "--epochs", 1, "--loss", "mse")
     settings, seen = json.loads(Path("models/run/run.json").read_text())["settings"], []
     given = {"config": settings, "device": "cpu", "precision": "fp32"}
 
