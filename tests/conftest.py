@@ -1,5 +1,6 @@
 import copy
 import functools
+import gc
 import os
 import runpy
 import shutil
@@ -32,6 +33,10 @@ runpy.run_path(STARTUP / "sitecustomize.py")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each gc.collect, as after a trial, walks through all that is imported
 
 
 def pytest_runtest_setup(item):

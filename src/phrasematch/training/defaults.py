@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,7 @@ def _base(
     return preset, {**read_settings(preset, version), **own}
 
 
+@cache
 def _presets_by_backbone() -> dict[str, str]:
     # Not cpu-best: runs of its backbone have another default name, and must keep it.
     stated = {name: read_settings(name) for name in preset_names() if name != "cpu-best"}
