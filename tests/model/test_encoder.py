@@ -73,6 +73,10 @@ def test_every_distance_falls_into_the_bucket_that_deberta_v3_has_for_it():
     expected = build_relative_position(*[torch.empty(512, 1)] * 2, 256, 512)
     found = own.distances(torch.arange(512)[None], None).rows
     assert found[0].equal((expected + 256).clamp(0, 511))
+    for reach in (128, 129, 130, 192, 256, 511, 512):
+        whole, cut = (own.distances(torch.arange(reach)[None], each) for each in (None, reach))
+        torch.testing.assert_close(cut.table[cut.rows[0, 0]], whole.table[whole.rows[0, 0]])
+        assert len(cut.table) < 400 or reach > 256
 
 
 @pytest.mark.parametrize("family", tiny.OWN_ENCODER)

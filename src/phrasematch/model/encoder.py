@@ -236,14 +236,15 @@ class Encoder(nn.Module):
     def distances(self, positions: Tensor, reach: int | None) -> Distances:
         apart = positions[:, None, :, None] - positions[:, None, None, :]
         if near := self.buckets // 2:  # beyond `near`, distances share logarithmic buckets
-            ratio = (apart.abs().clamp(min=near) / near).log() / math.log(
-                (self.farthest - 1) / near
-            )
+            span = math.log((self.farthest - 1) / near)
+            ratio = (apart.abs().clamp(min=near) / near).log() / span
             far = ((ratio * (near - 1)).ceil().long() + near) * apart.sign()
             apart = torch.where(apart.abs() <= near, apart, far)
+            if reach and reach > near:  # with a row to spare, as a device may round otherwise
+                reach = near + math.ceil(math.log(reach / near) / span * (near - 1)) + 2
         # Every layer projects the table, so only the rows within reach are passed on.
         middle = self.buckets or self.farthest
-        reach = reach if reach and reach <= (near or middle) else middle
+        reach = min(reach or middle, middle)
         table = self.encoder.get_parameter("rel_embeddings.weight")[middle - reach : middle + reach]
         table = self.encoder["LayerNorm"](table) if "LayerNorm" in self.encoder else table
         return Distances(table, (apart + reach).clamp(0, 2 * reach - 1))
