@@ -5,14 +5,27 @@ import pytest
 
 from phrasematch import PhraseMatchError
 from phrasematch.config import preset_names, read_settings
+from phrasematch.model import hub
 from phrasematch.training.defaults import preset_for_backbone, preset_for_memory, resolve
 
 
-@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"cpu-best", "lexical", "frozen"}))
+@pytest.mark.parametrize(
+    "preset", sorted(set(preset_names()) - {"best", "cpu-best", "lexical", "frozen"})
+)
 def test_a_preset_names_its_run_and_is_found_by_its_backbone(preset):
     config, name = resolve(preset, {})
     assert name == preset
     assert resolve(None, {"backbone": config.backbone}) == (config, name)
+
+
+@pytest.mark.parametrize(("size", "other"), [("small", "cpu-best"), ("large", "best")])
+def test_a_deberta_that_does_not_download_names_a_preset_that_does(size, other, monkeypatch):
+    def refuse(name):
+        raise PhraseMatchError("the hub did not give it.")
+
+    monkeypatch.setattr(hub, "_download", refuse)
+    with pytest.raises(PhraseMatchError, match=f"`--config {other}`"):
+        hub.backbone_folder(read_settings(f"deberta-v3-{size}")["backbone"])
 
 
 def test_a_cpu_gets_minilm():
@@ -33,8 +46,10 @@ def test_neighbours_accumulates_unless_the_batch_is_stated():
 
 
 def test_a_gpu_gets_the_deberta_that_fits():
-    sizes = [preset_for_memory(gigabytes) for gigabytes in (4, 8, 14.6, 80)]
-    assert sizes == [f"deberta-v3-{size}" for size in ("small", "base", "large", "large")]
+    sizes = [preset_for_memory(gigabytes) for gigabytes in (2, 4, 8, 14.6, 80)]
+    assert sizes == ["minilm-l6", "cpu-best", "cpu-best", "best", "best"]
+    former = [preset_for_memory(gigabytes, version=2) for gigabytes in (4, 8, 14.6)]
+    assert former == [f"deberta-v3-{size}" for size in ("small", "base", "large")]
 
 
 @pytest.mark.parametrize(

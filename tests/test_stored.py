@@ -11,6 +11,8 @@ import pytest
 from phrasematch import Matcher, PhraseMatchError, config, read_oof
 from phrasematch.data.sources import SAMPLE
 from phrasematch.kaggle.bundle import check_replaceable
+from phrasematch.model import hub
+from phrasematch.runtime import hardware
 from phrasematch.store.studies import StudyFolder
 from phrasematch.training.defaults import resolve
 
@@ -139,6 +141,25 @@ def test_a_run_goes_on_with_the_preset_that_it_began_with(cli, earlier, training
 
     cli(*training, "--fold", "all", "--overwrite")  # nothing of the earlier run remains
     assert json.loads(record.read_text())["settings"]["wording_clues"]
+
+
+@pytest.mark.parametrize(
+    ("command", "folder"), [("train --fold", "models"), ("tune --trials", "studies")]
+)
+def test_work_that_a_gpu_began_by_default_goes_on_under_its_name(
+    command, folder, cli, earlier, training, backbone, monkeypatch
+):
+    tiny = Path(backbone("deberta-v3"))
+    monkeypatch.setattr(hub, "_download", lambda name: tiny)
+    monkeypatch.setattr(hardware, "gpu_gigabytes", lambda device: 16)
+    flags = ["--epochs", 1, "--device", "cpu", *command.split()[1:]]
+    earlier(command.split()[0], "--config", "deberta-v3-large", *flags, 1, version=2)
+    assert "earlier preset" in cli(command.split()[0], *flags, 2).out
+    assert [path.name for path in Path(folder).glob("[!.]*")] == ["deberta-v3-large"]
+
+    shutil.rmtree(folder)
+    cli(command.split()[0], *flags, 1)
+    assert [path.name for path in Path(folder).glob("[!.]*")] == ["best"]
 
 
 def test_a_run_and_its_student_of_format_2_keep_their_separators(cli, earlier, training):

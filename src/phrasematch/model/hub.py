@@ -14,7 +14,6 @@ from phrasematch.store.runs import FOLD_RECORD
 log = logging.getLogger(__name__)
 
 HUB_SECONDS = 10
-_OTHER_DEBERTA = "`--config cpu-best` has DeBERTa-v3-base from another repository, for any device."
 _OWN_FOLDER = "download the model elsewhere and pass its folder to --backbone"
 
 # Exact names: repositories also hold ONNX, TensorFlow and other copies of the weights.
@@ -65,7 +64,9 @@ def backbone_folder(backbone: str) -> Path:
         if backbone in preset_names():
             raise PhraseMatchError(f"{backbone} is a preset. Use --config {backbone}.") from None
         if backbone.startswith("microsoft/deberta-v3"):
-            raise PhraseMatchError(f"{error}\n  {_OTHER_DEBERTA}") from None
+            preset, size = ("best", "large") if "large" in backbone else ("cpu-best", "base")
+            other = f"`--config {preset}` has DeBERTa-v3-{size} from another repository."
+            raise PhraseMatchError(f"{error}\n  {other}") from None
         raise
 
 

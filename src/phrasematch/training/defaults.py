@@ -26,6 +26,11 @@ log = logging.getLogger(__name__)
 # A row costs a whole group's tokens there, so one batch would be a step on three or four rows.
 NEIGHBOURS_ACCUMULATION = 8
 
+# By a GPU's least gigabytes: the peak measured on a CPU, and a margin.
+GPU_PRESETS = {14: "best", 3.5: "cpu-best"}
+# Up to config format 2, a GPU got these.
+FORMER_GPU_PRESETS = {14: "deberta-v3-large", 5.5: "deberta-v3-base", 0: "deberta-v3-small"}
+
 
 def resolve(
     source: ConfigSource | None, flags: Mapping[str, Any], version: int = CONFIG_FORMAT
@@ -79,7 +84,7 @@ def _base(
     else:
         device = hardware.choose_device(asked.device)
         gigabytes = hardware.gpu_gigabytes(device)
-        preset = preset_for_memory(gigabytes)
+        preset = preset_for_memory(gigabytes, version)
         machine = f"a GPU with {gigabytes:.0f} GB" if gigabytes else "a CPU"
         log.info("Preset: %s, chosen for %s. --config picks another.", preset, machine)
     return preset, {**read_settings(preset, version), **own}
@@ -87,8 +92,8 @@ def _base(
 
 @cache
 def _presets_by_backbone() -> dict[str, str]:
-    # Not cpu-best: runs of its backbone have another default name, and must keep it.
-    stated = {name: read_settings(name) for name in preset_names() if name != "cpu-best"}
+    # Not these two: runs of their backbones have other default names, and must keep them.
+    stated = {name: read_settings(name) for name in set(preset_names()) - {"best", "cpu-best"}}
     return {
         settings["backbone"].removeprefix("FacebookAI/"): name
         for name, settings in stated.items()
@@ -96,12 +101,9 @@ def _presets_by_backbone() -> dict[str, str]:
     }
 
 
-def preset_for_memory(gpu_gigabytes: float) -> str:
-    """Estimated from 16 bytes a trained weight, plus activations and a margin. Unmeasured."""
-    for least, preset in ((14, "deberta-v3-large"), (5.5, "deberta-v3-base")):
-        if gpu_gigabytes >= least:
-            return preset
-    return "deberta-v3-small" if gpu_gigabytes else "minilm-l6"
+def preset_for_memory(gpu_gigabytes: float, version: int = CONFIG_FORMAT) -> str:
+    presets = GPU_PRESETS if version >= 3 else FORMER_GPU_PRESETS
+    return next((presets[least] for least in presets if gpu_gigabytes > least), "minilm-l6")
 
 
 def preset_for_backbone(backbone: str) -> str:

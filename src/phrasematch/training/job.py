@@ -1,7 +1,7 @@
 """What `train` and `tune` start from: the rows with their folds, and the settings."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +36,7 @@ class Job:
     source: Source
     former: Sequence[Config] = ()
     """What the same request meant under the presets of each earlier format."""
+    former_names: Sequence[str] = ()
     own_loss: PairLoss | None = None
     callbacks: Sequence[Callback] = ()
 
@@ -55,7 +56,9 @@ class Job:
 
         chosen, name = resolve(config, settings)
         with muted():
-            former = [resolve(config, settings, version)[0] for version in FORMER_PRESETS]
+            former, names = zip(
+                *(resolve(config, settings, at) for at in FORMER_PRESETS), strict=True
+            )
         if folds_file is None:
             pairs["fold"] = make_folds(pairs, chosen.folds)
         else:
@@ -64,7 +67,9 @@ class Job:
             if settings.get("folds", count) != count:
                 raise PhraseMatchError(f"{folds} has {count} folds. Leave out --folds.")
             chosen = chosen.model_copy(update={"folds": count})
-        return replace(cls.of(chosen, pairs, source, titles, name), former=former)
+        job = cls.of(chosen, pairs, source, titles, name)
+        names = tuple("sample-" * job.manifest.sample + each for each in names)
+        return replace(job, former=former, former_names=names)
 
     @classmethod
     def of(
@@ -124,12 +129,21 @@ class Job:
 
     def continuing(self, begun: Mapping[str, Any] | None) -> "Job":
         """Work that was `begun` with these settings goes on with them, if only a preset changed."""
-        recipe = validated(begun).recipe() if begun else None
-        former = [{**config.recipe(), "folds": self.config.folds} for config in self.former]
-        if recipe is None or recipe == self.config.recipe() or recipe not in former:
+        if not (recipe := self._as_former(begun)):
             return self
         log.info("It was begun with an earlier preset, and keeps it. A new --name gets today's.")
         return self.changed(**recipe)
+
+    def name_of_work(self, begun: Callable[[str], Mapping[str, Any] | None]) -> str:
+        """The default name, unless this request began its work when the default was another."""
+        others = sorted(set(self.former_names) - {self.default_name})
+        found = next((name for name in others if self._as_former(begun(name))), None)
+        return found if found and not begun(self.default_name) else self.default_name
+
+    def _as_former(self, begun: Mapping[str, Any] | None) -> dict[str, Any] | None:
+        recipe = validated(begun).recipe() if begun else None
+        former = [{**config.recipe(), "folds": self.config.folds} for config in self.former]
+        return recipe if recipe in former and recipe != self.config.recipe() else None
 
     def describe_data(self) -> str:
         manifest = self.manifest

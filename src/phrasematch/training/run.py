@@ -71,7 +71,11 @@ def train(
         )
     elif world.size > 1 and workers not in (None, 1):
         raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
-    job = job.continuing(world.broadcast(begun_with(run, wanted if overwrite else [])))
+    replaced = wanted if overwrite else []
+    if name is None:
+        found = job.name_of_work(lambda each: begun_with(Run.named(each), replaced))
+        run = Run.named(world.broadcast(found))
+    job = job.continuing(world.broadcast(begun_with(run, replaced)))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     trainer = trainer_for(run, job, machine, world)
     if not world.is_main:

@@ -73,10 +73,14 @@ def tune(
         )
     if job.config.report_to != "none":
         raise PhraseMatchError("a search is watched with optuna-dashboard. Leave out --report-to.")
-    folder = StudyFolder.named(job.default_name if name is None else name)
-    if not overwrite:
+
+    def begun_with(study: str) -> dict[str, Any] | None:
         with suppress(PhraseMatchError):  # there is no such study yet, or its record is damaged
-            job = job.continuing(folder.record().definition.settings)
+            return None if overwrite else StudyFolder.named(study).record().definition.settings
+        return None
+
+    folder = StudyFolder.named(job.name_of_work(begun_with) if name is None else name)
+    job = job.continuing(begun_with(folder.name))
     searched = _searched(stated or default_space(job.config), settings)
     scored = job.manifest.folds[:1] if fold is None else _folds(fold, job.manifest.folds)
     unscored = [number for number in job.manifest.folds if number not in scored]
