@@ -17,28 +17,41 @@ from tables import record
 from phrasematch import read_oof
 from phrasematch.cli.main import main
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("table")
-parser.add_argument("variants", nargs="+", help='such as "--config minilm-l6 --order-free"')
-parser.add_argument("--data", type=Path, required=True, help="holds train.csv and folds.csv")
-parser.add_argument("--work", type=Path, required=True)
-parser.add_argument("--folds", nargs="+", default=["0", "1"])
-parser.add_argument("--seeds", nargs="+", default=["0", "1"])
-given = parser.parse_args()
-data = given.data.resolve()
-given.work.mkdir(parents=True, exist_ok=True)
-os.chdir(given.work)
 
-common = ["--input", str(data / "train.csv"), "--folds-file", str(data / "folds.csv")]
-for variant, seed, fold in product(given.variants, given.seeds, given.folds):
-    name = re.sub(r"\W+", "-", variant.replace("--config", "")).strip("-")[-90:] + f"-{seed}"
-    flags = ["--name", name, "--seed", seed, "--fold", fold, "--threads", "1"]
+def run_name(variant, seed):
+    return re.sub(r"\W+", "-", variant.replace("--config", "")).strip("-")[-90:] + f"-{seed}"
+
+
+def trained(variant, seed, fold, data):
+    """False if another process is training it."""
+    name = run_name(variant, seed)
+    rows = ["--input", str(data / "train.csv"), "--folds-file", str(data / "folds.csv")]
+    flags = ["--name", name, "--seed", str(seed), "--fold", str(fold), "--threads", "1"]
     try:
         with FileLock(f".{name}.{fold}.lock", timeout=0):
-            if code := main(["train", *common, *flags, *shlex.split(variant)]):
-                parser.exit(code)
+            if code := main(["train", *rows, *flags, *shlex.split(variant)]):
+                raise SystemExit(code)
     except Timeout:
-        continue
-    rows = read_oof(name).query(f"fold == {fold}")
-    found = {"Variant": f"`{variant}`", "Fold": fold, "Seed": seed}
-    record(given.table, [found | {"Pearson": f"{rows.score.corr(rows.prediction):.4f}"}], keys=3)
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table")
+    parser.add_argument("variants", nargs="+", help='such as "--config minilm-l6 --order-free"')
+    parser.add_argument("--data", type=Path, required=True, help="holds train.csv and folds.csv")
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--folds", nargs="+", default=["0", "1"])
+    parser.add_argument("--seeds", nargs="+", default=["0", "1"])
+    given = parser.parse_args()
+    data = given.data.resolve()
+    given.work.mkdir(parents=True, exist_ok=True)
+    os.chdir(given.work)
+
+    for variant, seed, fold in product(given.variants, given.seeds, given.folds):
+        if trained(variant, seed, fold, data):
+            rows = read_oof(run_name(variant, seed)).query(f"fold == {fold}")
+            found = {"Variant": f"`{variant}`", "Fold": fold, "Seed": seed}
+            pearson = rows.score.corr(rows.prediction)
+            record(given.table, [found | {"Pearson": f"{pearson:.4f}"}], keys=3)

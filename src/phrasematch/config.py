@@ -115,7 +115,7 @@ class Config(BaseModel):
     lora_rank: int = Field(default=0, ge=0)
     """Train LoRA adapters of this rank in place of the backbone's layers. 0: off."""
     awp: float = Field(default=0.0, ge=0)
-    """Adversarial weight perturbation, as a share of each matrix's norm, such as 0.002. 0: off."""
+    """Adversarial weight perturbation, as a share of each matrix's norm. MiniLM: 0.002. 0: off."""
     awp_start: float = Field(default=0.25, ge=0, lt=1)
     """Share of the steps that pass before AWP begins."""
     fgm: float = Field(default=0.0, ge=0)

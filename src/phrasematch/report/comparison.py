@@ -31,8 +31,8 @@ from phrasematch.store import catalogue
 from phrasematch.store.catalogue import Model
 from phrasematch.store.runs import Run
 
-# Where no seed was repeated: the most that seeds were seen to move a fold, as a standard deviation.
-ASSUMED_NOISE = 0.009
+# Where no seed was repeated: a fold's standard deviation. benchmarks/seeds.py finds about 0.004.
+ASSUMED_NOISE = 0.005
 
 Names = str | Path | Iterable[str | Path]
 
