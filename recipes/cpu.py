@@ -1,23 +1,13 @@
-"""From the raw data to a kernel bundle on two CPU cores."""
+"""From the raw data to a kernel bundle on two CPU cores. docs/results.md has its score."""
 
 from typing import Any
 
 from steps import follow
 
-# Cheap partners that differ from the strong member. A competition scores whole groups.
-PLAIN = {"wording_clues": False, "attention_links": False, "small_groups": 0, "orders": 2}
+# MiniLM is weak alone, but it errs otherwise than DeBERTa.
 MEMBERS: dict[str, dict[str, Any]] = {
     "cpu-best": {"config": "cpu-best"},
-    "l12": {"config": "minilm-l12", "epochs": 4, "seed": 2, **PLAIN},
-    "distilroberta": {
-        "config": "roberta-base",
-        "backbone": "distilbert/distilroberta-base",
-        "learning_rate": 1.5e-4,
-        "layer_decay": 0.9,
-        "epochs": 2,
-        "seed": 3,
-        **PLAIN,
-    },
+    "minilm-l6": {"config": "minilm-l6", "seed": 1},
 }
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
-"""From the raw data to a kernel bundle on a GPU. Unmeasured: it has not run on its real weights."""
+"""From the raw data to a kernel bundle on a GPU. Its score is measured on one fold, on a CPU."""
 
+from typing import Any
+
+import cpu
 from steps import follow
 
-# AWP was the winners' largest gain after showing the group. A competition scores whole groups.
-LARGE = {"awp": 0.002, "ema": 0.995, "small_groups": 0, "orders": 2}
-PRESETS = ["deberta-v3-large", "electra-large", "roberta-large", "bert-for-patents"]
-MEMBERS = {name: {"config": name, "seed": seed, **LARGE} for seed, name in enumerate(PRESETS)}
+MEMBERS: dict[str, dict[str, Any]] = {"best": {"config": "best"}, **cpu.MEMBERS}
 
 if __name__ == "__main__":
-    follow("gpu-stack", MEMBERS, folds=["all", "full"])
+    follow("gpu-stack", MEMBERS, folds=["all"])

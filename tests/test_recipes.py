@@ -12,15 +12,8 @@ from phrasematch import list_runs
 pytestmark = pytest.mark.slow
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-STAND_INS = {
-    "cpu": {"cpu-best": "deberta-v3", "l12": "bert", "distilroberta": "roberta"},
-    "gpu": {
-        "deberta-v3-large": "deberta-v3",
-        "electra-large": "electra",
-        "roberta-large": "roberta",
-        "bert-for-patents": "bert",
-    },
-}
+STAND_INS = {"cpu": {"cpu-best": "deberta-v3", "minilm-l6": "bert"}}
+STAND_INS["gpu"] = {"best": "deberta-v3", **STAND_INS["cpu"]}
 
 
 @pytest.mark.parametrize("recipe", STAND_INS)
