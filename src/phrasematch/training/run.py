@@ -73,8 +73,8 @@ def train(
         raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
     replaced = wanted if overwrite else []
     if name is None:
-        found = job.name_of_work(lambda each: begun_with(Run.named(each), replaced))
-        run = Run.named(world.broadcast(found))
+        name = job.name_of_work(lambda each: begun_with(Run.named(each), replaced))
+    run = Run.named(world.broadcast(name))  # only the first process may have the disk
     job = job.continuing(world.broadcast(begun_with(run, replaced)))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     trainer = trainer_for(run, job, machine, world)
