@@ -11,10 +11,8 @@ from pathlib import Path
 
 import pandas as pd
 from scipy import stats
-from scores import run_name, trained
+from scores import pearson, trained
 from tables import record
-
-from phrasematch import read_oof
 
 # The flags that change the preset, and whether they add the method or take it away.
 METHODS = {
@@ -29,8 +27,7 @@ METHODS = {
 
 
 def pearsons(variant, folds):
-    held_out = {fold: read_oof(run_name(variant, fold)).query(f"fold == {fold}") for fold in folds}
-    return pd.Series({fold: rows.score.corr(rows.prediction) for fold, rows in held_out.items()})
+    return pd.Series({fold: pearson(variant, fold, fold) for fold in folds})
 
 
 def row(method, changes):

@@ -36,6 +36,11 @@ def trained(variant, seed, fold, data):
     return True
 
 
+def pearson(variant, seed, fold):
+    rows = read_oof(run_name(variant, seed)).query(f"fold == {fold}")
+    return rows.score.corr(rows.prediction)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table")
@@ -51,7 +56,6 @@ if __name__ == "__main__":
 
     for variant, seed, fold in product(given.variants, given.seeds, given.folds):
         if trained(variant, seed, fold, data):
-            rows = read_oof(run_name(variant, seed)).query(f"fold == {fold}")
             found = {"Variant": f"`{variant}`", "Fold": fold, "Seed": seed}
-            pearson = rows.score.corr(rows.prediction)
-            record(given.table, [found | {"Pearson": f"{pearson:.4f}"}], keys=3)
+            found["Pearson"] = f"{pearson(variant, seed, fold):.4f}"
+            record(given.table, [found], keys=3)

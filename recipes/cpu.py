@@ -4,10 +4,11 @@ from typing import Any
 
 from steps import follow
 
-# MiniLM is weak alone, but it errs otherwise than DeBERTa.
+# MiniLM is weak alone, but it errs otherwise than DeBERTa. Its name leaves the preset's to
+# a plain `train`, which has another seed.
 MEMBERS: dict[str, dict[str, Any]] = {
     "cpu-best": {"config": "cpu-best"},
-    "minilm-l6": {"config": "minilm-l6", "seed": 1},
+    "minilm": {"config": "minilm-l6", "seed": 1},
 }
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ class Job:
                 raise PhraseMatchError(f"{folds} has {count} folds. Leave out --folds.")
             chosen = chosen.model_copy(update={"folds": count})
         job = cls.of(chosen, pairs, source, titles, name)
-        names = tuple("sample-" * job.manifest.sample + each for each in names)
+        names = tuple(_run_name(each, job.manifest) for each in names)
         return replace(job, former=former, former_names=names)
 
     @classmethod
@@ -99,7 +99,7 @@ class Job:
         )
         if config.start_from:
             manifest = with_priors(manifest, [start_run(config.start_from).manifest()])
-        return cls(config, pairs, manifest, "sample-" * sample + name, source)._rated()
+        return cls(config, pairs, manifest, _run_name(name, manifest), source)._rated()
 
     @property
     def titles(self) -> dict[str, str]:
@@ -152,3 +152,8 @@ class Job:
             f"anchors, {len(manifest.folds)} folds{', no contexts' * (not manifest.has_contexts)}"
             f"{', weighted' * bool(manifest.weights_digest)}."
         )
+
+
+def _run_name(name: str, manifest: Manifest) -> str:
+    """A trial on the sample must not take the name that the real data's run will want."""
+    return "sample-" * manifest.sample + name
