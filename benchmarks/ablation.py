@@ -22,7 +22,7 @@ METHODS = {
     "Clues": ("--no-wording-clues", False),
     "Links": ("--no-attention-links", False),
     "AWP": ("--awp 0.002 --awp-start 0.65", True),
-    "EMA": ("--ema 0.995", True),
+    "EMA": ("--ema 0.99", True),
 }
 
 
