@@ -47,11 +47,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--base", default="--config minilm-l6", help="train's flags")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--folds", nargs="+", type=int, default=range(5))
     parser.add_argument("--data", type=Path, required=True, help="holds train.csv and folds.csv")
     parser.add_argument("--work", type=Path, required=True)
     given = parser.parse_args()
-    data = given.data.resolve()
-    folds = sorted(set(pd.read_csv(data / "folds.csv").fold))
+    data, folds = given.data.resolve(), given.folds
     given.work.mkdir(parents=True, exist_ok=True)
     os.chdir(given.work)
 
