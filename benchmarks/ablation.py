@@ -14,6 +14,8 @@ from scipy import stats
 from scores import pearson, trained
 from tables import record
 
+from phrasematch.data.contexts import describe, read_titles
+
 # The flags that change the preset, and whether they add the method or take it away.
 METHODS = {
     "Warm-up": ("--warmup 0", False),
@@ -23,7 +25,18 @@ METHODS = {
     "Links": ("--no-attention-links", False),
     "AWP": ("--awp 0.002 --awp-start 0.65", True),
     "EMA": ("--ema 0.99", True),
+    "Contexts together": ("--input joined.csv --row-length 384 --max-targets 128", True),
 }
+
+
+def join_contexts(data):
+    """Gives every row all of its anchor's contexts, in words, so that an anchor is one group."""
+    rows = pd.read_csv(data / "train.csv", dtype=str, keep_default_na=False)
+    words = rows.context.map(describe(rows.context, read_titles()))
+    rows["context"] = words.groupby(rows.anchor).transform(lambda own: "; ".join(sorted(set(own))))
+    draft = Path(f".joined.{os.getpid()}")  # another process may be reading the file
+    rows.to_csv(draft, index=False)
+    draft.replace("joined.csv")
 
 
 def pearsons(variant, folds):
@@ -54,6 +67,7 @@ if __name__ == "__main__":
     data, folds = given.data.resolve(), given.folds
     given.work.mkdir(parents=True, exist_ok=True)
     os.chdir(given.work)
+    join_contexts(data)
 
     variants = {method: f"{given.base} {METHODS[method][0]}" for method in given.methods}
     runs = list(product([given.base, *variants.values()], folds))
