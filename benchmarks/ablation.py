@@ -1,4 +1,4 @@
-"""What each method adds to a preset, in results/ablation.csv.
+"""What each method adds to a preset, in results/TABLE.csv.
 
 A fold's runs share a seed, and so their batches and dropout. Each fold has another seed, so the
 interval over folds covers both noises. As with scores.py, start it once for each core.
@@ -58,6 +58,7 @@ def row(method, changes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table", default="ablation")
     parser.add_argument("--base", default="--config minilm-l6", help="train's flags")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--folds", nargs="+", type=int, default=range(5))
@@ -75,4 +76,4 @@ if __name__ == "__main__":
         trained(variant, fold, fold, data)
     if all(trained(variant, fold, fold, data) for variant, fold in runs):  # the last process
         base = pearsons(given.base, folds)
-        record("ablation", [row(m, pearsons(v, folds) - base) for m, v in variants.items()])
+        record(given.table, [row(m, pearsons(v, folds) - base) for m, v in variants.items()])
