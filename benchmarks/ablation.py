@@ -59,7 +59,7 @@ def row(method, changes):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", default="ablation")
-    parser.add_argument("--base", default="--config minilm-l6", help="train's flags")
+    parser.add_argument("--base", default="--config minilm-l6 --awp 0", help="train's flags")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--folds", nargs="+", type=int, default=range(5))
     parser.add_argument("--data", type=Path, required=True, help="holds train.csv and folds.csv")

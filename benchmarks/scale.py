@@ -27,7 +27,7 @@ from phrasematch.store.records import write_record
 from phrasematch.store.runs import FOLD_RECORD, MODEL_FORMAT, Run, read_fold_record
 
 COPIES, MILLION, TARGETS = 10, 1_000_000, (5_000, 50_000)
-MODEL = {"config": "minilm-l6", "head_layer": 1, "epochs": 1, "orders": 1}
+MODEL = {"config": "minilm-l6", "head_layer": 1, "epochs": 1, "orders": 1, "awp": 0}
 # The peak of a child would count this process too, since it begins as a copy of it.
 PEAK = """
 import re, sys

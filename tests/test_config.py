@@ -66,6 +66,16 @@ def test_a_backbone_gets_the_settings_of_its_family_and_size(family, width, pres
     assert preset_for_backbone(".") == preset
 
 
+def test_a_backbone_that_borrows_a_preset_does_not_get_its_awp():
+    shape = {"model_type": "bert", "hidden_size": 384, "num_hidden_layers": 6}
+    Path("config.json").write_text(json.dumps(shape))
+    own = resolve(None, {"backbone": read_settings("minilm-l6")["backbone"]})[0]
+    borrowed = resolve(None, {"backbone": "."})[0]
+    assert own.awp > 0
+    assert (borrowed.awp, borrowed.learning_rate) == (0, own.learning_rate)
+    assert resolve(None, {"backbone": ".", "awp": 0.01})[0].awp == 0.01
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -80,7 +80,9 @@ def _base(
         log.info("Settings: those of the preset %s, which suit %s.", preset, asked.backbone)
         if asked.backbone.removeprefix("FacebookAI/") not in _presets_by_backbone():
             kind = read_architecture(backbone_folder(asked.backbone))["model_type"]
-            own = family_named(kind).settings
+            # AWP's size does not carry from one backbone to another.
+            usual = Config().model_dump(include={"awp", "awp_start"})
+            own = {**usual, **family_named(kind).settings}
     else:
         device = hardware.choose_device(asked.device)
         gigabytes = hardware.gpu_gigabytes(device)
