@@ -4,11 +4,10 @@ from typing import Any
 
 from steps import follow
 
-# MiniLM is weak alone, but it errs otherwise than DeBERTa. Its name leaves the preset's to
-# a plain `train`, which has another seed. The stack was measured without AWP.
+# MiniLM is weak alone, but it errs otherwise than DeBERTa.
 MEMBERS: dict[str, dict[str, Any]] = {
     "cpu-best": {"config": "cpu-best"},
-    "minilm": {"config": "minilm-l6", "seed": 1, "awp": 0},
+    "minilm-l6": {"config": "minilm-l6"},
 }
 
 if __name__ == "__main__":

@@ -2,10 +2,14 @@
 
 from typing import Any
 
-import cpu
 from steps import follow
 
-MEMBERS: dict[str, dict[str, Any]] = {"best": {"config": "best"}, **cpu.MEMBERS}
+# This stack was measured with a MiniLM that has no AWP, and so a name of its own.
+MEMBERS: dict[str, dict[str, Any]] = {
+    "best": {"config": "best"},
+    "cpu-best": {"config": "cpu-best"},
+    "minilm": {"config": "minilm-l6", "seed": 1, "awp": 0},
+}
 
 if __name__ == "__main__":
     follow("gpu-stack", MEMBERS, folds=["all"])

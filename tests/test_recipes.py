@@ -12,8 +12,10 @@ from phrasematch import list_runs
 pytestmark = pytest.mark.slow
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-STAND_INS = {"cpu": {"cpu-best": "deberta-v3", "minilm": "bert"}}
-STAND_INS["gpu"] = {"best": "deberta-v3", **STAND_INS["cpu"]}
+STAND_INS = {
+    "cpu": {"cpu-best": "deberta-v3", "minilm-l6": "bert"},
+    "gpu": {"best": "deberta-v3", "cpu-best": "deberta-v3", "minilm": "bert"},
+}
 
 
 @pytest.mark.parametrize("recipe", STAND_INS)
