@@ -4,10 +4,11 @@ from typing import Any
 
 from steps import follow
 
-# MiniLM is weak alone, but it errs otherwise than DeBERTa.
+# The last two are weak alone, but they err otherwise than DeBERTa.
 MEMBERS: dict[str, dict[str, Any]] = {
     "cpu-best": {"config": "cpu-best"},
     "minilm-l6": {"config": "minilm-l6"},
+    "frozen-mpnet": {"config": "frozen", "backbone": "sentence-transformers/all-mpnet-base-v2"},
 }
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ def follow(name: str, members: dict[str, dict[str, Any]], folds: list[str]) -> N
     add("--input", help="The training data. Default: input/, which is downloaded if it is empty.")
     add("--folds-file", help="Your own folds.")
     add("--backbones", type=Path, help="A folder with a backbone under each member's name.")
-    add("--epochs", type=int, help="For every member, to try the recipe quickly.")
+    add("--epochs", type=int, help="For every network, to try the recipe quickly.")
     add("--no-wheels", action="store_true", help="As in `phrasematch kernel`.")
     given = parser.parse_args()
     try:
@@ -24,7 +24,7 @@ def follow(name: str, members: dict[str, dict[str, Any]], folds: list[str]) -> N
             settings = {**settings, "input": given.input, "folds_file": given.folds_file}
             if given.backbones:
                 settings["backbone"] = str(given.backbones / member)
-            if given.epochs:
+            if given.epochs and settings["config"] != "frozen":
                 settings["epochs"] = given.epochs
             for fold in folds:
                 train(fold, name=member, **settings)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 STAND_INS = {
-    "cpu": {"cpu-best": "deberta-v3", "minilm-l6": "bert"},
+    "cpu": {"cpu-best": "deberta-v3", "minilm-l6": "bert", "frozen-mpnet": "mpnet"},
     "gpu": {"best": "deberta-v3", "cpu-best": "deberta-v3", "minilm": "bert"},
 }
 
