@@ -142,8 +142,8 @@ def test_processes_that_are_given_different_folds_train_alone(nodes, training):
 def test_folds_side_by_side_stop_with_their_parent_and_end_as_in_turn(cli, spawn, training):
     command = [*training, "--fold", "all", "--folds", 3, "--epochs", 12, "--threads", 1]
     parent = spawn(*command, "--workers", 2)
-    for fold in (0, 1):
-        wait_for(f"models/run/fold{fold}.metrics.jsonl", parent)
+    # Not for both folds: on a busy machine one may end before the other has begun.
+    wait_until(lambda: any(Path("models/run").glob("*.metrics.jsonl")))
     workers = psutil.Process(parent.pid).children()
     assert len(workers) == 2
     parent.send_signal(signal.SIGKILL)
