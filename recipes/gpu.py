@@ -2,13 +2,13 @@
 
 from typing import Any
 
+import cpu
 from steps import follow
 
-# This stack was measured with a MiniLM that has no AWP, and so a name of its own.
+# The stack was measured with this variant of `best`, which alone scores the same within noise.
 MEMBERS: dict[str, dict[str, Any]] = {
-    "best": {"config": "best"},
-    "cpu-best": {"config": "cpu-best"},
-    "minilm": {"config": "minilm-l6", "seed": 1, "awp": 0},
+    "best-mix": {"config": "best", "layer_mix": True, "pooling": "attention", "ema": 0.99},
+    **cpu.MEMBERS,
 }
 
 if __name__ == "__main__":

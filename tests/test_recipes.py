@@ -12,10 +12,8 @@ from phrasematch import list_runs
 pytestmark = pytest.mark.slow
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-STAND_INS = {
-    "cpu": {"cpu-best": "deberta-v3", "minilm-l6": "bert", "frozen-mpnet": "mpnet"},
-    "gpu": {"best": "deberta-v3", "cpu-best": "deberta-v3", "minilm": "bert"},
-}
+ON_A_CPU = {"cpu-best": "deberta-v3", "minilm-l6": "bert", "frozen-mpnet": "mpnet"}
+STAND_INS = {"cpu": ON_A_CPU, "gpu": {"best-mix": "deberta-v3", **ON_A_CPU}}
 
 
 @pytest.mark.parametrize("recipe", STAND_INS)
