@@ -1,12 +1,19 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import tiny
+import torch
 from scipy import stats
 
 from phrasematch import Matcher, PhraseMatchError
+from phrasematch.data.contexts import read_titles
+from phrasematch.data.groups import group_pairs
+from phrasematch.features.windows import of_best_window, windows
+from phrasematch.model.members import load_model
+from phrasematch.runtime.hardware import Hardware
 
 TARGETS = ["fuel valve", "heat drill", "roof pad", "flow agent"]
 
@@ -41,6 +48,50 @@ def test_lists_and_frames_agree(matcher):
 def test_a_huge_group_loses_no_row(matcher):
     scores = matcher.score("tap", [f"valve {n}" for n in range(500)], orders=1)
     assert len(scores) == 500 and np.isfinite(scores).all()
+
+
+def test_the_end_of_a_long_target_counts_and_moves_no_other_score(matcher, caplog):
+    longs = ["heat drill " * 400 + f"{target} " * 300 for target in TARGETS]
+    pairs = pd.DataFrame({"anchor": "tap", "target": TARGETS + longs, "context": "F16"})
+    scores = matcher.predict(pairs).to_numpy()
+    assert "were cut" not in caplog.text
+    cpu = Hardware(torch.device("cpu"))
+    scorer = load_model(Path("models/run/fold0"), cpu.device)
+    cut = scorer.score_rows(group_pairs(pairs, read_titles()), cpu, 1)
+    whole = matcher.predict(pairs, orders=1).to_numpy()
+    assert whole[:4].tolist() == cut[:4].tolist()
+    assert (whole[4:] >= cut[4:]).all() and (whole[4:] > cut[4:] + 0.01).any()
+    assert len(set(scores[4:])) > 1
+
+
+@pytest.mark.parametrize("side", ["anchor", "target"])
+@pytest.mark.parametrize("place", [0, 13, 27, 59])
+def test_a_phrase_is_seen_whole_wherever_it_stands(side, place, scorer):
+    tokeniser = scorer(max_length=32)[0].tokeniser
+    wanted = tokeniser.tokenizer.encode("fuel valve", add_special_tokens=False).ids
+
+    def sees(grouping, *_):
+        seen = [
+            str(wanted)[1:-1] in str(group.prefix + target)
+            for group in tokeniser(grouping.groups)
+            for target in group.targets
+        ]
+        return np.array(seen, dtype=float)[grouping.pair_of_row]
+
+    texts = ["pad " * place + "fuel valve" + " pad" * (59 - place), "pad " * 60]
+    pairs = pd.DataFrame({"anchor": "tap", "target": "tap", "context": "", side: texts})
+    grouping = group_pairs(pairs, {})
+    assert of_best_window(sees, sees, tokeniser)(grouping, 1, False).tolist() == [1, 0]
+    other = of_best_window(lambda *given: 5 - sees(*given), sees, tokeniser)
+    assert other(grouping, 1, False).tolist() == [4, 5]
+
+
+def test_text_without_spaces_is_windowed_too(scorer):
+    tokenizer = scorer()[0].tokeniser.tokenizer
+    text = "".join(map(chr, range(0x4E00, 0x4E64)))
+    parts = windows(text, tokenizer, 20)
+    assert set("".join(parts)) - {" "} == set(text)
+    assert max(len(tokenizer.encode(part, add_special_tokens=False)) for part in parts) <= 20
 
 
 def test_rank_gives_the_best_distinct_candidates(matcher):

@@ -21,6 +21,7 @@ from phrasematch.errors import PhraseMatchError, check_count
 from phrasematch.exporting.runtime import ExportedScorer
 from phrasematch.features.occlusion import Variants
 from phrasematch.features.tabular import OWN
+from phrasematch.features.windows import OfRows, of_best_window
 from phrasematch.runtime.cores import Device, Precision, available_cores
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store import catalogue
@@ -31,9 +32,6 @@ log = logging.getLogger(__name__)
 
 # No score depends on another anchor's rows, so a large table is scored in parts that fit memory.
 PART_ROWS = 50_000
-
-OfRows = Callable[[Grouping, int, bool], NDArray[np.float64]]
-"""From the rows, the number of orders and `independent`."""
 
 
 class Loaded(NamedTuple):
@@ -291,9 +289,14 @@ def _torch_loader(asked: Config) -> Loader:
         def on_machine(method: Callable[..., NDArray[np.float64]]) -> OfRows:
             return lambda grouping, orders, alone: method(grouping, machine, orders, alone)
 
-        if isinstance(scorer, Scorer) and (names := scorer.network.rating_names):
-            return Loaded(on_machine(scorer.score_rows), on_machine(scorer.rate_rows), names)
-        return Loaded(on_machine(scorer.score_rows))
+        score = on_machine(scorer.score_rows)
+        if not isinstance(scorer, Scorer):
+            return Loaded(score)
+        names = scorer.network.rating_names
+        rate = of_best_window(on_machine(scorer.rate_rows), score, scorer.tokeniser)
+        return Loaded(
+            of_best_window(score, score, scorer.tokeniser), rate if names else None, names
+        )
 
     return load
 
@@ -305,4 +308,10 @@ def _onnx_loader(export: Export, asked: Config) -> Loader:
             "written in. Leave out --device and --precision."
         )
     threads, int8 = asked.threads or available_cores(), export.record().int8
-    return lambda folder: Loaded(ExportedScorer.checked(folder, threads, int8).score_rows)
+
+    def load(folder: Path) -> Loaded:
+        scorer = ExportedScorer.checked(folder, threads, int8)
+        score = scorer.score_rows
+        return Loaded(of_best_window(score, score, scorer.tokeniser))
+
+    return load

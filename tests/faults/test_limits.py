@@ -85,10 +85,10 @@ def test_an_outsized_config_is_refused(content, message, cli, training):
     assert message in cli(*training, "--config", "mine.toml", ok=False).err
 
 
-def test_a_phrase_at_the_limit_is_cut_and_counted_and_a_longer_one_refused(trained, caplog):
+def test_a_phrase_at_the_limit_is_scored_and_a_longer_one_refused(trained, caplog):
     longest, loaded = "tap " * (limits.PHRASE_LETTERS // 4), Matcher.load("run")
     assert len(loaded.score(longest, [longest[4:], "tap"], "F16")) == 2
-    assert "2 text(s) were cut" in caplog.text
+    assert "were cut" not in caplog.text
     with pytest.raises(PhraseMatchError, match="row 1: the target has 100,001 characters"):
         loaded.score("tap", ["tap", longest + "s"])
 

@@ -1,0 +1,86 @@
+"""Makes the whole of a long phrase count: a pair is read in windows, and the best one decides."""
+
+from collections.abc import Callable
+from itertools import accumulate, product
+from textwrap import wrap
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from phrasematch.data.groups import Group, Grouping
+from phrasematch.features.tokens import Tokeniser
+from phrasematch.runtime.console import muted
+
+# The share of a window that the next one repeats, so that a phrase on the edge is whole in one.
+OVERLAP = 0.25
+
+OfRows = Callable[[Grouping, int, bool], NDArray[np.float64]]
+"""From the rows, the number of orders and `independent`."""
+
+
+def of_best_window(read: OfRows, score: OfRows, tokeniser: Tokeniser) -> OfRows:
+    """`read`, which cuts long phrases, as it answers for the window that `score` puts first."""
+
+    def whole(grouping: Grouping, orders: int, independent: bool) -> NDArray[np.float64]:
+        later, owners = _later_windows(grouping.groups, tokeniser)
+        if not later:
+            return read(grouping, orders, independent)
+        pairs = np.arange(grouping.pair_count)
+
+        def of_windows(method: OfRows) -> NDArray[np.float64]:
+            # The cut pair is the first window. It stays in its group, so no other score moves.
+            with muted():
+                first = method(Grouping(grouping.groups, pairs), orders, independent)
+                rest = method(Grouping(later, np.arange(len(later))), 1, True)
+            return np.concatenate([first, rest])
+
+        scores = of_windows(score)
+        best = pd.Series(scores).groupby(np.append(pairs, owners)).idxmax().to_numpy()
+        values = scores if read is score else of_windows(read)
+        return np.asarray(values[best[grouping.pair_of_row]])
+
+    return whole
+
+
+def windows(text: str, tokenizer: Tokenizer, room: int) -> list[str]:
+    """Distinct runs of words that each have at most `room` tokens, and together cover the text."""
+
+    def sizes(words: list[str]) -> list[int]:
+        encodings = tokenizer.encode_batch([f" {word}" for word in words], add_special_tokens=False)
+        return [max(len(encoding), 1) for encoding in encodings]
+
+    words: list[str] = []
+    for word, size in zip(text.split(), sizes(text.split()), strict=True):
+        # Such as Chinese, which has no spaces. A letter is at most four tokens.
+        words += [word] if size <= room else wrap(word, max((room - 1) // 4, 1))
+    edges = np.array([0, *accumulate(sizes(words))])
+    parts, start = [], 0
+    while True:
+        end = max(int(edges.searchsorted(edges[start] + room, "right")) - 1, start + 1)
+        parts.append(" ".join(words[start:end]))
+        if end >= len(words):
+            return list(dict.fromkeys(parts))
+        start = max(int(edges.searchsorted(edges[end] - OVERLAP * room)), start + 1)
+
+
+def _later_windows(groups: list[Group], tokeniser: Tokeniser) -> tuple[list[Group], list[int]]:
+    """A group of one for each window after a pair's first, and the number of its pair."""
+    later: list[Group] = []
+    owners: list[int] = []
+    for group in groups:
+        # A token is at least a byte, which spares nearly all groups the count.
+        longest = max(len(target.encode()) for target in group.targets)
+        if len(f"{group.anchor} {group.context}".encode()) + longest < tokeniser.max_length / 2 - 8:
+            continue
+        with muted():
+            [bare] = tokeniser([Group(group.anchor, group.context, ["-"], 0, group.section)])
+        anchors = windows(group.anchor, tokeniser.tokenizer, bare.anchor_length)
+        room = tokeniser.max_length - len(bare.prefix) - 1
+        for pair, text in enumerate(group.targets, group.first):
+            _, *others = product(anchors, windows(text, tokeniser.tokenizer, room))
+            for anchor, target in others:
+                later.append(Group(anchor, group.context, [target], len(later), group.section))
+                owners.append(pair)
+    return later, owners
