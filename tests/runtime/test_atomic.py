@@ -1,8 +1,82 @@
+import errno
+import shutil
 from pathlib import Path
 
+import numpy as np
+import onnx
+import pandas as pd
 import pytest
+import tokenizers
+import torch
+from limiting import file_size_limit
+from safetensors.torch import save_file
 
+from phrasematch.exporting import graph
 from phrasematch.runtime import atomic
+from phrasematch.runtime.faults import explained
+
+NUMBERS = np.random.default_rng(0).random(3000, dtype=np.float32)
+
+
+def in_draft(write):
+    def staged(path):
+        with atomic.staged(path) as draft:
+            write(draft)
+
+    return staged
+
+
+def onnx_folder(folder):
+    weights = [onnx.numpy_helper.from_array(NUMBERS, "weights")]
+    folder.mkdir()
+    model = onnx.helper.make_model(onnx.helper.make_graph([], "graph", [], [], weights))
+    graph.save_graph(model, folder / "model.onnx")
+
+
+def tokenizer_file(file):
+    words = tokenizers.models.WordLevel({str(at): at for at in range(900)}, "0")
+    tokenizers.Tokenizer(words).save(str(file))
+
+
+WRITERS = {
+    "array.npy": lambda path: atomic.write_array(path, NUMBERS),
+    "table.csv": lambda path: atomic.write_csv(path, ["number"], zip(NUMBERS)),
+    "record.json": lambda path: atomic.write_json(path, NUMBERS.tolist()),
+    "table.parquet": in_draft(pd.DataFrame({"number": NUMBERS}).to_parquet),
+    "weights.safetensors": in_draft(lambda file: save_file({"a": torch.tensor(NUMBERS)}, file)),
+    "tokenizer.json": in_draft(tokenizer_file),
+    "graph": in_draft(onnx_folder),
+    "copied-file": in_draft(lambda file: shutil.copyfile(".source/file", file)),
+    "copied-folder": in_draft(lambda folder: shutil.copytree(".source", folder)),
+    "nested": in_draft(lambda folder: atomic.write_array(folder / "array.npy", NUMBERS)),
+}
+
+
+@pytest.mark.parametrize("missing", [1, 500, 9000])
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_write_that_fails_in_its_last_bytes_is_named_and_changes_nothing(
+    name, missing, monkeypatch
+):
+    def files():
+        return {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()}
+
+    monkeypatch.setattr(graph, "LARGEST_GRAPH", 0)
+    atomic.write_bytes(Path(".source/file"), NUMBERS.tobytes())
+    WRITERS[name](Path(name))
+    before = files()
+    size = max(len(content) for file, content in before.items() if file.parts[0] == name)
+    with pytest.raises(OSError) as caught, file_size_limit(size - missing):
+        WRITERS[name](Path(name))
+    assert caught.value.errno == errno.EFBIG and files() == before
+    message = explained(caught.value)
+    assert f"({Path(name).resolve()}" in message and "too large" in message
+    assert "partial" not in message
+
+
+def test_a_folder_that_a_kill_left_set_aside_comes_back():
+    atomic.write_text(Path(".model.replaced/weights"), "old")
+    atomic.sweep(Path("model"))
+    assert [file.as_posix() for file in Path().glob("*/*")] == ["model/weights"]
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else():

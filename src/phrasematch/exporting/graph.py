@@ -1,6 +1,7 @@
 """Turns a network into an ONNX graph that scores one sequence, and rounds it to int8."""
 
 import logging
+import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,9 @@ from phrasematch.model.folders import PROBE
 from phrasematch.model.network import Network, collate
 from phrasematch.model.scorer import Scorer
 from phrasematch.runtime.extras import extra
+
+# In bytes. A protobuf holds 2 GB at most, so larger weights go in a file of their own.
+LARGEST_GRAPH = 1536 * 2**20
 
 
 class Scores(nn.Module):
@@ -65,7 +69,16 @@ def write_graph(scorer: Scorer, path: Path) -> None:
         assert program is not None
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine
-        program.save(path)
+        save_graph(program.model_proto, path)
+
+
+def save_graph(graph: Any, path: Path) -> None:
+    """Not by torch, which writes a large model's weights with numpy and so misses a full disk."""
+    apart = sum(len(weight.raw_data) for weight in graph.graph.initializer) > LARGEST_GRAPH
+    weights = path.with_name(f"{path.name}.data")
+    extra("onnx").save(graph, path, save_as_external_data=apart, location=weights.name)
+    if apart:
+        shutil.copymode(path, weights)  # onnx writes it for the owner alone
 
 
 def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> None:

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from phrasematch import __version__
-from phrasematch.errors import PhraseMatchError, TrainingFailedError, first_line
+from phrasematch.errors import PhraseMatchError, TrainingFailedError
 from phrasematch.model import folders, lora
 from phrasematch.model.backbones import load_backbone, quietly
 from phrasematch.model.layers import unusable
@@ -93,10 +92,7 @@ def staged_weights(folder: Path, name: str, form: int, record: dict[str, Any]) -
     """An empty folder for weights, which gets the record and then takes the place of `folder`."""
     with atomic.staged(folder) as draft, quietly():
         draft.mkdir()
-        try:
-            yield draft
-        except SafetensorError as error:
-            raise OSError(f"{folder}: {first_line(error)}") from None
+        yield draft
         write_record(draft / name, form, {**record, "files": file_checksums(draft, name)})
         # safetensors writes for the owner alone, and a service under another user must read it.
         for weights in draft.glob("*.safetensors"):

@@ -1,6 +1,7 @@
 """Writes that leave the old content or the new, never a part of either."""
 
 import csv
+import io
 import json
 import os
 import shutil
@@ -10,13 +11,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from phrasematch.runtime.faults import write_fault
+
 # No draft is worked on for this long, so an older one is what a killed process left.
 STALE_SECONDS = 24 * 3600
 
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yield a path at which to build a file or a folder, then move it to `path`."""
+    """Yield a path at which to build a file or a folder, then move it to `path`.
+
+    The writer must raise if it fails, which `numpy.save` does not: use `write_array`.
+    """
     if path.is_char_device() or path.is_fifo():
         yield path  # a pipe or a device must be written to, not replaced
         return
@@ -28,21 +34,23 @@ def staged(path: Path) -> Iterator[Path]:
                 _delete(other)
     # In a folder of its own, which also catches the temporary files that a library puts beside it.
     room = _draft(path)
-    room.mkdir(exist_ok=True)
     draft = room / path.name
     try:
-        _delete(draft)  # of a killed process that had this one's number
-        yield draft
-        for file in draft.rglob("*") if draft.is_dir() else [draft]:
-            if file.is_file() and file.stat().st_nlink == 1:  # a hard link's content is on disk
-                with file.open("r+b") as handle:
-                    os.fsync(handle.fileno())
-        if draft.is_dir() and path.exists():
-            _swap(draft, path)
-        else:
-            draft.replace(path)
+        with _naming(path, draft):
+            room.mkdir(exist_ok=True)
+            _delete(draft)  # of a killed process that had this one's number
+            yield draft
+            for file in draft.rglob("*") if draft.is_dir() else [draft]:
+                if file.is_file() and file.stat().st_nlink == 1:  # a hard link's content is on disk
+                    with file.open("r+b") as handle:
+                        os.fsync(handle.fileno())
+            if draft.is_dir() and path.exists():
+                _swap(draft, path)
+            else:
+                draft.replace(path)
     finally:
-        _delete(room)
+        if room.exists():
+            _delete(room)
 
 
 @contextmanager
@@ -66,7 +74,10 @@ def discard(path: Path) -> None:
 
 
 def sweep(path: Path) -> None:
-    """Delete the drafts of `path` that killed processes left. The caller holds its lock."""
+    """Clear up after processes that were killed as they wrote `path`. The caller holds its lock."""
+    if _set_aside(path).exists() and not path.exists():
+        _set_aside(path).replace(path)
+    discard(_set_aside(path))
     for draft in path.parent.glob(f".{path.name}.*.partial"):
         with suppress(OSError):  # a killed process's child may still be writing there
             _delete(draft)
@@ -80,9 +91,29 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copyfile(source, target)
 
 
-def write_text(path: Path, text: str) -> None:
+def copy(source: Path, target: Path) -> None:
+    """Of a file or a folder, with `link_or_copy`."""
+    if source.is_dir():
+        shutil.copytree(source, target, copy_function=link_or_copy)
+    else:
+        link_or_copy(source, target)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     with staged(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="")
+        draft.write_bytes(content)
+
+
+def write_array(path: Path, array: Any) -> None:
+    """As `.npy`. Given a file, numpy would ignore a failure to write its last few kilobytes."""
+    import numpy as np  # the command line starts without it
+
+    np.save(content := io.BytesIO(), array, allow_pickle=False)
+    write_bytes(path, content.getvalue())
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode("utf-8"))
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -100,15 +131,39 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
             (quoting if risky else plain).writerow(row)
 
 
+@contextmanager
+def _naming(path: Path, draft: Path) -> Iterator[None]:
+    """Raise a failed write as an OSError with the user's path, whichever library met it."""
+    try:
+        yield
+    except Exception as error:
+        if not (fault := write_fault(error)):
+            raise
+        named = getattr(error, "filename2", None) or getattr(error, "filename", None)
+        file = Path(str(named or draft))
+        if file.is_relative_to(draft):
+            file = path / file.relative_to(draft)
+        elif file.is_relative_to(draft.parent):
+            file = path
+        else:
+            raise  # it names another file, such as one that was read
+        raise OSError(fault, os.strerror(fault), str(file)) from None
+
+
 def _swap(draft: Path, path: Path) -> None:
-    """A folder cannot be renamed over another. The old one is deleted only once it is replaced."""
-    old = path.replace(_draft(path, "-old"))
+    """A folder cannot be renamed over another. After a kill halfway, `sweep` puts the old back."""
+    discard(_set_aside(path))
+    old = path.replace(_set_aside(path))
     try:
         draft.replace(path)
     except BaseException:
         old.replace(path)
         raise
-    _delete(old)
+    _delete(old.replace(_draft(path, "-old")))
+
+
+def _set_aside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.replaced")
 
 
 def _draft(path: Path, mark: str = "") -> Path:

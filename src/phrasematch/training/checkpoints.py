@@ -58,10 +58,7 @@ def save_checkpoint(path: Path, state: State) -> None:
     }
     record["checksum"] = _checksum(record, tensors)
     with atomic.staged(path) as draft:
-        try:
-            save_file(tensors, draft, {"record": json.dumps(record)})
-        except SafetensorError as error:
-            raise OSError(f"{path}: {first_line(error)}") from None
+        save_file(tensors, draft, {"record": json.dumps(record)})
 
 
 def load_checkpoint(path: Path, state: State, world: World) -> None:

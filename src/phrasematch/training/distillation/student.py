@@ -143,6 +143,5 @@ class StudentTrainer(FoldTrainer):
         label = "full model" if fold == FULL else f"fold {fold}"
         log.info("%s: the teacher scores %s pairs.", label, f"{len(pairs):,}")
         scores = self.teacher.scores(pairs, fold, self.hardware)
-        with atomic.staged(file) as draft:
-            draft.write_bytes(save({key: scores}))
+        atomic.write_bytes(file, save({key: scores}))
         return scores
