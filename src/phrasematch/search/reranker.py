@@ -1,28 +1,95 @@
-"""A model behind the methods of sentence-transformers' CrossEncoder."""
+"""Scores documents as rerankers do, and puts a model behind the methods of CrossEncoder."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from phrasematch.errors import PhraseMatchError
+from phrasematch.data.limits import PHRASE_LETTERS
+from phrasematch.data.text import tidy
+from phrasematch.errors import PhraseMatchError, check_count
 from phrasematch.matcher import Matcher
+from phrasematch.metrics import Floats
+from phrasematch.runtime.turns import pause
 
-# CrossEncoder's callers pass these. They change no result there, and batches here go by tokens.
-TOLERATED = {"batch_size", "show_progress_bar", "num_workers"}
+# The characters that are scored in one call. In the server, another request may come between two.
+PART_CHARACTERS = 4_000
+
+# CrossEncoder's arguments that would change no score here. Batches go by tokens, one label has no
+# softmax, a model is read from its folder, and no code in that folder is ever run.
+TOLERATED = {"batch_size", "show_progress_bar", "num_workers", "chunk_size", "apply_softmax"}
+TOLERATED_AT_LOADING = {
+    *("trust_remote_code", "local_files_only", "token"),
+    *("cache_folder", "cache_dir"),
+}
+# Any other is refused, unless it is None, False, empty, or has this value.
+NEUTRAL = {"num_labels": 1, "backend": "torch"}
+
+
+def score_documents(
+    matcher: Matcher, queries: Sequence[str], documents: Sequence[str], context: str | None
+) -> Floats:
+    """Each pair alone. No document fails the rest: an empty one scores 0, and any length does."""
+    pieces = []
+    for at, (query, document) in enumerate(zip(queries, documents, strict=True)):
+        if not tidy(query):
+            raise PhraseMatchError("the query is empty. Give a phrase.")
+        pieces += [(at, query, text) for text in textwrap.wrap(tidy(document), PHRASE_LETTERS)]
+    ends = np.cumsum([len(query) + len(text) for _, query, text in pieces])
+    scores = np.zeros(len(documents))
+    for _, part in groupby(range(len(pieces)), key=lambda at: ends[at] // PART_CHARACTERS):
+        pause()
+        places, anchors, targets = zip(*(pieces[at] for at in part), strict=True)
+        part_scores = matcher.score(anchors, targets, context, independent=True)
+        np.maximum.at(scores, list(places), part_scores)
+    return scores
+
+
+def first_words(text: str, count: int | None) -> str:
+    """Words stand for a caller's tokens, since a stack's members have different tokenizers."""
+    return text if count is None else " ".join(text.split()[:count])
+
+
+def logits(scores: Floats) -> Floats:
+    scores = scores.clip(1e-7, 1 - 1e-7)
+    return np.log(scores / (1 - scores))
+
+
+class ModelCard:
+    """sentence-transformers' evaluators note their results on every model."""
+
+    def __init__(self) -> None:
+        self.metrics: dict[str, Any] = {}
+
+    def set_evaluation_metrics(
+        self, evaluator: Any, metrics: dict[str, Any], epoch: int = 0, step: int = 0
+    ) -> None:
+        self.metrics.update(metrics)
 
 
 class Reranker:
     """Each pair is scored alone, as a CrossEncoder scores it, and all in one CPC `context`.
 
-    `machine` takes the options of `Matcher.load`.
+    `machine` takes the options of `Matcher.load`, and CrossEncoder's usual ones.
     """
 
     def __init__(
         self, name: str | Path = "pretrained", *, context: str | None = None, **machine: Any
     ) -> None:
-        self._matcher, self._context = Matcher.load(name, **machine), context
+        name = machine.pop("model_name_or_path", machine.pop("model_name", name))
+        former = machine.pop("default_activation_function", None)  # before version 4
+        self.activation_fn = machine.pop("activation_fn", former)
+        self.max_length = machine.pop("max_length", None)
+        if self.max_length is not None:
+            check_count("max_length", self.max_length)
+        device: Any = str(machine.pop("device", None) or "auto").removesuffix(":0")
+        own = {k: machine.pop(k) for k in ("precision", "threads", "keep_loaded") if k in machine}
+        _check_options(machine, TOLERATED_AT_LOADING)
+        self._matcher, self._context = Matcher.load(name, device=device, **own), context
+        self.num_labels, self.model_card_data = 1, ModelCard()
 
     def predict(
         self,
@@ -34,23 +101,25 @@ class Reranker:
         **tolerated: Any,
     ) -> Any:
         """Scores from 0 to 1 for pairs of texts. `activation_fn` takes the sigmoid's place."""
-        inputs = tolerated.pop("sentences", inputs)  # its name in earlier sentence-transformers
-        if unknown := sorted(tolerated.keys() - TOLERATED):
-            raise PhraseMatchError(f"a Reranker takes no {unknown[0]}. Leave it out.")
+        # These two are the names in earlier sentence-transformers.
+        inputs = tolerated.pop("sentences", inputs)
+        activation_fn = tolerated.pop("activation_fct", None) or activation_fn or self.activation_fn
+        _check_options(tolerated, TOLERATED)
         given = list(inputs) if isinstance(inputs, Iterable) else [inputs]
         single = bool(given) and isinstance(given[0], str)
-        pairs = [given] if single else given
-        if not all(isinstance(p, list | tuple | np.ndarray) and len(p) == 2 for p in pairs):
+        pairs: list[Any] = [given] if single else given
+        if not all(map(_is_pair, pairs)):
             raise PhraseMatchError("expected pairs of texts, such as [(query, document), ...].")
-        anchors, targets = ([pair[side] for pair in pairs] for side in (0, 1))
-        found = self._matcher.score(anchors, targets, self._context, independent=True)
-        scores: Any = found.astype(np.float32)
+        queries = [query for query, _ in pairs]
+        documents = [first_words(document, self.max_length) for _, document in pairs]
+        scores: Any = score_documents(self._matcher, queries, documents, self._context)
+        scores = (logits(scores) if activation_fn else scores).astype(np.float32)
         if activation_fn or convert_to_tensor or not convert_to_numpy:
             import torch
 
             scores = torch.from_numpy(scores)
             if activation_fn:
-                scores = activation_fn(scores.logit(eps=1e-7))
+                scores = activation_fn(scores)
             if not convert_to_tensor:
                 scores = scores.numpy() if convert_to_numpy else list(scores)
         return scores[0] if single else scores
@@ -76,3 +145,15 @@ class Reranker:
             }
             for at in sorted(range(len(texts)), key=lambda at: -scores[at])[:top_k]
         ]
+
+
+def _is_pair(pair: object) -> bool:
+    if not isinstance(pair, list | tuple | np.ndarray):
+        return False
+    return len(pair) == 2 and all(isinstance(text, str) for text in pair)
+
+
+def _check_options(given: dict[str, Any], tolerated: set[str]) -> None:
+    for name, value in given.items():
+        if name not in tolerated and value and value != NEUTRAL.get(name):
+            raise PhraseMatchError(f"a Reranker takes no {name}. Leave it out.")

@@ -1,0 +1,231 @@
+"""The server's routes: scoring, search and reranking."""
+
+import asyncio
+import json
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any
+
+import pandas as pd
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from phrasematch import __version__
+from phrasematch.errors import PhraseMatchError, some
+from phrasematch.matcher import Matcher
+from phrasematch.runtime.turns import Task, Turns
+from phrasematch.search.index import CANDIDATES, Index
+from phrasematch.search.reranker import first_words, logits, score_documents
+
+LIMITS = {"bytes": 1_000_000, "texts": 1_000, "characters": 10_000, "requests": 64}
+Text = Annotated[str, Field(max_length=LIMITS["characters"])]
+Count = Annotated[int, Field(ge=1, le=LIMITS["texts"])]
+Refuse = Callable[[str, Mapping[str, str]], tuple[int, str] | None]
+"""From a request's path and headers to the status and message that refuse it, if any do."""
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    anchor: Text
+    context: Text | None = None
+    independent: bool = False
+    relations: bool = False
+
+
+class Scoring(Query):
+    targets: list[Text] = Field(max_length=LIMITS["texts"])
+
+
+class Searching(Query):
+    top: Count = 10
+    candidates: Count = CANDIDATES
+
+
+class Reranking(BaseModel):
+    """As the clients send it. Their further fields, such as `model`, are unread."""
+
+    query: Text
+    context: Text | None = None
+    # Cohere and Jina
+    documents: list[str | dict[str, Any]] | None = Field(None, max_length=LIMITS["texts"])
+    rank_fields: list[str] | None = None
+    max_tokens_per_doc: int | None = Field(None, ge=1)
+    top_n: int | None = None
+    return_documents: bool | None = None
+    # Hugging Face's Text Embeddings Inference (TEI)
+    texts: list[str] | None = Field(None, max_length=LIMITS["texts"])
+    raw_scores: bool | None = None
+    return_text: bool | None = None
+
+
+def build_app(name: str, matcher: Matcher, index: Index | None, refuse: Refuse) -> FastAPI:
+    # No pages of documentation: they would load scripts from the internet.
+    app = FastAPI(title="phrasematch", version=__version__, docs_url=None, redoc_url=None)
+    app.add_middleware(_guarded, refuse=refuse)
+    for kind in (HTTPException, RequestValidationError, PhraseMatchError):
+        app.add_exception_handler(kind, _explain)
+    queue = Queue()
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        rows = None if index is None else len(index)
+        return {
+            "status": "ok",
+            "model": name,
+            "index_rows": rows,
+            "requests": len(queue),
+            "limits": LIMITS,
+        }
+
+    @app.post("/score")
+    async def score(asked: Scoring, request: Request) -> Response:
+        return await queue.answer(request, lambda: _score(matcher, asked))
+
+    @app.post("/search")
+    async def search(asked: Searching, request: Request) -> Response:
+        if index is None:
+            return _refusal(404, "this server has no index. Start it with --index.")
+        return await queue.answer(request, lambda: _search(index, asked))
+
+    @app.post("/rerank")
+    @app.post("/v1/rerank")
+    @app.post("/v2/rerank")
+    async def rerank(asked: Reranking, request: Request) -> Response:
+        if asked.documents is None and asked.texts is not None:
+            return await queue.answer(request, lambda: _rerank_texts(matcher, asked))
+        return await queue.answer(request, lambda: {"model": name, **_rerank(matcher, asked)})
+
+    return app
+
+
+class Queue:
+    """Requests take turns and share no batch, so that one's scores never depend on another's."""
+
+    def __init__(self) -> None:
+        self._turns, self._threads = Turns(), ThreadPoolExecutor(LIMITS["requests"])
+        self._jobs: set[asyncio.Future[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    async def answer(self, request: Request, work: Callable[[], Any]) -> Response:
+        if len(self) >= LIMITS["requests"]:
+            refusal = _refusal(503, f"{len(self)} requests are waiting. Try again shortly.")
+            refusal.headers["Retry-After"] = "1"
+            return refusal
+        task = Task()
+        job = asyncio.wrap_future(self._threads.submit(self._turns.run, task, work))
+        self._jobs.add(job)
+        job.add_done_callback(self._jobs.discard)
+        # The body has been read, so the next message says that the client has gone.
+        gone = asyncio.ensure_future(request.receive())
+        try:
+            await asyncio.wait([job, gone], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            gone.cancel()
+            self._turns.cancel(task)
+        if job.done():
+            return _json(job.result())
+        await asyncio.gather(job, return_exceptions=True)  # it stops at its next pause
+        return Response(status_code=499)  # which nobody reads
+
+
+def _score(matcher: Matcher, asked: Scoring) -> dict[str, Any]:
+    alone = asked.independent
+    scores = matcher.score(asked.anchor, asked.targets, asked.context, independent=alone)
+    answer = {"scores": scores.tolist()}
+    if asked.relations:
+        pairs = pd.DataFrame({"target": asked.targets})
+        pairs = pairs.assign(anchor=asked.anchor, context=asked.context)
+        answer["relations"] = matcher.relations(pairs, independent=alone).to_dict("records")
+    return answer
+
+
+def _search(index: Index, asked: Searching) -> dict[str, Any]:
+    return {"results": index.search(**asked.model_dump()).to_dict("records")}
+
+
+def _rerank(matcher: Matcher, asked: Reranking) -> dict[str, Any]:
+    if asked.documents is None:
+        raise PhraseMatchError("documents: Field required.")
+    documents = [{"text": each} if isinstance(each, str) else each for each in asked.documents]
+    texts = []
+    for at, document in enumerate(asked.documents):
+        if not isinstance(document, str):
+            document = _text_of(document, asked.rank_fields or ["text"], at)
+        texts.append(first_words(document, asked.max_tokens_per_doc))
+    scores = score_documents(matcher, [asked.query] * len(texts), texts, asked.context)
+    best = (-scores).argsort(kind="stable").tolist()
+    if asked.top_n and asked.top_n > 0:  # clients ask for all with 0 or -1
+        best = best[: asked.top_n]
+    results = [{"index": at, "relevance_score": scores[at]} for at in best]
+    if asked.return_documents:
+        results = [{**result, "document": documents[result["index"]]} for result in results]
+    words = sum(len(text.split()) for text in [asked.query, *texts])
+    return {"results": results, "usage": {"total_tokens": words}}
+
+
+def _text_of(document: dict[str, Any], fields: list[str], at: int) -> str:
+    if not any(field in document for field in fields):
+        raise PhraseMatchError(
+            f"documents.{at} has no field {some(fields)}. Name the fields to read in rank_fields."
+        )
+    return "\n".join(str(document[field]) for field in fields if document.get(field) is not None)
+
+
+def _rerank_texts(matcher: Matcher, asked: Reranking) -> list[dict[str, Any]]:
+    texts = asked.texts or []
+    scores = score_documents(matcher, [asked.query] * len(texts), texts, asked.context)
+    if asked.raw_scores:
+        scores = logits(scores)
+    results = [{"index": at, "score": score} for at, score in enumerate(scores.tolist())]
+    if asked.return_text:
+        results = [{**result, "text": texts[result["index"]]} for result in results]
+    return sorted(results, key=lambda result: -result["score"])
+
+
+def _guarded(app: ASGIApp, refuse: Refuse) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def receive_within_limit() -> Message:
+            """The body is counted as it comes, since a chunked one states no length."""
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > LIMITS["bytes"]:
+                raise HTTPException(413, f"the limit is {LIMITS['bytes']:,} bytes. Send less.")
+            return message
+
+        if scope["type"] == "http" and (refusal := refuse(scope["path"], Headers(scope=scope))):
+            await _refusal(*refusal)(scope, receive, send)
+        else:
+            await app(scope, receive_within_limit, send)
+
+    return guard
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _refusal(error.status_code, error.detail)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"][1:3])) or "the body"
+        status = 413 if first["type"].endswith("too_long") else 422
+        return _refusal(status, f"{place}: {first['msg']}.")
+    return _refusal(422, str(error))
+
+
+def _refusal(status: int, message: str) -> Response:
+    """Cohere's clients read `message`, and Jina's `detail`."""
+    return _json({"message": message, "detail": message}, status)
+
+
+def _json(content: Any, status: int = 200) -> Response:
+    """In ASCII, since a document that is sent back may hold half of a surrogate pair."""
+    return Response(json.dumps(content), status, media_type="application/json")
