@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from phrasematch import PhraseMatchError
-from phrasematch.data.contexts import describe, read_titles
+from phrasematch.data.contexts import describe, read_titles, section_of
 from phrasematch.data.sources import SAMPLE
 
 TITLES = {"A": "living", "A61": "health", "A61B": "surgery"}
@@ -26,7 +26,29 @@ def test_a_finer_code_falls_back_to_its_class(context, caplog):
     assert not caplog.records
 
 
-@pytest.mark.parametrize(("context", "words"), [("A98", "living"), ("Z99", ""), ("Toys", "toys")])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "A61K15/04;;F16K47/023",
+        "A61K15/04 (EP,US)",
+        "A61K15/03 (EP,US) \r\nF16K47/023 (EP,US)",
+        "A61K15/03 \nF16K47/023",
+        "A61K 15/04 20130101",
+        "A61K-015/04 | F16K-047/02",
+        "['A61K15/04', 'F16K47/023']",
+        "a61k, f16k",
+        "A61 F16",
+    ],
+)
+def test_an_exported_cell_is_read_as_its_first_code(cell, caplog):
+    assert describe([cell], TITLES) == {cell: "health"} and section_of(cell) == "A"
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("context", "words"),
+    [("B12 vitamins", "b12 vitamins"), ("A98", "living"), ("Z99", ""), ("Toys", "toys")],
+)
 def test_an_unknown_context_warns_and_is_still_described(context, words, caplog):
     assert describe([context], TITLES) == {context: words}
     assert context in caplog.text

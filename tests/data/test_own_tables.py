@@ -69,12 +69,27 @@ def test_what_cannot_be_read_is_explained(reading, message):
         ("cp1251", ["обратный клапан", "невозвратный клапан"]),
         ("cp932", ["逆止弁", "一方向に流す弁"]),
         ("cp1252", ["café filter", "90° elbow"]),
+        ("cp1250", ["zawór zwrotny", "łożysko ślizgowe"]),
+        ("cp1254", ["çek valf", "bağlant\u0131 parças\u0131"]),
+        ("cp949", ["체크 밸브", "역류 방지 밸브"]),
     ],
 )
 def test_a_code_page_is_detected_and_named(encoding, phrases, caplog):
     found = read(f"anchor,target\n{','.join(phrases)}\n", encoding)
     assert [found.anchor[0], found.target[0]] == phrases
     assert f"read as {encoding}" in caplog.text and "--encoding" in caplog.text
+
+
+def test_western_signs_among_english_words_are_read_rightly():
+    rows = ["check valve;5 \u00b5m filter", "check valve;café filter", "pipe joint;90° elbow"]
+    targets = read("\r\n".join(["anchor;target", *rows]), "cp1252").target
+    assert targets.tolist() == ["5 \u03bcm filter", "café filter", "90° elbow"]
+
+
+def test_a_code_page_that_is_too_close_to_call_is_asked_for():
+    with pytest.raises(PhraseMatchError, match=r"line 2: .*mł tank.*m³ tank.*--encoding cp1252"):
+        read("anchor,target\nm³ tank,¼ turn", "cp1252")
+    assert read_pairs("own.csv", encoding="cp1252").anchor[0] == "m3 tank"
 
 
 def test_a_given_encoding_is_taken_without_a_word(caplog):
@@ -129,7 +144,7 @@ def test_the_commands_and_python_train_alike_on_a_table_of_one_s_own(cli, traini
     cli("predict", "run", *flags)
     assert "Pearson" in cli("evaluate", "run", *flags, "--scale", 4).out
     ranked = cli("rank", "run", "--anchor", "tap", *flags[:4], "--columns", "target=a", "--top", 1)
-    assert ranked.out.split(maxsplit=1)[1].strip() in set(pairs.anchor)
+    assert ranked.out.split("  ")[1] in set(pairs.anchor)
 
 
 @pytest.mark.parametrize("wrong", [{"input": 3}, {"config": 3}, {"folds_file": [0, 1]}])

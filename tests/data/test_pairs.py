@@ -1,7 +1,9 @@
 import csv
 import io
+import re
 import unicodedata
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,10 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phrasematch import PhraseMatchError, read_pairs
-from phrasematch.data.candidates import read_candidates
 from phrasematch.data.pairs import read_training_pairs
 from phrasematch.data.submissions import write_submission
-from phrasematch.data.tables import Source
 from phrasematch.data.text import tidy
 from phrasematch.runtime import atomic
 
@@ -67,6 +67,9 @@ SAME = {
     "all quoted": text(quoting=csv.QUOTE_ALL),
     "spaced": text(quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "title": "Anchor and target pairs\nExported: today, by hand\n\n" + text(),
+    "quoted title": '"3 results for ""valve"", by date";;;;\n' + text(delimiter=";"),
+    "title that begins with a quote": '"Smart" valves\n' + text(),
+    "title with an open quote": '"Valves\n' + text(quoting=csv.QUOTE_ALL),
     "header case": text([[f"{name.upper()} " for name in HEADER], *ROWS]),
     "empty rows": text().replace("\n", "\n\n ,,,,\n"),
     "fenced": f"```csv\n{text()}```\n",
@@ -96,6 +99,8 @@ BAD = {
     "anchor,target,score\na,b,nan\n": "line 2: the score 'nan'",
     "anchor,target,score\na,b,0,5\n": "line 2: 4 cells",
     "anchor,target,score\na,b\n": "line 2: 2 cells",
+    '"Found ""tap""";;\nNo;Title;CPC\n1;tap;"F16\nF04\nA61"\n': "no column is named anchor",
+    "valve\npump\n": "has only 1 column",
     'anchor,target,score\na,"b,1\na,c,1\n': "line 2: a quote is left open",
     "id,anchor,target,score\n1,a,b,1\n1,a,c,0\n": "line 3: the id '1' is also on line 2",
     zipped(one=text(), two=text()): "not one train.csv",
@@ -111,9 +116,23 @@ def test_bad_files_name_the_file_the_place_and_the_cause(content, message):
         read(content)
 
 
-def test_damaged_utf_8_is_not_misread_in_silence(caplog):
-    read("anchor,target,score\né,b,1\n".encode() + b"\xe9,c,0")
-    assert "pairs.csv is not UTF-8" in caplog.text and "'Ã©'" in caplog.text
+def test_damaged_utf_8_is_refused_with_a_remedy_that_keeps_the_rest():
+    content = "anchor,target,score\narms \u2013 two,b,1\ntilt of 15°,c,0\n".encode()
+    for reading in ({}, {"encoding": "utf-8"}):
+        with pytest.raises(PhraseMatchError, match=r"line 3: the byte 0xB0 after .*of 15'.*retype"):
+            read(content.replace(b"\xc2\xb0", b"\xb0"), partial(read_pairs, **reading))
+    assert read(content).anchor.tolist() == ["arms \u2013 two", "tilt of 15°"]
+
+
+def test_a_formula_is_read_by_its_stored_value_and_refused_without_one():
+    content = workbook([["anchor", "target", "notes"], ["tap", "=A2", "=A2"], [None, None, "=A3"]])
+    with pytest.raises(PhraseMatchError, match="row 2: the target is a formula with no stored"):
+        read(content, read_pairs)
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile("saved.xlsx", "w") as new:
+        for name in old.namelist():
+            stored = rb'<c r="B2" t="str"><f>A2</f><v>tap</v></c>'
+            new.writestr(name, re.sub(rb'<c r="B2".*?</c>', stored, old.read(name)))
+    assert read_pairs("saved.xlsx").target.tolist() == ["tap"]
 
 
 def test_id_and_context_are_optional():
@@ -127,18 +146,6 @@ def test_scores_are_ignored_where_they_are_not_needed():
 
 def test_a_tsv_without_quoting_may_begin_a_cell_with_a_quote():
     assert read('anchor\ttarget\n"smart" card\tchip\n', read_pairs).anchor[0] == '"smart" card'
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("list.txt", "tap\n\nvalve, one-way\n"),
-        ("table.csv", 'id,target\n1,tap\n2,"valve, one-way"'),
-    ],
-)
-def test_candidates_come_from_a_list_or_a_table(name, content):
-    Path(name).write_text(content)
-    assert read_candidates(Source.of(name)).target.tolist() == ["tap", "valve, one-way"]
 
 
 CELLS = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12).filter(tidy)

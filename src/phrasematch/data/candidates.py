@@ -1,13 +1,10 @@
 """Reads a list of phrases to rank or to index."""
 
-import re
-
 import pandas as pd
 
-from phrasematch.data.formats import read_lines
 from phrasematch.data.limits import PHRASE_LETTERS
-from phrasematch.data.tables import Source, Table, read_table
-from phrasematch.data.text import canonical, tidy
+from phrasematch.data.tables import Source, Table, read_list, read_table
+from phrasematch.data.text import tidy
 from phrasematch.errors import MissingColumnError, PhraseMatchError
 
 COLUMNS = ("target", "phrase", "text")
@@ -18,7 +15,7 @@ def read_candidates(source: Source) -> pd.DataFrame:
 
     The source is a table, or a text file with a phrase on each line.
     """
-    table = _lines(source) or _table(source)
+    table = read_list(source, COLUMNS) or _table(source)
     [cells] = (table.columns[name] for name in COLUMNS if name in table.columns)
     phrases, ids = list(map(tidy, cells)), table.columns.get("id")
     for row, phrase in enumerate(phrases):
@@ -29,22 +26,6 @@ def read_candidates(source: Source) -> pd.DataFrame:
     if not any(phrases):
         raise PhraseMatchError(f"{source} has no candidates. Write one on each line.")
     return rows[rows["target"] != ""]
-
-
-def _lines(source: Source) -> Table | None:
-    path = source.path
-    if (
-        not path
-        or source.reading.names
-        or not path.is_file()
-        or path.suffix.lower() not in (".txt", "")
-    ):
-        return None
-    lines = read_lines(path, source.reading)
-    header = set(map(canonical, re.split(r"[,;|\t]", next(filter(str.strip, lines), ""))))
-    if "target" in header or ("id" in header and header & set(COLUMNS)):
-        return None
-    return Table(str(path), {"target": lines}, range(1, len(lines) + 1))
 
 
 def _table(source: Source) -> Table:

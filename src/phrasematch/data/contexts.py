@@ -18,6 +18,12 @@ DESCRIPTIONS = Path(__file__).parent / "cpc_descriptions.tsv"
 SECTIONS = "ABCDEFGHY"
 
 _CODE = re.compile(r"[A-Z](\d\d?([A-Z]\d*(/\d+)?)?)?")
+# The first symbol of a cell as databases export it: `F16K 15/04 (EP,US);;F16K47/023`. Unless it is
+# a whole one, with a slash, words may not follow: `B12 vitamins` is no code.
+_FIRST_SYMBOL = re.compile(
+    r"\W*([A-HY]\d\d ?[A-Z][ -]?\d+ ?/ ?\d+"
+    r"|[A-HY]\d\d(?:[A-Z] ?\d*)?(?= ?(?:[;,|(\[\]'\"]|[A-HY]\d\d)))"
+)
 _OFFICIAL_FILE = re.compile(r"(.*/)?cpc-section-\w+\.txt", re.IGNORECASE)
 _OFFICIAL_LINE = re.compile(r"^([A-Z](?:\d\d[A-Z]?)?)\t\t(.+)$", re.MULTILINE)
 _ASIDE = re.compile(r"\([^()]*\)|[{}]")
@@ -68,7 +74,11 @@ def describe(contexts: Iterable[str], titles: Mapping[str, str]) -> dict[str, st
 
 
 def code_of(context: str) -> str:
-    return tidy(context).upper().replace(" ", "")
+    """Of several codes the first, which databases give to the main class."""
+    cell = tidy(context).upper()
+    if first := _FIRST_SYMBOL.match(cell):
+        cell = first[1].replace("-", "")
+    return cell.replace(" ", "")
 
 
 def section_of(context: str) -> str:

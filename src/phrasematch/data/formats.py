@@ -9,15 +9,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
 from pathlib import Path, PurePosixPath
+from statistics import median
+from typing import Any
 
 from phrasematch.data import limits
 from phrasematch.data.reading import AS_IT_IS, Reading
-from phrasematch.data.text import decode
+from phrasematch.data.text import LINE_END, decode
 from phrasematch.errors import PhraseMatchError, first_line, some
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".zip")
 HEADER_SEARCH_ROWS = 50
 PARQUET_ROWS = 256
+UNCALCULATED = "\0formula"
+"""In place of a workbook's formula whose value was never stored."""
 
 Row = tuple[int, tuple[str, ...]]
 """Tuples, since the garbage collector would walk a million lists again and again."""
@@ -42,7 +46,7 @@ def read_sheets(path: Path, rate: HeaderRating, member: str, reading: Reading) -
 
 
 def read_lines(path: Path, reading: Reading = AS_IT_IS) -> list[str]:
-    return _text(limits.read_file(path), str(path), reading).splitlines()
+    return LINE_END.split(_text(limits.read_file(path), str(path), reading))
 
 
 def zip_members(
@@ -81,8 +85,10 @@ def _sheets(
     if not content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return [_delimited(_text(content, origin, reading), origin, rate, reading.separator)]
     # A workbook's parts are unpacked once here, so that their size is known to be bearable.
-    if zip_members(content, origin, lambda names: names * ("xl/workbook.xml" in names)):
-        return _workbook(content, origin)
+    if parts := zip_members(content, origin, lambda names: names * ("xl/workbook.xml" in names)):
+        has_formulas = any(re.search(rb"<(\w+:)?f[ >]", part) for part in parts.values())
+        del parts
+        return _workbook(content, origin, has_formulas)
 
     def pick(names: list[str]) -> list[str]:
         tables = [name for name in names if name.lower().endswith(TABLE_SUFFIXES)]
@@ -113,11 +119,14 @@ def _delimited(text: str, origin: str, rate: HeaderRating, separator: str) -> Sh
             rated.append((rate([cell.strip('" \r\n') for cell in line.split(separator)]), line))
         return max(rated, key=lambda entry: entry[0])
 
-    # Where no header decides, the one that every line has most often.
     first = list(islice(filter(str.strip, lines), HEADER_SEARCH_ROWS)) or [""]
-    separator = separator or max(
-        ",\t;|", key=lambda mark: (header(mark)[0], min(line.count(mark) for line in first))
-    )
+
+    def likelihood(mark: str) -> tuple[float, ...]:
+        """Where no header decides, a tab on every line does, or else what most lines have most."""
+        rating, counts = header(mark)[0], [line.count(mark) for line in first]
+        return rating, mark == "\t" and all(counts), min(counts), 0 if rating else median(counts)
+
+    separator = separator or max(",\t;|", key=likelihood)
     # Spaces are part of an id, unless the header shows that they follow every separator.
     spaced = f"{separator} " in header(separator)[1]
     if spaced:
@@ -126,6 +135,11 @@ def _delimited(text: str, origin: str, rate: HeaderRating, separator: str) -> Sh
     # Many programs write TSV with no quoting, so a quote mark may be just a character.
     heading = header(separator)[1] or first[0]
     may_lack_quoting = separator == "\t" and '"' not in header(separator)[1]
+    above = lines[: lines.index(heading)] if heading in lines else []
+    try:
+        list(_split([*above, heading], origin, separator, spaced, quotes=True))
+    except PhraseMatchError:  # a title is free text, whose quote marks follow no rule
+        lines[: len(above)] = ["\n"] * len(above)
     try:
         rows = list(_split(lines, origin, separator, spaced, quotes=True))
         if not (may_lack_quoting and _swallows_cells(rows, lines, heading)):
@@ -167,15 +181,20 @@ def _split(
         ) from None
 
 
-def _workbook(content: bytes, origin: str) -> list[Sheet]:
+def _workbook(content: bytes, origin: str, has_formulas: bool) -> list[Sheet]:
     import openpyxl
 
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        sheets = []
+    def pages(data_only: bool) -> Any:
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=data_only)
         for page in book.worksheets:
             page.reset_dimensions()  # some writers state a wrong size, which would cut rows off
-            rows = list(_filled(page.iter_rows(values_only=True), origin))
+        return book.worksheets
+
+    try:
+        sheets, written = [], pages(data_only=False) if has_formulas else []
+        for at, page in enumerate(pages(data_only=True)):
+            values = _values(page, written[at]) if written else page.iter_rows(values_only=True)
+            rows = list(_filled(values, origin))
             width = max((len(row) for _, row in rows), default=0)
             numbered = [(n, row + ("",) * (width - len(row))) for n, row in rows]
             sheets.append(Sheet(f"{origin}, sheet {page.title!r}", numbered, "row"))
@@ -186,6 +205,17 @@ def _workbook(content: bytes, origin: str) -> list[Sheet]:
             f"{origin} is not a readable workbook ({first_line(error)}). Save it again."
         ) from None
     return sheets
+
+
+def _values(stored: Any, written: Any) -> Iterator[list[object]]:
+    """openpyxl gives a page's values or its formulas. A stored empty text has the type "str"."""
+    for cells, formulas in zip(stored.iter_rows(), written.iter_rows(), strict=True):
+        yield [
+            UNCALCULATED
+            if formula.data_type == "f" and cell.value is None and cell.data_type != "str"
+            else cell.value
+            for cell, formula in zip(cells, formulas, strict=True)
+        ]
 
 
 def _filled(rows: Iterable[Sequence[object]], origin: str) -> Iterator[Row]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from phrasematch.data.limits import PHRASE_LETTERS
 from phrasematch.data.reading import Reading
-from phrasematch.data.tables import Source, Table, TableLike, read_table
+from phrasematch.data.tables import Source, Table, TableLike, read_list, read_table
 from phrasematch.data.text import canonical, tidy
 from phrasematch.errors import PhraseMatchError, quoted, validated_as
 
@@ -76,10 +76,12 @@ def read_numbers(source: Source, names: Sequence[str], member: str = "test") -> 
 
 
 def read_queries(source: Source) -> pd.DataFrame:
-    """The distinct anchors with their contexts, in their order."""
-    table = read_table(source, ["anchor"], ["context"], "test")
+    """Every row's anchor and context, from a table or a list, and its id if the table has ids."""
+    table = read_list(source, ["anchor"]) or read_table(source, ["anchor"], OPTIONAL, "test")
+    ids = table.columns.pop("id", None)
     table.columns["target"] = table.columns["anchor"]  # so that they are checked as pairs are
-    return _checked(table)[["anchor", "context"]].drop_duplicates()
+    queries = _checked(table)[["anchor", "context"]]
+    return queries if ids is None else queries.assign(id=ids)
 
 
 def read_ratings(path: Source) -> list[str]:

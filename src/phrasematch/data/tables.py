@@ -7,9 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from phrasematch.data.formats import HEADER_SEARCH_ROWS, Row, Sheet, cell_text, read_sheets
-from phrasematch.data.reading import AS_IT_IS, Reading
-from phrasematch.data.text import canonical
+from phrasematch.data.formats import (
+    HEADER_SEARCH_ROWS,
+    UNCALCULATED,
+    Row,
+    Sheet,
+    cell_text,
+    read_lines,
+    read_sheets,
+)
+from phrasematch.data.reading import AS_IT_IS, ROLES, Reading
+from phrasematch.data.text import canonical, tidy
 from phrasematch.errors import MissingColumnError, PhraseMatchError, some
 
 TableLike = str | Path | pd.DataFrame
@@ -57,6 +65,50 @@ class Table:
         return f"{self.unit} {self.lines[row]}"
 
 
+def read_list(source: Source, names: Sequence[str]) -> Table | None:
+    """A text file with a phrase on each line, as the column `names[0]`. None if it is a table.
+
+    Any of the `names` in a header stands for that column.
+    """
+    path, reading = source.path, source.reading
+    if not (path and path.is_file() and path.suffix.lower() in (".txt", "")):
+        return None
+    if reading.names or reading.separator:
+        return None
+    lines = read_lines(path, reading)
+    filled = {number: line for number, line in enumerate(lines, 1) if tidy(line)}
+    if not filled:
+        raise PhraseMatchError(f"{path} is empty. Write a phrase on each line.")
+    texts = list(filled.values())
+    if canonical(texts[0]).strip('"') == names[0]:  # with one column, no comma parts a phrase
+        return read_table(Source(path, reading.model_copy(update={"separator": "\t"})), names[:1])
+    if _has_header(texts, names):
+        return None
+    tabbed = [number for number, line in filled.items() if "\t" in line.strip()]
+    if len(tabbed) > len(filled) / 2:
+        raise PhraseMatchError(
+            f"{path}, line {tabbed[0]}: a tab parts this line into columns, and no header names "
+            f"{names[0]}. Say which is which, such as --columns id=1,{names[0]}=2, or by the names "
+            "in your header."
+        )
+    return Table(str(path), {names[0]: texts}, list(filled))
+
+
+def _has_header(lines: list[str], names: Sequence[str]) -> bool:
+    """Two known names make a header. One, as in `target, sputtering`, may be part of a phrase."""
+    for at, line in enumerate(lines[:HEADER_SEARCH_ROWS]):
+        for mark in ",;|\t":
+            cells = {canonical(cell).strip('"') for cell in line.split(mark)}
+            if len(cells) < 2 or not cells & {*names}:
+                continue
+            known = cells & {*ROLES, *names}
+            if len(known) > 1 and (at == 0 or cells & {"id", "context"}):
+                return True
+            if at == 0 and f"{mark} " not in line and all(mark in other for other in lines):
+                return True
+    return False
+
+
 def read_table(
     given: TableLike | Source,
     required: Sequence[str],
@@ -69,6 +121,7 @@ def read_table(
     wanted = {role: canonical(own.get(role, role)) for role in (*required, *optional)}
     taken = set(map(canonical, own.values()))
     wanted = {role: name for role, name in wanted.items() if role in own or name not in taken}
+    roles = required
     if lacking := [role for role in required if role not in wanted]:
         raise PhraseMatchError(f"{source}: add {lacking[0]} to --columns.")
     required = [name for role, name in wanted.items() if role in required or role in own]
@@ -91,24 +144,37 @@ def read_table(
             "Save the one to read as a file of its own."
         )
     if found:
-        return _select(*found[0], wanted)
+        return _select(*found[0], wanted, source.reading.numbered)
 
     candidates = [row for sheet in sheets for row in sheet.rows[:HEADER_SEARCH_ROWS]]
     if not candidates:
         raise PhraseMatchError(f"{path} is empty. It needs the columns {', '.join(required)}.")
     line, cells = max(candidates, key=lambda row: rate(row[1]))
     missing = [name for name in required if name not in map(canonical, cells)]
+    if source.reading.numbered:
+        raise MissingColumnError(
+            f"{path}, {sheets[0].unit} {line}: no column is named {' or '.join(missing)}, as the "
+            f"last is number {len(cells)}. Correct --columns, or give the --separator."
+        )
+    widest = max(len(row[1]) for row in candidates)
+    advice = ""
+    if widest < len(required):
+        advice = f" The file has only {widest} column(s): add the rest, or give its --separator."
+    elif {*roles} <= {*ROLES}:
+        numbers = ",".join(f"{role}={at}" for at, role in enumerate(roles, 1))
+        advice = f" Or give yours with --columns, by number if there is no header: {numbers}."
     raise MissingColumnError(
         f"{path}, {sheets[0].unit} {line}: no column is named {' or '.join(missing)}; "
-        f"found {some(cells, 8)}. The header must name {', '.join(required)}."
-        + " Or give yours with --columns, by number if there is no header: anchor=1,target=2."
-        * ("target" in wanted)
+        f"found {some(cells, 8)}. The header must name {', '.join(required)}.{advice}"
     )
 
 
 def _of_frame(
     frame: pd.DataFrame, wanted: Mapping[str, str], required: Sequence[str], numbered: bool
 ) -> Table:
+    origin = "the anchors" if "anchor" in wanted else "the DataFrame"
+    if "target" in wanted:
+        origin = "the pairs"
     header = _numbers(frame.shape[1]) if numbered else frame.columns
     names, columns = [canonical(str(name)) for name in header], {}
     for role, name in wanted.items():
@@ -118,7 +184,7 @@ def _of_frame(
             for at, (value, _) in enumerate(cells):
                 if not (isinstance(value, str) or pd.api.types.is_scalar(value)):
                     raise PhraseMatchError(
-                        f"the pairs, row {frame.index[at]}: the {role} is a "
+                        f"{origin}, row {frame.index[at]}: the {role} is a "
                         f"{type(value).__name__}. Give one text or number for each row."
                     )
             columns[role] = ["" if missing else cell_text(value) for value, missing in cells]
@@ -126,9 +192,7 @@ def _of_frame(
             raise MissingColumnError(
                 f"the DataFrame needs one column named {name}, and has {some(names, 8) or 'none'}."
             )
-    return Table(
-        "the pairs" if "target" in wanted else "the DataFrame", columns, [*frame.index], "row"
-    )
+    return Table(origin, columns, [*frame.index], "row")
 
 
 def _numbers(count: int) -> tuple[str, ...]:
@@ -147,7 +211,7 @@ def _header_index(rows: list[Row], required: Sequence[str]) -> int | None:
     return None
 
 
-def _select(sheet: Sheet, header_index: int, wanted: Mapping[str, str]) -> Table:
+def _select(sheet: Sheet, header_index: int, wanted: Mapping[str, str], numbered: bool) -> Table:
     header_line, header = sheet.rows[header_index]
     names = [canonical(cell) for cell in header]
     for name in wanted.values():
@@ -157,18 +221,34 @@ def _select(sheet: Sheet, header_index: int, wanted: Mapping[str, str]) -> Table
                 "Rename or remove one."
             )
     # Files that were joined end to end repeat their header.
-    body = [row for row in sheet.rows[header_index + 1 :] if row[1] != header]
+    body = [row for row in sheet.rows[header_index + 1 :] if numbered or row[1] != header]
     if not body:
         raise PhraseMatchError(f"{sheet.origin} has a header and no rows. Add the rows.")
     positions = {role: names.index(name) for role, name in wanted.items() if name in names}
+    if sheet.unit == "row":
+        body = _calculated(body, positions, sheet.origin)
     table = Table(sheet.origin, {}, [line for line, _ in body], sheet.unit)
     needed = max(positions.values()) + 1
+    if numbered and needed == 1:  # or a list that begins `valve, ball` would lose the `ball`
+        needed = len(names)
     for row, (_, cells) in enumerate(body):
         if len(cells) < needed or "".join(cells[len(names) :]).strip():
             raise table.error(
                 row,
-                f"{len(cells)} cells, where the header has {len(names)}. Fill or remove the row, "
-                "and put a cell that holds the separator in double quotes.",
+                f"{len(cells)} cells, where {sheet.unit} {header_line} has {len(names)}. Fill or "
+                "remove the row, and put a cell that holds the separator in double quotes.",
             )
     table.columns = {name: [cells[at] for _, cells in body] for name, at in positions.items()}
     return table
+
+
+def _calculated(body: list[Row], positions: Mapping[str, int], origin: str) -> list[Row]:
+    """A formula with no value is refused where it is read. Elsewhere it counts as an empty cell."""
+    for line, cells in body:
+        for role, at in positions.items():
+            if cells[at] == UNCALCULATED:
+                raise PhraseMatchError(
+                    f"{origin}, row {line}: the {role} is a formula with no stored value. Open the "
+                    "workbook in a spreadsheet and save it, or store the cell as text."
+                )
+    return [row for row in body if any(cell.strip() and cell != UNCALCULATED for cell in row[1])]

@@ -9,43 +9,85 @@ from phrasematch.errors import PhraseMatchError, quoted
 
 log = logging.getLogger(__name__)
 
-# With cp1250 among them, French and Spanish are misread.
+WESTERN = "cp1252"
 ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
-    *("cp1252", "cp1251", "cp932", "gb18030"),
+    *(f"cp{page}" for page in range(1250, 1258)),
+    *("cp874", "cp932", "cp949", "gb18030", "big5"),
 )
+# A few words of French or Italian can pass for Czech, but not by this margin.
+MARGIN = 1.5
+LINE_END = re.compile(r"\r\n?|\n")
+"""As an editor counts lines. `splitlines` also splits at form feeds and U+2028."""
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]|\x1b\\[[0-9;]*m")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
 def decode(content: bytes, origin: str, given: str = "") -> str:
-    encoding = given or _detected(content)
+    encoding = given or _detected(content, origin)
     try:
         text = content.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
+        before = error.object[: error.start].decode(encoding, "replace")
+        if encoding.lower().startswith("utf") and _is_mostly_utf_8(content):
+            raise PhraseMatchError(
+                f"{_place(origin, before)}: the byte 0x{error.object[error.start]:02X} after "
+                f"{quoted(before[-25:])} is not UTF-8, as the rest is. Open the file as UTF-8 and "
+                "retype that character. Another encoding would garble the rest."
+            ) from None
         raise PhraseMatchError(
-            f"{origin}, line {line}: this is not valid {encoding} text. Save the file as UTF-8, "
-            "or for pairs give its --encoding."
+            f"{_place(origin, before)}: this is not valid {encoding} text. Save the file as UTF-8, "
+            "or for a table give its --encoding."
         ) from None
     if not (given or text.isascii() or encoding.startswith("utf")):
         word = next(word for word in re.split(r"[\s,;|]", text, flags=re.A) if not word.isascii())
         log.warning(
             "%s is not UTF-8, and is read as %s, which gives %s. If that is wrong, save it as "
-            "UTF-8, or for pairs give its --encoding.",
+            "UTF-8, or for a table give its --encoding.",
             *(origin, encoding, quoted(word)),
         )
     return text
 
 
-def _detected(content: bytes) -> str:
+def _detected(content: bytes, origin: str) -> str:
+    """chardet's choice. Where that is too close to call, the user must choose."""
     import chardet  # Kaggle's image may lack it, and the kernel names its file's encoding
 
-    whole = len(content) + 1
-    found = chardet.detect(
-        content, max_bytes=whole, include_encodings=ENCODINGS, compat_names=False
+    guesses = chardet.detect_all(
+        content,
+        ignore_threshold=True,
+        max_bytes=len(content) + 1,
+        include_encodings=ENCODINGS,
+        compat_names=False,
     )
-    return found["encoding"] or "utf-8"
+    best = guesses[0]["encoding"] or "utf-8"
+    if best.startswith("utf"):
+        return best
+    if _is_mostly_utf_8(content):
+        return "utf-8"  # so that the stray byte is refused
+    confidence = {guess["encoding"]: guess["confidence"] for guess in guesses}
+    if best != WESTERN and MARGIN * confidence.get(WESTERN, 0) > confidence[best]:
+        one, other = content.decode(best, "replace"), content.decode(WESTERN, "replace")
+        if one != other:
+            at = next(at for at, letter in enumerate(one) if letter != other[at])
+            near = slice(max(at - 10, 0), at + 10)
+            raise PhraseMatchError(
+                f"{_place(origin, one[:at])}: this is not UTF-8, and may be {quoted(one[near])} or "
+                f"{quoted(other[near])}. Save the file as UTF-8, or for a table give --encoding "
+                f"{best} for the first or --encoding {WESTERN} for the second."
+            )
+    return best
+
+
+def _is_mostly_utf_8(content: bytes) -> bool:
+    """Text in a code page seldom forms a valid UTF-8 letter by chance."""
+    valid = content.decode("utf-8", "ignore")
+    stray = len(content) - len(valid.encode())
+    return 0 < stray <= len(valid) - len(valid.encode("ascii", "ignore"))
+
+
+def _place(origin: str, before: str) -> str:
+    return f"{origin}, line {len(LINE_END.findall(before)) + 1}"
 
 
 def tidy(text: str) -> str:
