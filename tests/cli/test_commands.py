@@ -86,6 +86,27 @@ def test_rank_prints_the_best_first_and_as_text(cli, trained):
     )
 
 
+def test_rank_gives_each_row_back_with_its_id(cli, trained):
+    Path("parts.csv").write_text("ref,target\n007,-OH group\nb,fuel valve\nc,fuel valve\n")
+    command = ["rank", "run", "--anchor", "tap", "--input", "parts.csv", "--columns", "id=ref"]
+    assert "-OH group  [007]" in cli(*command).out
+    for _ in range(2):
+        printed = json.loads(cli(*command, "--output", "best.csv", "--json").out)
+    best = pd.read_csv("best.csv")
+    assert list(best) == ["rank", "id", "target", "score"] and best["rank"].tolist() == [1, 2, 3]
+    assert best.id.tolist() == [row["id"] for row in printed] and set(best.id) == {"007", "b", "c"}
+    assert "'-OH group" in set(best.target) and "-OH group" in {row["target"] for row in printed}
+
+
+def test_an_out_of_fold_file_is_replaced_only_on_request(cli, trained):
+    oof = Path("oof/run/fold0.csv")
+    before, command = oof.read_bytes(), ["predict", "run", "--input", "input/train.csv"]
+    assert "--overwrite" in cli(*command, "--output", oof, ok=False).err
+    assert oof.read_bytes() == before
+    cli(*command, "--output", oof, "--overwrite")
+    assert list(pd.read_csv(oof)) == ["id", "score"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -93,6 +114,9 @@ def test_rank_prints_the_best_first_and_as_text(cli, trained):
         ("predict run", "there is no input/test.csv"),
         ("predict run --input input/train.csv --output input/train.csv", "would be lost"),
         ("predict run --input input/train.csv --output input/train.csv/out.csv", "Check the path"),
+        ("predict run --input input/train.csv --output out.xlsx", "End --output in .csv."),
+        ("search parts --anchor=", "--anchor: the phrase is empty"),
+        ("rank run --anchor= --candidates tap", "--anchor: the phrase is empty"),
         ("evaluate run --input missing.csv", "missing.csv does not exist"),
         ("train --fold 5 --device cpu", "Choose from: 0, 1, 2, 3, 4, all, full"),
         ("train --fold 0 --config minilm", "Did you mean minilm-l6?"),

@@ -85,7 +85,9 @@ def test_unfinished_damaged_and_sample_runs_are_reported_as_such(stacked, cli):
 def test_only_a_report_is_replaced(trained, cli):
     cli("report", "run", "--output", "page.html")
     cli("report", "run", "--output", "page.html")
-    assert "is not a report" in cli("report", "--output", "input/train.csv", ok=False).err
+    assert "--overwrite" in cli("report", "--output", "input/train.csv", ok=False).err
+    cli("report", "--output", "input/train.csv", "--overwrite")
+    assert "<html" in Path("input/train.csv").read_text("utf-8")
     shutil.rmtree("models")
     assert "no run here" in cli("report", ok=False).err
 
@@ -107,4 +109,6 @@ def test_a_workbook_keeps_phrases_and_ids_as_text(stacked, cli):
     assert book["1 bert"].max_row == 1 + len(pd.read_csv("input/train.csv"))
     book.properties.lastModifiedBy = "a person"
     book.save("rows.xlsx")
-    assert "not a report" in cli("report", "--output", "rows.xlsx", ok=False).err
+    assert (
+        "not an earlier output of `report`" in cli("report", "--output", "rows.xlsx", ok=False).err
+    )

@@ -1,6 +1,5 @@
 """The commands that print. Their flags are the arguments. Input is checked before torch loads."""
 
-import os
 from collections.abc import Hashable
 from dataclasses import asdict
 from json import dumps
@@ -11,17 +10,17 @@ import pandas as pd
 
 import phrasematch
 from phrasematch.data.candidates import read_candidates
+from phrasematch.data.outputs import output_path, write_results
 from phrasematch.data.pairs import pairs_of, read_numbers, read_queries
 from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
 from phrasematch.data.submissions import write_submission
 from phrasematch.data.tables import Source
 from phrasematch.data.text import tidy
-from phrasematch.errors import PhraseMatchError, taken_from
+from phrasematch.errors import taken_from
 from phrasematch.metrics import shown
 from phrasematch.report.listing import list_runs
 from phrasematch.runtime import atomic
-from phrasematch.runtime.extras import extra
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
 from phrasematch.store.exports import Export
@@ -34,6 +33,7 @@ def predict(
     name: str,
     input: str | None,
     output: str | None,
+    overwrite: bool,
     independent: bool,
     orders: int | None,
     relations: bool,
@@ -41,7 +41,8 @@ def predict(
 ) -> None:
     run, source = catalogue.find_any(name), locate(input, "test", taken_from(Reading, machine))
     pairs = _pairs_for(run, source, independent)
-    path = _output(output or Path("submissions", f"{run.name}.csv"), source)
+    given = output or Path("submissions", f"{run.name}.csv")
+    path = output_path(given, "predict", source.path, overwrite)
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     related = (
         matcher.relations(pairs, independent=independent, orders=orders) if relations else None
@@ -50,7 +51,8 @@ def predict(
     if related is None:
         write_submission(path, pairs["id"], scores)
     else:
-        _write(path, pd.concat([pairs["id"], scores, related], axis=1))
+        table = pd.concat([pairs["id"], scores, related], axis=1).round(7)
+        atomic.write_csv(path, list(table.columns), table.itertuples(index=False))
     if path.is_file():  # not into a pipe that carries the table itself
         print(f"Wrote {len(pairs):,} scores to {path}")
 
@@ -76,6 +78,8 @@ def rank(
     context: str | None,
     candidates: list[str] | None,
     input: str | None,
+    output: str | None,
+    overwrite: bool,
     top: int,
     json: bool,
     independent: bool,
@@ -84,22 +88,27 @@ def rank(
     **machine: Any,
 ) -> None:
     run, reading = catalogue.find_any(name), taken_from(Reading, machine)
-    candidates = candidates or read_candidates(Source.of(input, reading))["target"].tolist()
+    source = None if input is None else Source.of(input, reading)
+    rows = read_candidates(source) if source else candidates or []
+    path = (
+        output_path(output, "rank", source.path if source else None, overwrite) if output else None
+    )
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
     best = matcher.rank(
         anchor,
-        candidates,
+        rows,
         context,
         top=top,
+        keep_rows=source is not None,
         independent=independent,
         orders=orders,
         relations=relations,
     )
-    if json:
-        print(best.to_json(orient="records"))
-        return
-    for row in best.to_dict("records"):
-        print(_line(row))
+    if "id" in best:
+        best.insert(0, "id", best.pop("id"))
+    if path:
+        best.insert(0, "rank", range(1, len(best) + 1))
+    _deliver(best, "rank", path, json)
 
 
 def index(phrases: str, name: str, **options: Any) -> None:
@@ -111,46 +120,27 @@ def search(
     anchor: str | None,
     input: str | None,
     output: str | None,
+    overwrite: bool,
     model: str,
     json: bool,
     **options: Any,
 ) -> None:
     reading, stored = taken_from(Reading, options), IndexFolder.find(name)
-    source = Source.of(input, reading) if input else Source(pd.DataFrame({"anchor": [anchor]}))
-    queries, path = read_queries(source), output and _output(output, source)
+    source = Source(pd.DataFrame({"anchor": [anchor]})) if anchor else Source.of(input, reading)
+    queries = read_queries(source)
+    path = output_path(output, "search", source.path, overwrite) if output else None
     machine = {
         key: options.pop(key) for key in ("device", "precision", "threads") if key in options
     }
     asked = {key: value for key, value in options.items() if value is not None}
-    found = phrasematch.Index.load(stored.folder, model=model, **machine).search(queries, **asked)
-    if path:
-        _write(path, found)
-    if json:
-        print(found.to_json(orient="records"))
-    elif not path:
-        for row in found.to_dict("records"):
-            if input and row["rank"] == 1:
-                print(f"{row['anchor']} {row['context']}".rstrip() + ":")
-            print(f"{_line(row)}  [{tidy(row['id'])}]")
-    elif path.is_file():
-        print(f"Wrote {len(found):,} rows to {path}")
+    best = phrasematch.Index.load(stored.folder, model=model, **machine).search(queries, **asked)
+    _deliver(best, "search", path, json, headings=not anchor)
 
 
-def serve(
-    name: str, index: str | None, host: str, port: int, key: str | None, **machine: Any
-) -> None:
-    extra("fastapi")
-    extra("uvicorn")
-    run, stored = catalogue.find_any(name), index and IndexFolder.find(index)
-    key = os.environ.get("PHRASEMATCH_KEY") if key is None else key
-    if key == "":  # such as an unset variable in a script, which must not leave the server open
-        raise PhraseMatchError("the key is empty. Give one, or unset it to serve without a key.")
+def serve(**options: Any) -> None:
     from phrasematch.search import server
 
-    with server.listen(host, port) as listening:
-        matcher = phrasematch.Matcher.load(run.folder, **machine)
-        loaded = phrasematch.Index.load(stored.folder, model=matcher, **machine) if stored else None
-        server.run(server.build_app(run.name, matcher, loaded, key), listening, bool(key))
+    server.serve(**options)
 
 
 def explain(
@@ -209,19 +199,24 @@ def _pairs_for(
     return pairs.join(read_numbers(source, columns, "train" if labelled else "test"))
 
 
-def _output(given: str | Path, source: Source) -> Path:
-    path = Path(given).expanduser()
-    if path.is_dir() or path.suffix.lower() in (".tsv", ".xlsx", ".parquet", ".zip"):
-        raise PhraseMatchError(f"predictions are written as CSV, and {path} is not a .csv file.")
-    if path.exists() and source.path and path.samefile(source.path):
-        raise PhraseMatchError(f"{path} is the input, which would be lost. Change --output.")
-    return path
+def _deliver(
+    results: pd.DataFrame, command: str, path: Path | None, json: bool, headings: bool = False
+) -> None:
+    if path:
+        write_results(path, command, results)
+    if json:
+        print(results.to_json(orient="records"))
+    elif not path:
+        for row in results.to_dict("records"):
+            if headings and row["rank"] == 1:
+                print(f"{row['anchor']} {row['context']}".rstrip() + f"{_id(row, 'query_id')}:")
+            relation = (
+                f"  ({row['relation']}, {row['probability']:.0%})" if "relation" in row else ""
+            )
+            print(f"{row['score']:.3f}  {tidy(row['target'])}{relation}{_id(row, 'id')}")
+    elif path.is_file():
+        print(f"Wrote {len(results):,} rows to {path}")
 
 
-def _write(path: Path, table: pd.DataFrame) -> None:
-    atomic.write_csv(path, list(table.columns), table.round(7).itertuples(index=False))
-
-
-def _line(row: dict[Hashable, Any]) -> str:
-    relation = f"  ({row['relation']}, {row['probability']:.0%})" if "relation" in row else ""
-    return f"{row['score']:.3f}  {tidy(row['target'])}{relation}"
+def _id(row: dict[Hashable, Any], name: str) -> str:
+    return f"  [{tidy(row[name])}]" if name in row else ""

@@ -10,12 +10,14 @@ from pydantic import BaseModel
 from phrasematch import __version__
 from phrasematch.config import Config, preset_names
 from phrasematch.data.reading import Reading
+from phrasematch.data.text import tidy
 from phrasematch.errors import suggestion
 from phrasematch.training.distillation.settings import Teaching
 from phrasematch.training.pretraining.settings import Pretraining
 
 NAME_HELP = "A run, a stack or `pretrained`, or the path of a folder."
 SCORER_HELP = "A run, a stack, an export or `pretrained`, or the path of a folder."
+RESULTS_HELP = "Write the results to a .csv, .xlsx or .parquet file."
 METAVARS = {
     "backbone": "HUB_NAME|DIR",
     "generator": "HUB_NAME|DIR",
@@ -75,14 +77,19 @@ def build_parser() -> Parser:
     evaluate.add_argument("--input", metavar="FILE", required=True, help="The labelled pairs.")
 
     rank = _scoring(command("rank", "The candidates that best match one anchor."))
-    rank.add_argument("--anchor", metavar="PHRASE", required=True, help="The phrase to match.")
+    rank.add_argument(
+        "--anchor", metavar="PHRASE", type=_phrase, required=True, help="The phrase to match."
+    )
     rank.add_argument("--context", metavar="CODE", help="Its CPC class, such as F16.")
     given = rank.add_mutually_exclusive_group(required=True)
-    given.add_argument("--candidates", metavar="PHRASE", nargs="+", help="The candidates.")
+    given.add_argument(
+        "--candidates", metavar="PHRASE", type=_phrase, nargs="+", help="The candidates."
+    )
     given.add_argument(
         "--input", metavar="FILE", help="A file of candidates: one a line, or a column `target`."
     )
     rank.add_argument("--top", metavar="N", type=int, default=10, help="Default: 10.")
+    rank.add_argument("--output", metavar="FILE", help=RESULTS_HELP)
 
     _index(command("index", "Store phrases for `search`, or add more to an index."))
     search = _search(command("search", "The phrases of an index that best match an anchor."))
@@ -94,7 +101,9 @@ def build_parser() -> Parser:
     explain = command("explain", "Which words of a pair moved its score.")
     explain.add_argument("name", metavar="NAME", help=SCORER_HELP)
     for phrase in ("anchor", "target"):
-        explain.add_argument(f"--{phrase}", metavar="PHRASE", required=True, help=f"The {phrase}.")
+        explain.add_argument(
+            f"--{phrase}", metavar="PHRASE", type=_phrase, required=True, help=f"The {phrase}."
+        )
     explain.add_argument("--context", metavar="CODE", help="Their CPC class, such as F16.")
     _add_settings(explain, ["device", "threads"])
 
@@ -110,6 +119,10 @@ def build_parser() -> Parser:
         default="report.html",
         help="A page, or an .xlsx workbook of the held-out rows. Default: report.html.",
     )
+
+    for writing in (predict, rank, search, report):
+        about = "Replace the --output even if this command did not write it."
+        writing.add_argument("--overwrite", action="store_true", help=about)
 
     compare = command("compare", "Whether one run or stack is better, on the rows that both have.")
     for side in "ab":
@@ -128,6 +141,12 @@ def build_parser() -> Parser:
             group = commands.choices[name].add_argument_group("reading your own table")
             _add_settings(group, names, Reading)
     return parser
+
+
+def _phrase(given: str) -> str:
+    if not tidy(given):
+        raise argparse.ArgumentTypeError("the phrase is empty. Give a word or more.")
+    return given
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
@@ -307,10 +326,14 @@ def _search(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("name", metavar="INDEX", help="The name of an index, or the path of its folder.")
     given = parser.add_mutually_exclusive_group(required=True)
-    given.add_argument("--anchor", metavar="PHRASE", help="The phrase to match.")
-    given.add_argument("--input", metavar="FILE", help="A table of anchors and their contexts.")
+    given.add_argument("--anchor", metavar="PHRASE", type=_phrase, help="The phrase to match.")
+    given.add_argument(
+        "--input",
+        metavar="FILE",
+        help="A file of anchors: one a line, or a table with id and context.",
+    )
     add("--context", metavar="CODE", help="The CPC class, such as F16, of every anchor.")
-    add("--output", metavar="FILE", help="Write anchor,context,rank,id,target,score there.")
+    add("--output", metavar="FILE", help=RESULTS_HELP)
     add("--top", metavar="N", type=int, default=10, help="Default: 10.")
     add("--candidates", metavar="N", type=int, help="Phrases that the model reranks. Default: 30.")
     add("--model", metavar="NAME", default="pretrained", help="Default: pretrained.")
@@ -325,6 +348,14 @@ def _serve(parser: argparse.ArgumentParser) -> None:
     add("--host", default="127.0.0.1", help="Default: 127.0.0.1, which only this machine reaches.")
     add("--port", metavar="N", type=int, default=8000, help="Default: 8000. 0 takes a free one.")
     add("--key", help="What clients must send. Default: the variable PHRASEMATCH_KEY, or none.")
+    add("--no-key", action="store_true", help="Listen beyond this machine without a key.")
+    add(
+        "--allow-host",
+        dest="allow_hosts",
+        metavar="NAME",
+        action="append",
+        help="A further name by which clients reach this server. May be repeated.",
+    )
     _machine(parser)
 
 

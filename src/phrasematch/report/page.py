@@ -10,9 +10,11 @@ import jinja2
 import pandas as pd
 
 from phrasematch import __version__
+from phrasematch.data.outputs import check_replaceable
+from phrasematch.data.workbooks import write_workbook
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import shown, span
-from phrasematch.report import charts, subjects, workbook
+from phrasematch.report import charts, subjects
 from phrasematch.report.subjects import Subject
 from phrasematch.runtime import atomic
 from phrasematch.runtime.console import console
@@ -25,24 +27,28 @@ log = logging.getLogger(__name__)
 
 TEMPLATE = Path(__file__).with_name("page.html")
 SIGNATURE = b'<meta name="generator" content="phrasematch'
+SUMMARY = ["name", "backbone", "layout", "pearson", "notes", "rows", "rows_digest"]
 WORST_ERRORS, BEST_TRIALS = 20, 10
 
 
 @console()
 def write_report(
-    names: str | Path | Iterable[str | Path] = (), *, output: str | Path = "report.html"
+    names: str | Path | Iterable[str | Path] = (),
+    *,
+    output: str | Path = "report.html",
+    overwrite: bool = False,
 ) -> Path:
     """Write one page about the named runs, stacks and studies, or about all of them.
 
-    An `output` that ends in .xlsx gets a workbook of their held-out rows instead.
+    An `output` that ends in .xlsx gets a workbook of their held-out rows instead. Only an
+    earlier report is replaced, unless `overwrite` is given.
     """
     path = Path(output).expanduser()
-    if path.is_dir() or (path.is_file() and not _is_report(path)):
-        raise PhraseMatchError(f"{path} exists and is not a report. Choose another --output.")
+    check_replaceable(path, "report", lambda file: SIGNATURE in file.read_bytes(), overwrite)
     found, studies, problems = _read([names] if isinstance(names, str | Path) else list(names))
     found.sort(key=_place)
     if path.suffix.lower() == ".xlsx":
-        workbook.write_workbook(path, found)
+        write_workbook(path, "report", _sheets(found))
     else:
         atomic.write_text(path, _page(found, studies, problems))
     log.info("Wrote %s", path)
@@ -59,8 +65,14 @@ def _place(one: Subject) -> tuple[int, str, float]:
     )
 
 
-def _is_report(path: Path) -> bool:
-    return SIGNATURE in path.read_bytes() or workbook.is_own_workbook(path)
+def _sheets(models: list[Subject]) -> dict[str, pd.DataFrame]:
+    if not models:
+        raise PhraseMatchError("a workbook holds runs and stacks. For a study, see its trials.csv.")
+    sheets = {"summary": pd.DataFrame([one.facts for one in models])[SUMMARY]}
+    for number, one in enumerate(models, 1):
+        if one.oof is not None:
+            sheets[f"{number} {one.name}"] = subjects.worst(one.oof, len(one.oof))
+    return sheets
 
 
 def _page(found: list[Subject], studies: list[dict[str, Any]], problems: list[str]) -> str:

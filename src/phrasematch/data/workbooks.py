@@ -1,0 +1,80 @@
+"""Writes workbooks. Unlike in a CSV file, a phrase or an id in one stays text, and exact."""
+
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phrasematch.errors import PhraseMatchError, quoted
+from phrasematch.runtime import atomic
+
+SHEET_ROWS, TITLE_LETTERS, CELL_LETTERS = 1_048_576, 31, 32_767
+# What XML cannot hold is written as _x0001_, and so is the start of text that looks like that.
+_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+WIDTHS = {
+    **dict.fromkeys(("id", "query_id", "rows_digest"), 20),
+    **{"anchor": 32, "target": 40, "name": 24, "backbone": 44, "notes": 40},
+}
+
+
+def is_own_workbook(path: Path, command: str) -> bool:
+    """False once a person has saved it, since it may then hold their notes."""
+    import openpyxl
+
+    try:
+        about = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True).properties
+    except Exception:  # openpyxl has no error class of its own for another kind of file
+        return False
+    return bool(about.lastModifiedBy == f"phrasematch {command}")
+
+
+def write_workbook(path: Path, command: str, sheets: Mapping[str, pd.DataFrame]) -> None:
+    import openpyxl
+
+    escaped = {title: _escaped(table, path) for title, table in sheets.items()}
+    book = openpyxl.Workbook(write_only=True)
+    # A spreadsheet replaces the last editor when a person saves the file.
+    book.properties.creator = book.properties.lastModifiedBy = f"phrasematch {command}"
+    for title, rows in escaped.items():
+        sheet = book.create_sheet(title[:TITLE_LETTERS])
+        sheet.freeze_panes = "A2"
+        for letter, name in zip("ABCDEFGHIJ", sheets[title].columns, strict=False):
+            sheet.column_dimensions[letter].width = WIDTHS.get(name, 12)
+        for row in rows:
+            sheet.append([_cell(sheet, value) for value in row])
+    book.save(content := io.BytesIO())  # openpyxl ends untidily if the disk is full
+    atomic.write_bytes(path, content.getvalue())
+
+
+def _escaped(table: pd.DataFrame, path: Path) -> list[list[object]]:
+    """The header and the rows, if a sheet can hold them whole."""
+    if len(table) >= SHEET_ROWS:
+        raise PhraseMatchError(
+            f"{path}: {len(table):,} rows do not fit a sheet. Give --output another suffix."
+        )
+
+    def escape(value: Any) -> object:
+        if not isinstance(value, str):
+            return None if pd.isna(value) else value
+        text = _ESCAPED.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
+        if len(text) > CELL_LETTERS:
+            raise PhraseMatchError(
+                f"{path}: {quoted(value)} is longer than a cell, which holds {CELL_LETTERS:,} "
+                "characters. Give --output another suffix."
+            )
+        return text
+
+    return [list(map(escape, row)) for row in (table.columns, *table.itertuples(index=False))]
+
+
+def _cell(sheet: Any, value: object) -> object:
+    from openpyxl.cell import WriteOnlyCell
+
+    if not isinstance(value, str):
+        return value
+    cell = WriteOnlyCell(sheet, value)
+    cell.data_type = "s"  # openpyxl would take "=..." for a formula
+    return cell
