@@ -90,7 +90,10 @@ class FineTuning(Objective[Row, Labelled]):
 
         self.run: Callable[..., torch.Tensor] = run_block
         if config.compile and can_compile(self.shape):
-            self.run = CompiledBlock(config, hardware, varies=guidance.replaced is not None)
+            self.run = CompiledBlock()
+        varies = config.layer_drop or config.unfreeze or config.gradient_checkpointing or config.fgm
+        alone = guidance is NO_GUIDANCE and not own_loss and world.size == 1
+        self.static = bool(self.shape and alone and not varies)
 
     def _in_one_shape(
         self, epochs: list[list[Sequence]], chances: list[random.Random]
@@ -158,14 +161,15 @@ class FineTuning(Objective[Row, Labelled]):
         pairs = to_device(tensors.pairs, self.device)
         return Labelled(tensors, pairs, to_device(shares, self.device), nudge)
 
+    def tensors(self, batch: Labelled) -> list[torch.Tensor]:
+        return [*batch.batch.inputs, batch.pairs, batch.shares]
+
     def attacked(self, batch: Labelled) -> Labelled:
         assert batch.nudge is not None and batch.nudge.grad is not None
         return batch._replace(nudge=fgm(batch.nudge.grad, batch.batch.inputs.mask, self.config.fgm))
 
     def loss(self, batch: Labelled) -> torch.Tensor:
         config, pairs = self.config, batch.pairs
-        if isinstance(self.run, CompiledBlock):
-            self.run.begin_pass(self.weights.values())
         output = self.network(batch.batch, self.route, batch.nudge)
         labels = self.labels[pairs]
         labels = labels + config.label_smoothing * (0.5 - labels)

@@ -19,6 +19,8 @@ class Objective(ABC, Generic[Row, Tensors]):
     """Those that learn, under the names that a checkpoint gives them."""
     epochs: list[list[list[Row]]]
     """Each epoch's batches. They depend on the data and the settings alone."""
+    static = False
+    """Whether every pass runs the same kernels on `tensors` of the same shapes."""
 
     @abstractmethod
     def seed(self, *occasion: object) -> int: ...
@@ -39,6 +41,10 @@ class Objective(ABC, Generic[Row, Tensors]):
 
     def size(self, batch: list[Row]) -> int:
         return 1
+
+    def tensors(self, batch: Tensors) -> list[torch.Tensor]:
+        """All that differs between the batches of a `static` objective."""
+        raise NotImplementedError
 
     def attacked(self, batch: Tensors) -> Tensors:
         """The batch as FGM changes it, after its clean pass."""

@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from statistics import fmean
@@ -24,6 +25,7 @@ from phrasematch.runtime.distributed import SINGLE_PROCESS, World
 from phrasematch.runtime.hardware import Hardware, keep_freed_memory
 from phrasematch.runtime.interrupts import deferred_interrupts
 from phrasematch.training.checkpoints import State, load_checkpoint, save_checkpoint
+from phrasematch.training.compiling import GraphedPass
 from phrasematch.training.objective import Objective
 from phrasematch.training.progress import Progress
 from phrasematch.training.schedules import rate_share
@@ -72,6 +74,10 @@ class Trainer:
         scaler.scale(torch.zeros((), device=hardware.device))
         self.average = average_for(weights, config)
         self.state = State(weights, optimizer, scaler, self.average.values if self.average else {})
+        self.run_pass: Callable[[Any, torch.Tensor], torch.Tensor]
+        self.run_pass = partial(_run_pass, objective, hardware, scaler)
+        if objective.static and hardware.device.type == "cuda":
+            self.run_pass = GraphedPass(self.run_pass, objective.tensors, list(weights.values()))
         self.callbacks = callbacks
         self.unchecked: list[torch.Tensor] = []
 
@@ -91,7 +97,7 @@ class Trainer:
         attacked = [objective.attacked(batch) for batch in own if with_fgm]
         if with_awp:
             world.sum_gradients(weights, mean=True)  # as a mean, the last sum counts it once
-            with awp(weights, config.awp):
+            with self.perturbed():
                 self._backward(own, size, passes)
         self._backward(attacked, size, passes)
         world.sum_gradients(weights)
@@ -112,15 +118,16 @@ class Trainer:
         state.history.append({"kind": "step", **entry})
         self.unchecked.append(torch.stack([loss, norm]))
 
+    def perturbed(self) -> AbstractContextManager[None]:
+        return awp(self.weights.values(), self.config.awp)
+
     def _backward(self, batches: list[Any], size: int, passes: int) -> torch.Tensor:
         """Adds to the gradients, and returns the loss."""
         total = torch.zeros((), device=self.hardware.device)
+        share = torch.full_like(total, 1 / (size * passes))
         for batch in batches:
-            with self.hardware.autocast():
-                loss = self.objective.loss(batch) / size
-            self.state.scaler.scale(loss / passes).backward()
-            total += loss.detach()
-        return total
+            total += self.run_pass(batch, share)
+        return total / size
 
     def check(self) -> None:
         """Wait for the device, note the last steps' losses, and stop if one was not finite."""
@@ -236,6 +243,19 @@ class Trainer:
             f"the {what} is not finite at step {step}, so training stopped; the last saved "
             f"state is untouched. {cause}",
         )
+
+
+def _run_pass(
+    objective: Objective[Any, Any],
+    hardware: Hardware,
+    scaler: torch.GradScaler,
+    batch: Any,
+    share: torch.Tensor,
+) -> torch.Tensor:
+    with hardware.autocast():
+        loss = objective.loss(batch)
+    scaler.scale(loss * share).backward()
+    return loss.detach()
 
 
 def _in_steps(batches: list[Any], size: int) -> list[list[Any]]:
