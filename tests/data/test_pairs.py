@@ -99,7 +99,7 @@ BAD = {
     "anchor,target,score\na,b,nan\n": "line 2: the score 'nan'",
     "anchor,target,score\na,b,0,5\n": "line 2: 4 cells",
     "anchor,target,score\na,b\n": "line 2: 2 cells",
-    '"Found ""tap""";;\nNo;Title;CPC\n1;tap;"F16\nF04\nA61"\n': "no column is named anchor",
+    '"Found ""tap""";;\nNo;Title;CPC\n1;tap;"F16\nF04\nA61"\n': "line 2: no column is named",
     "valve\npump\n": "has only 1 column",
     'anchor,target,score\na,"b,1\na,c,1\n': "line 2: a quote is left open",
     "id,anchor,target,score\n1,a,b,1\n1,a,c,0\n": "line 3: the id '1' is also on line 2",

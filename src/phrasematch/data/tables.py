@@ -149,13 +149,16 @@ def read_table(
     candidates = [row for sheet in sheets for row in sheet.rows[:HEADER_SEARCH_ROWS]]
     if not candidates:
         raise PhraseMatchError(f"{path} is empty. It needs the columns {', '.join(required)}.")
-    line, cells = max(candidates, key=lambda row: rate(row[1]))
-    missing = [name for name in required if name not in map(canonical, cells)]
     if source.reading.numbered:
+        line, cells = candidates[0]
+        absent = [name for name in required if name not in cells]
         raise MissingColumnError(
-            f"{path}, {sheets[0].unit} {line}: no column is named {' or '.join(missing)}, as the "
+            f"{path}, {sheets[0].unit} {line}: no column is named {' or '.join(absent)}, as the "
             f"last is number {len(cells)}. Correct --columns, or give the --separator."
         )
+    # The likeliest header: a title row fills few of its cells.
+    line, cells = max(candidates, key=lambda row: (rate(row[1]), sum(map(bool, row[1]))))
+    missing = [name for name in required if name not in map(canonical, cells)]
     widest = max(len(row[1]) for row in candidates)
     advice = ""
     if widest < len(required):

@@ -67,7 +67,7 @@ def _escaped(table: pd.DataFrame, path: Path) -> list[list[object]]:
             )
         return text
 
-    return [list(map(escape, row)) for row in (table.columns, *table.itertuples(index=False))]
+    return [list(table.columns), *(list(map(escape, row)) for row in table.itertuples(index=False))]
 
 
 def _cell(sheet: Any, value: object) -> object:
