@@ -1,17 +1,23 @@
 import gc
+import os
 import pickle
+import random
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tiny
+import torch
 from sklearn.base import clone
 from sklearn.ensemble import StackingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
+from transformers import set_seed
 
-from phrasematch import PhraseMatchError, PhraseRegressor
+from phrasematch import Matcher, PhraseMatchError, PhraseRegressor
 
 pytestmark = pytest.mark.slow
 
@@ -67,6 +73,54 @@ def test_a_pickle_outlives_the_estimator_and_its_folder(model):
     assert not folder.exists()
     np.testing.assert_array_equal(pickle.loads(content).predict(X), expected)
     assert pickle.loads(pickle.dumps(model)).get_params() == model.get_params()
+
+
+def draws():
+    gpus = [f"cuda:{at}" for at in range(torch.cuda.device_count())]
+    tensors = [torch.rand(1, device=device).item() for device in ["cpu", *gpus]]
+    return random.random(), np.random.rand(), tensors
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_caller_s_random_state_is_as_it_was(device, model):
+    set_seed(7)
+    expected = draws()
+    set_seed(7)
+    model.set_params(epochs=1, device=device, callbacks=[lambda _: draws()]).fit(X, Y)
+    pickle.loads(pickle.dumps(model.set_params(callbacks=[]))).predict(X)
+    assert draws() == expected
+
+
+def test_a_config_s_device_holds_and_a_pickle_does_not_need_its_gpu(monkeypatch):
+    devices, load = [], Matcher.load
+
+    def noting(name, *, device, threads):
+        devices.append(device)
+        return load(name, device=device, threads=threads)
+
+    monkeypatch.setattr(Matcher, "load", noting)
+    fitted = PhraseRegressor({"member": "lexical", "device": "cpu"}).fit(X, Y)
+    pickle.loads(pickle.dumps(fitted))
+    fitted.set_params(device="cuda")._device = "cuda"
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict(X), fitted.predict(X))
+    assert devices == ["cpu", "cpu", "auto"]
+
+
+@pytest.mark.gpu
+def test_a_pickle_made_on_a_gpu_opens_without_one(model):
+    fitted = model.set_params(epochs=1, device="cuda").fit(X, Y)
+    code = "import pickle, sys; m, X = pickle.load(sys.stdin.buffer); print(*m.predict(X))"
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    given = pickle.dumps((fitted, X))
+    printed = subprocess.check_output([sys.executable, "-c", code], input=given, env=hidden)
+    assert list(map(float, printed.split())) == pytest.approx(fitted.predict(X), abs=1e-3)
+
+
+def test_scores_on_another_scale_come_back_on_it():
+    plain = PhraseRegressor("lexical").fit(X, Y)
+    scaled = clone(plain).set_params(scale=4).fit(X, 4 * Y)
+    np.testing.assert_allclose(scaled.predict(X), 4 * plain.predict(X))
+    assert scaled.n_features_in_ == 3 and list(scaled.feature_names_in_) == list(X)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,15 @@
 """A scikit-learn regressor over a DataFrame of pairs."""
 
+import random
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
@@ -15,13 +19,31 @@ from phrasematch.data.contexts import read_titles
 from phrasematch.data.pairs import pairs_from_frame, read_training_pairs
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
-from phrasematch.errors import PhraseMatchError
+from phrasematch.errors import PhraseMatchError, validated_as
 from phrasematch.matcher import Matcher
 from phrasematch.runtime import hardware
+from phrasematch.runtime.cores import Device
 from phrasematch.store.runs import FULL, Run
 from phrasematch.training.defaults import resolve
 from phrasematch.training.job import Job
 from phrasematch.training.run import trainer_for
+
+
+@contextmanager
+def _own_random_state() -> Iterator[None]:
+    """Training seeds the global generators, and loading a model draws from them."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    if torch.backends.mps.is_available():
+        forked = torch.random.fork_rng([0], device_type="mps")
+    else:
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        forked = torch.random.fork_rng(range(gpus))
+    try:
+        with forked:
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -29,8 +51,14 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     `config` and `settings` are those of `train`. Split by anchor, as `GroupKFold` does: rows of
     one anchor on both sides flatter a score. The model lives in a temporary folder for as long as
-    the estimator does, and a pickle holds all of it.
+    the estimator does, and a pickle holds all of it. With `scale`, `y` and the predictions run
+    from 0 to that number.
     """
+
+    # Until `fit` sets them.
+    _scale: float = 1.0
+    _device: Device = "auto"
+    _threads: int = 0
 
     def __init__(
         self, config: ConfigSource | None = None, *, independent: bool = False, **settings: Any
@@ -47,6 +75,7 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._settings = {**self._settings, **params}
         return self
 
+    @_own_random_state()
     def fit(self, X: pd.DataFrame, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         rows = pairs_from_frame(X).drop(columns="id").set_axis(X.index)
         given = {"score": y} if sample_weight is None else {"score": y, "weight": sample_weight}
@@ -54,8 +83,10 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             if np.shape(values) not in ((len(rows),), (len(rows), 1)):
                 raise PhraseMatchError(f"give one {name} for each of the {len(rows):,} rows.")
             rows[name] = np.ravel(values)
-        source = Source(rows, Reading(columns=",".join(f"{name}={name}" for name in given)))
         settings = dict(self._settings)
+        columns, scale = {name: name for name in given}, settings.pop("scale", 1)
+        reading = validated_as(Reading, {"columns": columns, "scale": scale}, "PhraseRegressor")
+        source = Source(rows, reading)
         loss = settings.pop("loss") if callable(settings.get("loss")) else None
         callbacks = settings.pop("callbacks", ())
         config, _ = resolve(self.config, settings)
@@ -67,16 +98,20 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         run = Run(Path(folder.name, "fitted"))
         run.write_manifest(job.manifest)
         trainer_for(run, job, machine).train(FULL)
-        self._open(folder)
+        self._scale, self._device, self._threads = reading.scale, config.device, config.threads
+        self.n_features_in_ = X.shape[1]
+        self.feature_names_in_ = np.array(list(map(str, X.columns)), dtype=object)
+        self._open(folder, config.device)
         return self
 
     def predict(self, X: pd.DataFrame) -> NDArray[np.float64]:
         check_is_fitted(self, "matcher_")
-        return np.asarray(self.matcher_.predict(X, independent=self.independent), dtype=np.float64)
+        scores = self.matcher_.predict(X, independent=self.independent)
+        return self._scale * scores.to_numpy(dtype=np.float64)
 
-    def _open(self, folder: "tempfile.TemporaryDirectory[str]") -> None:
-        machine = {name: self._settings[name] for name in {"device", "threads"} & {*self._settings}}
-        self._folder, self.matcher_ = folder, Matcher.load(Path(folder.name, "fitted"), **machine)
+    def _open(self, folder: "tempfile.TemporaryDirectory[str]", device: Device) -> None:
+        model, self._folder = Path(folder.name, "fitted"), folder
+        self.matcher_ = Matcher.load(model, device=device, threads=self._threads)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {k: v for k, v in vars(self).items() if k not in ("_folder", "matcher_")}
@@ -88,6 +123,7 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             }
         return state
 
+    @_own_random_state()
     def __setstate__(self, state: dict[str, Any]) -> None:
         files = state.pop("files", None)
         self.__dict__.update(state)
@@ -96,4 +132,5 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             for name, content in files.items():
                 (file := Path(folder.name, name)).parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(content)
-            self._open(folder)
+            # The GPU that it was fitted on may be absent here. "auto" takes one if there is one.
+            self._open(folder, "cpu" if self._device == "cpu" else "auto")
