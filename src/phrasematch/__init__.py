@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from phrasematch.data.pairs import read_pairs
     from phrasematch.estimator import PhraseRegressor
     from phrasematch.exporting.build import export
-    from phrasematch.kaggle.fetch import download
+    from phrasematch.kaggle.client import download
     from phrasematch.kaggle.kernel import build_kernel
     from phrasematch.matcher import Matcher
     from phrasematch.report.comparison import compare
@@ -54,7 +54,7 @@ _HOMES = {
     "build_kernel": "kaggle.kernel",
     "compare": "report.comparison",
     "distill": "training.distillation.distill",
-    "download": "kaggle.fetch",
+    "download": "kaggle.client",
     "export": "exporting.build",
     "list_runs": "report.listing",
     "pretrain": "training.pretraining.run",

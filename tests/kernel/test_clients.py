@@ -31,10 +31,10 @@ PUSH = [
 import pathlib, sys
 from phrasematch import PhraseMatchError
 from phrasematch.runtime.console import console
-from phrasematch.kaggle import bundle, upload
+from phrasematch.kaggle import bundle, client
 try:
     with console():
-        upload.push(upload.sign_in(), pathlib.Path("out"), bundle.Address.of("ada", "bert"))
+        client.push(client.sign_in(), pathlib.Path("out"), bundle.Address.of("ada", "bert"))
 except PhraseMatchError as error:
     sys.exit(f"error: {error}")
 """,

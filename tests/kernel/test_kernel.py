@@ -1,4 +1,3 @@
-import functools
 import json
 import os
 import shutil
@@ -9,6 +8,7 @@ import sysconfig
 import time
 import venv
 import zipfile
+from concurrent.futures import as_completed
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,8 @@ from safetensors.torch import load_file
 
 from phrasematch import Matcher, PhraseMatchError, read_pairs
 from phrasematch.data.submissions import read_submission
-from phrasematch.kaggle import bundle, kernel, rehearsal, script, submit, weights, workers
-from phrasematch.runtime.hardware import Hardware
+from phrasematch.kaggle import bundle, kernel, rehearsal, script, submit
+from phrasematch.model.members import load_model
 from phrasematch.stacking.ensemble import Ensemble
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
@@ -28,7 +28,6 @@ from phrasematch.store import catalogue
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stacked")]
 
 ADDRESS = bundle.Address.of("ada", "stack")
-CPU = Hardware(torch.device("cpu"))
 LATER = time.time() + 86_400
 
 
@@ -98,14 +97,14 @@ def test_the_bundle_runs_without_network_project_or_a_working_transformers(cli, 
     sealed = [*namespace, "sh", "-c", read_only, "sh"]
     assert subprocess.run([*sealed, "touch", "mounts/x"], capture_output=True).returncode
 
-    python, libraries = python_without("image", "transformers", "tokenizers")
+    python, libraries = python_without("image", "transformers", "tokenizers", "chardet", "openpyxl")
     [installed] = Path(sysconfig.get_path("purelib")).glob("transformers-*.dist-info")
     (libraries / installed.name).symlink_to(installed)
     (libraries / "transformers.py").write_text("raise ImportError('a faulty version')")
     code, log = run_kernel(*sealed, python)
     assert code == 0 and "PARTIAL" not in log, log
-    lacking, every = (line for line in log.splitlines() if line.startswith("Trying again"))
-    assert "tokenizers" in lacking and "transformers" not in lacking and "transformers" in every
+    [again] = (line for line in log.splitlines() if line.startswith("Trying again"))
+    assert "tokenizers" in again and "transformers" in again
     assert submitted() == pytest.approx(expected, abs=0.002)
 
 
@@ -130,7 +129,8 @@ def test_the_competitions_test_file_is_preferred_to_any_other():
     Path("mounts", script.COMPETITION).rename("mounts/renamed")
     with pytest.raises(SystemExit, match="holds 3 test"):
         script.find_test(Path("mounts"))
-    Path("mounts/renamed/sample_submission.csv").touch()
+    for folder in ("aaa", "zzz"):
+        shutil.rmtree(Path("mounts", folder))
     assert script.find_test(Path("mounts")).parent.name == "renamed"
 
 
@@ -144,32 +144,32 @@ def test_an_incomplete_or_stale_dataset_stops_the_kernel_with_the_cause():
     assert code == 1 and "another version of the bundle" in log and "Traceback" not in log
 
 
-def test_with_no_time_at_all_there_is_still_a_valid_submission():
+def test_a_kernel_in_which_no_model_finishes_fails():
     pack()
     code = Path("out/kernel/kernel.py")
     code.write_text(code.read_text().replace("HOURS = 8.5", "HOURS = 0"))
     status, log = run_kernel()
-    assert status == 0 and "PARTIAL submission: the time limit is near" in log
-    assert "shared letters alone" in log and submitted().std() > 0
+    assert status == 1 and "no model finished in time" in log and "Traceback" not in log, log
+    assert not Path("submission.csv").exists()
 
 
 def test_at_the_time_limit_a_hung_model_is_stopped_and_the_finished_ones_are_used(
     monkeypatch, caplog
 ):
-    first, second = Ensemble(catalogue.find("stack")).models[:2]
-    waits, real_wait = [], workers.wait
+    first, second, *later = Ensemble(catalogue.find("stack")).models
     (second.folder / "config.json").unlink()
     os.mkfifo(second.folder / "config.json")  # reading it never ends
 
-    def wait(futures, timeout, when):
-        waits.append(timeout)
-        return real_wait(futures, timeout if len(waits) == 1 else 0.5, when)
+    def until_the_first_is_done(futures, timeout):
+        assert 0 < timeout <= 86_400
+        next(iter(futures)).result()
+        return as_completed(futures, 0)
 
-    monkeypatch.setattr(workers, "wait", wait)
-    monkeypatch.setattr(submit, "score_all", lambda *given: workers.score_all(*given, ["cpu"]))
-    assert submit.submit(Path("models/stack"), Path("input/test.csv"), Path("kept"), LATER)
-    assert waits[1] < waits[0] <= 86_400
+    monkeypatch.setattr(submit, "as_completed", until_the_first_is_done)
+    monkeypatch.setattr(submit.hardware, "usable_gpus", list)  # so one worker
+    submit.submit(Path("models/stack"), Path("input/test.csv"), LATER)
     assert "the time limit is near, so it comes from 1 of" in caplog.text
+    assert json.loads(submit.STATUS.read_text())["missing"] == list(map(str, [second, *later]))
     shutil.rmtree(first.run.model(1))
     blend = StackRecord.read(catalogue.find("stack")).blend
     term = blend.terms[first.run.name]
@@ -177,55 +177,61 @@ def test_at_the_time_limit_a_hung_model_is_stopped_and_the_finished_ones_are_use
     assert submitted() == pytest.approx(alone.clip(0, 1), abs=1e-5)
 
 
-def test_a_failing_model_or_an_empty_phrase_does_not_cost_the_submission(caplog):
-    Path("models/bert/fold1/model.safetensors").write_bytes(b"broken")
+def test_an_empty_phrase_scores_0_and_a_long_one_as_in_predict():
+    with Path("input/test.csv").open("a") as test:
+        test.write(f"006,pump,{'roof ' * 600}flow valve,F16\n")
     expected = read_pairs("input/test.csv")
     with Path("input/test.csv").open("a") as test:
         test.write("007,pump,,F16\n")
-    assert not submit.submit(Path("models/bert"), Path("input/test.csv"), Path("kept"), LATER)
-    assert "a model failed, so it comes from 1 of 2 models. Missing: bert/fold1" in caplog.text
-    shutil.rmtree("models/bert/fold1")
+    submit.submit(Path("models/bert"), Path("input/test.csv"), LATER)
     scores = read_submission(Path("submission.csv"), [*expected.id, "007"])
     assert scores == pytest.approx([*Matcher.load("bert").predict(expected), 0], abs=1e-4)
 
 
-def test_two_devices_share_the_models_and_the_cpu_takes_over_from_one_that_fails(caplog):
-    ensemble, pairs = Ensemble(catalogue.find("bert")), read_pairs("input/test.csv")
-    done = list(workers.score_all(ensemble.models, pairs, LATER, ["cpu:0", "cuda:99"]))
-    assert {str(one.model): one.device for one in done} == {
-        "bert/fold0": "cpu:0",
-        "bert/fold1": "cpu",
-    }
-    assert "bert/fold1 failed on cuda:99" in caplog.text
-    scores = ensemble.combine(pairs, {one.model: one.scores for one in done}, {})
-    assert scores == pytest.approx(predicted("bert"), abs=1e-6)
-
-
-def test_a_driver_that_kills_its_process_leaves_the_cpu(monkeypatch, caplog):
-    monkeypatch.setattr(workers, "_find_devices", functools.partial(os._exit, 1))
-    models = Ensemble(catalogue.find("bert")).models[:1]
-    [done] = workers.score_all(models, read_pairs("input/test.csv"), LATER)
-    assert done.device == "cpu" and "crashed" in caplog.text
+def test_a_model_that_fails_stops_the_kernel_with_its_name():
+    Path("models/bert/fold1/model.safetensors").write_bytes(b"broken")
+    with pytest.raises(PhraseMatchError, match=r"bert/fold1 failed.*model\.safetensors"):
+        submit.submit(Path("models/bert"), Path("input/test.csv"), LATER)
+    assert not Path("submission.csv").exists()
 
 
 @pytest.mark.gpu
-def test_every_gpu_is_used():
-    ensemble, pairs = Ensemble(catalogue.find("bert")), read_pairs("input/test.csv")
-    used = {one.device for one in workers.score_all(ensemble.models, pairs, LATER)}
-    assert used == {f"cuda:{at}" for at in range(min(torch.cuda.device_count(), 2))}
+def test_each_gpu_scores_as_the_cpu_does():
+    models, pairs = Ensemble(catalogue.find("bert")).models, read_pairs("input/test.csv")
+    expected = Matcher.load("bert", device="cpu").predict(pairs).to_numpy()
+    gpus = submit.hardware.usable_gpus()
+    for chosen in {tuple(gpus), (gpus[-1],)}:
+        scores, _ = submit.score_models(models, pairs, chosen, LATER)
+        assert np.mean(list(scores.values()), axis=0) == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_model_whose_scores_move_in_half_precision_stays_whole(monkeypatch):
-    ensemble, pairs = Ensemble(catalogue.find("bert")), rehearsal.default_pairs(30)
-    assert weights.copy_models(ensemble, Path("half"), pairs, CPU) == 2
-    assert 0 < abs(predicted("half") - predicted("bert")).max() < 0.002
-    monkeypatch.setattr(weights, "HALF_TOLERANCE", 1e-9)
-    assert weights.copy_models(ensemble, Path("whole"), pairs, CPU) == 0
-    assert predicted("whole").tolist() == predicted("bert").tolist()
+@pytest.mark.parametrize(("scoring", "minutes", "fits"), [(60, 49, True), (900, 721, False)])
+def test_the_hidden_file_s_time_is_the_rehearsal_s_scaled_up(scoring, minutes, fits, caplog):
+    """A minute of starting and loading, which does not grow, and 48 times the rows."""
+    with caplog.at_level("INFO", "phrasematch"):
+        kernel._report_time(rehearsal.Rehearsal(np.zeros(250), 60 + scoring, scoring, "CPU"))
+    assert f"12,000 pairs: {minutes}.0 minutes on CPU" in caplog.text
+    assert ("12.0 hours would not fit" not in caplog.text) == fits
 
 
-def test_a_bundle_that_differs_from_predict_is_packed_in_float32_or_refused(cli, monkeypatch):
+def test_a_model_that_overflows_in_half_precision_is_not_halved(monkeypatch):
+    def overflowing(*given):
+        scorer = load_model(*given)
+        scorer.network.word_embeddings.weight.data *= 1e9
+        return scorer
+
+    ensemble, pairs = Ensemble(catalogue.find("bert")), rehearsal.default_pairs()
+    expected = kernel._predict(ensemble.stored.folder, pairs)
+    assert kernel._copy_in_half_precision(ensemble, Path("half"), pairs, expected)
+    monkeypatch.setattr(kernel, "load_model", overflowing)
+    assert not kernel._copy_in_half_precision(ensemble, Path("large"), pairs, expected)
+
+
+def test_scores_that_move_are_packed_in_float32_and_a_bundle_that_differs_is_refused(
+    cli, monkeypatch
+):
     shutil.rmtree("models/bert/fold1")
+    monkeypatch.setattr(kernel, "HALF_TOLERANCE", 1e-9)
     monkeypatch.setattr(kernel, "TOLERANCE", -1)
     done = cli("kernel", "bert", "--owner", "ada", "--output", "out", "--no-wheels", ok=False)
     assert "so float32 is packed" in done.out and "differs from `predict` by 0.0000" in done.err

@@ -2,16 +2,25 @@
 
 import hashlib
 import json
+import logging
 import re
+import subprocess
+import sys
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, quoted
 from phrasematch.kaggle import script
 from phrasematch.runtime import atomic
+
+log = logging.getLogger(__name__)
 
 BUNDLE_FORMAT = 1
 PACKAGE = Path(__file__).parents[1]
@@ -20,6 +29,23 @@ PACKAGE_SUFFIXES = (".py", ".toml", ".tsv", ".csv", ".html")
 LOOSE_FILES = 47
 DATASET, KERNEL, CODE_FILE = "dataset", "kernel", "kernel.py"
 METADATA = {part: f"{part}-metadata.json" for part in (DATASET, KERNEL)}
+
+# Kaggle's image, and the one that it is built on, which has moved ahead.
+PYTHONS = ("3.12", "3.13")
+KAGGLE = {
+    "python_version": PYTHONS[0],
+    "python_full_version": f"{PYTHONS[0]}.0",
+    "os_name": "posix",
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": "x86_64",
+    "extra": "",
+}
+PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
+# The image's torch and pandas are built against its NumPy. pydantic works only with its own core,
+# whose wheel would not fit another Python.
+NEVER_REPLACED = {"numpy", "pydantic"}
+PIP_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -99,6 +125,38 @@ def check_replaceable(output: Path) -> None:
                     f"{path} is not part of a bundle, and would be lost. Move it, or choose "
                     "another --output."
                 )
+
+
+def download_wheels(folder: Path) -> list[Path]:
+    """No wheels if they cannot be had: the kernel needs them only if the image's libraries fail."""
+    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", "--retries=1"]
+    command += ["--only-binary=:all:", f"--dest={folder}", *_spare_libraries()]
+    command += [f"--platform={platform}" for platform in PLATFORMS]
+    try:
+        for python in PYTHONS:
+            # Its output is dropped, since it may name an index with a password.
+            for_python = [*command, f"--python-version={python}"]
+            subprocess.run(for_python, capture_output=True, check=True, timeout=PIP_SECONDS)
+    except subprocess.SubprocessError:
+        log.warning(
+            "pip could not download the wheels of transformers, so the kernel depends on the copy "
+            "in Kaggle's image. Check the connection and run this again, or pass --no-wheels."
+        )
+        return []
+    return sorted(folder.glob("*.whl"))
+
+
+def _spare_libraries() -> list[str]:
+    """transformers and all that it needs. The rest of what scoring uses, any version serves."""
+    versions, wanted = dict[str, str](), ["transformers"]
+    while wanted:
+        name = canonicalize_name(wanted.pop())
+        if name not in versions and name not in NEVER_REPLACED:
+            installed = distribution(name)
+            versions[name] = installed.version
+            needs = map(Requirement, installed.requires or [])
+            wanted += [n.name for n in needs if not n.marker or n.marker.evaluate(KAGGLE)]
+    return [f"{name}=={version}" for name, version in sorted(versions.items())]
 
 
 def _files(folder: Path) -> dict[str, Path]:

@@ -1,21 +1,25 @@
 """From a run or a stack to a rehearsed bundle, and on request to Kaggle."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from filelock import FileLock
 
 from phrasematch.data.pairs import pairs_of
 from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
 from phrasematch.data.tables import TableLike
-from phrasematch.errors import PhraseMatchError, validated_as
-from phrasematch.kaggle import bundle, rehearsal, script, upload
-from phrasematch.kaggle.weights import copy_models
-from phrasematch.kaggle.wheels import download_wheels
+from phrasematch.errors import PhraseMatchError, TrainingFailedError, validated_as
+from phrasematch.kaggle import bundle, client, rehearsal, script
 from phrasematch.matcher import Matcher
+from phrasematch.metrics import Floats
+from phrasematch.model.forest import ForestScorer
+from phrasematch.model.members import load_model, save_forest
+from phrasematch.model.storage import save_scorer
 from phrasematch.runtime import atomic, hardware
 from phrasematch.runtime.console import console
 from phrasematch.stacking.ensemble import Ensemble
@@ -24,7 +28,8 @@ from phrasematch.store import catalogue
 log = logging.getLogger(__name__)
 
 TOLERANCE = 0.002
-HALF_CHECK_ROWS = 120
+# Less, since the hidden file has many more pairs than the check of half precision.
+HALF_TOLERANCE = 0.001
 
 
 @console()
@@ -49,13 +54,15 @@ def build_kernel(
     address = bundle.Address.of(owner, ensemble.stored.name)
     how = validated_as(Reading, reading, "build_kernel")
     pairs = rehearsal.default_pairs() if input is None else pairs_of(locate(input, "test", how))
-    client = upload.sign_in() if push else None  # before the long part, so that it fails early
+    if pairs.empty:
+        raise PhraseMatchError("there are no pairs to rehearse on. Leave out --input.")
+    account = client.sign_in() if push else None  # before the long part, so that it fails early
 
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".bundle.lock"):
         bundle.check_replaceable(folder)
         with atomic.scratch(folder / "bundle") as scratch:
-            spare = download_wheels(scratch / "wheels") if wheels else []
+            spare = bundle.download_wheels(scratch / "wheels") if wheels else []
             draft = _rehearsed(ensemble, address, pairs, spare, scratch)
             # In this order no kernel ever stands without its own dataset.
             for part in (bundle.KERNEL, bundle.DATASET):
@@ -64,8 +71,8 @@ def build_kernel(
             for part in (bundle.DATASET, bundle.KERNEL):
                 (draft / part).replace(folder / part)
         log.info("Ready: %s and %s", folder / bundle.DATASET, folder / bundle.KERNEL)
-        if client:
-            upload.push(client, folder, address)
+        if account:
+            client.push(account, folder, address)
         else:
             log.info("Add --push to upload them.")
     return folder
@@ -74,44 +81,79 @@ def build_kernel(
 def _rehearsed(
     ensemble: Ensemble, address: bundle.Address, pairs: pd.DataFrame, wheels: list[Path], at: Path
 ) -> Path:
-    name, count = ensemble.stored.name, len(ensemble.models)
-    log.info("Predicting %s pairs with the %d model(s) of %s.", f"{len(pairs):,}", count, name)
-    machine = hardware.set_up("auto", "fp32", threads=0)
-    expected = Matcher.load(ensemble.stored.folder, keep_loaded=False).predict(pairs).to_numpy()
-    for judges in (rehearsal.default_pairs(HALF_CHECK_ROWS), None):
-        work = at / ("float32" if judges is None else "half")
-        log.info("Packing.")
-        halved = copy_models(ensemble, work / "models" / name, judges, machine)
-        bundle.write_bundle(work / "models" / name, wheels, address, work)
-        log.info("Rehearsing on the same pairs.")
-        found = rehearsal.rehearse(work, address, pairs, work / "stage", ensemble.stored.folder)
-        difference = abs(found.scores - expected).max()
-        if difference <= TOLERANCE:
-            log.info("Rehearsed offline: every score is within %.5f of predict's.", difference)
-            _describe(work, halved, count, len(wheels), found)
-            return work
-        if not halved:
-            break
-        log.info("Half precision moved a score by %.4f, so float32 is packed.", difference)
-        atomic.discard(work)
-    raise PhraseMatchError(
-        f"the rehearsed kernel differs from `predict` by {difference:.4f}, where {TOLERANCE} is "
-        f"allowed. Check that nothing changed {ensemble.stored.folder} meanwhile, and run it again."
+    """Returns the folder in `at` that holds the bundle."""
+    source, work = ensemble.stored.folder, at / "draft"
+    model, count = work / "models" / ensemble.stored.name, len(ensemble.models)
+    log.info(
+        "Predicting %s pairs with the %d model(s) of %s.", f"{len(pairs):,}", count, model.name
     )
+    expected = _predict(source, pairs)
+    log.info("Packing.")
+    if not _copy_in_half_precision(ensemble, model, pairs, expected):
+        log.info("Half precision moves the scores, so float32 is packed.")
+        atomic.discard(model)
+        _copy_models(ensemble, model, half=False)
+    bundle.write_bundle(model, wheels, address, work)
 
-
-def _describe(work: Path, halved: int, count: int, wheels: int, found: rehearsal.Rehearsal) -> None:
+    log.info("Rehearsing on the same pairs.")
+    result = rehearsal.rehearse(work, address, pairs, work / "stage", source)
+    difference = abs(result.scores - expected).max()
+    if difference > TOLERANCE:
+        raise PhraseMatchError(
+            f"the rehearsed kernel differs from `predict` by {difference:.4f}, where {TOLERANCE} "
+            f"is allowed. Check that nothing changed {source} meanwhile, and run it again."
+        )
+    log.info("Rehearsed offline: every score is within %.5f of predict's.", difference)
     size = sum(file.stat().st_size for file in (work / bundle.DATASET).iterdir())
-    log.info(
-        "Size: %s MB, with %d of %d model(s) in half precision, and %d wheels.",
-        *(f"{size / 1e6:,.1f}", halved, count, wheels),
-    )
-    seconds = found.seconds_for_hidden_file
-    log.info(
-        "Expected time for %s pairs: %s on this machine's %s.",
-        f"{rehearsal.HIDDEN_ROWS:,}",
-        f"{seconds / 60:,.1f} minutes",
-        " and ".join(found.scoring_seconds),
-    )
-    if seconds > script.HOURS * 3600:
-        log.warning("at this speed the kernel would run out of time, and leave out some models.")
+    log.info("Size: %s MB, with %d wheels.", f"{size / 1e6:,.1f}", len(wheels))
+    _report_time(result)
+    return work
+
+
+def _predict(model: Path, pairs: pd.DataFrame) -> Floats:
+    return Matcher.load(model, keep_loaded=False).predict(pairs).to_numpy()
+
+
+def _copy_in_half_precision(
+    ensemble: Ensemble, target: Path, pairs: pd.DataFrame, expected: Floats
+) -> bool:
+    """Whether the copy's scores are still the `expected` ones."""
+    checks, usual = [(pairs, expected)], rehearsal.default_pairs()
+    if len(pairs) < len(usual):  # too few to judge by
+        checks.append((usual, _predict(ensemble.stored.folder, usual)))
+    with suppress(TrainingFailedError):  # a weight too large for float16 gives no numbers
+        _copy_models(ensemble, target, half=True)
+        moves = [abs(_predict(target, rows) - scores).max() for rows, scores in checks]
+        return bool(max(moves) <= HALF_TOLERANCE)
+    return False
+
+
+def _copy_models(ensemble: Ensemble, target: Path, half: bool) -> None:
+    """Each model is saved anew, so that no stray file in its folder is shipped."""
+    machine = hardware.set_up("auto", "fp32", threads=0)
+    ensemble.copy_records(target)
+    for one in ensemble.models:
+        folder = target / one.folder.relative_to(ensemble.stored.folder)
+        scorer = load_model(one.folder, machine.device)
+        if isinstance(scorer, ForestScorer):
+            save_forest(scorer, machine, one.result, folder)
+        else:
+            if half:
+                with torch.no_grad():
+                    for weight in scorer.network.backbone.parameters():
+                        weight.copy_(weight.half())
+            save_scorer(scorer, machine, one.result, folder, half)
+        del scorer  # before the next one is loaded
+
+
+def _report_time(result: rehearsal.Rehearsal) -> None:
+    minutes, rows = result.seconds_for_hidden_file / 60, f"{rehearsal.HIDDEN_ROWS:,}"
+    log.info("Expected time for %s pairs: %.1f minutes on %s.", rows, minutes, result.device)
+    if minutes > script.HOURS * 60:
+        log.warning(
+            "%.1f hours would not fit the kernel's %g. Unless Kaggle's two T4 cards are faster "
+            "than this machine, it will leave out the unfinished models, and fail if none has "
+            "finished. Pack fewer or smaller models.",
+            minutes / 60,
+            script.HOURS,
+        )

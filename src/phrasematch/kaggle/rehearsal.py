@@ -1,5 +1,6 @@
 """Runs a bundle as Kaggle would: on its own, offline, with nothing but its read-only inputs."""
 
+import inspect
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,6 @@ from phrasematch.data.pairs import TEST_COLUMNS, read_pairs
 from phrasematch.data.sources import SAMPLE
 from phrasematch.data.submissions import read_submission
 from phrasematch.errors import PhraseMatchError
-from phrasematch.kaggle import guard
 from phrasematch.kaggle.bundle import CODE_FILE, DATASET, KERNEL, PACKAGE, Address
 from phrasematch.kaggle.script import COMPETITION, SUBMISSION
 from phrasematch.kaggle.submit import STATUS
@@ -42,13 +43,13 @@ INHERITED = (
 class Rehearsal:
     scores: Floats
     seconds: float
-    scoring_seconds: dict[str, float]
-    """By device."""
+    scoring_seconds: float
+    """The part of `seconds` that grows with the rows. The rest starts Python and loads models."""
+    device: str
 
     @property
     def seconds_for_hidden_file(self) -> float:
-        scoring = max(self.scoring_seconds.values(), default=0)
-        return self.seconds + scoring * (HIDDEN_ROWS / len(self.scores) - 1)
+        return self.seconds + self.scoring_seconds * (HIDDEN_ROWS / len(self.scores) - 1)
 
 
 def default_pairs(count: int = 250) -> pd.DataFrame:
@@ -85,7 +86,7 @@ def rehearse(
         ending = "\n  ".join(ended.stdout.strip().splitlines()[-8:])
         raise PhraseMatchError(f"the kernel failed its rehearsal. Its log ends:\n  {ending}")
     scores = read_submission(working / SUBMISSION, pairs["id"].tolist())
-    return Rehearsal(np.array(scores), seconds, status["seconds"])
+    return Rehearsal(np.array(scores), seconds, status["seconds"], status["device"])
 
 
 def _environment(stage: Path, inputs: Path, model: Path) -> dict[str, str]:
@@ -93,8 +94,9 @@ def _environment(stage: Path, inputs: Path, model: Path) -> dict[str, str]:
 
     home = stage / "home"
     home.mkdir()
-    shutil.copyfile(guard.__file__, home / "sitecustomize.py")
     absent = [str(Path(folder).resolve()) for folder in (PACKAGE, HF_HUB_CACHE, model)]
+    guard = f"{inspect.getsource(_guard)}\n_guard({[str(inputs.resolve())]!r}, {absent!r})\n"
+    atomic.write_text(home / "sitecustomize.py", f"import os, sys\nfrom typing import Any\n{guard}")
     libraries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return {
         **{name: value for name, value in os.environ.items() if name.startswith(INHERITED)},
@@ -104,5 +106,31 @@ def _environment(stage: Path, inputs: Path, model: Path) -> dict[str, str]:
         "PYTHONIOENCODING": "utf-8",
         "PYTHONPATH": os.pathsep.join([str(home), *(str(Path(p).resolve()) for p in libraries)]),
         "PYTHONUSERBASE": site.getuserbase(),
-        guard.VARIABLE: json.dumps({"read_only": [str(inputs.resolve())], "absent": absent}),
     }
+
+
+def _guard(read_only: list[str], absent: list[str]) -> None:
+    """Denies the kernel what Kaggle would. Its source runs first in each of the processes."""
+    changes = ("os.mkdir", "os.remove", "os.rename", "os.rmdir")
+
+    def within(path: object, folders: list[str]) -> bool:
+        if not isinstance(path, str | os.PathLike):
+            return False
+        real = os.path.realpath(path) + os.sep
+        return any(real.startswith(folder + os.sep) for folder in folders)
+
+    def check(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "socket.getaddrinfo" or (
+            event == "socket.connect" and isinstance(arguments[1], tuple)
+        ):
+            raise OSError("a kernel has no network")
+        if event == "open" and within(arguments[0], absent):
+            raise FileNotFoundError(f"{arguments[0]} does not exist on Kaggle")
+        writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
+        if (writes and within(arguments[0], read_only)) or (
+            # By its folder, since a link to an input may well be removed.
+            event in changes and within(os.path.dirname(arguments[0]), read_only)  # noqa: PTH120
+        ):
+            raise PermissionError(f"{arguments[0]} is read-only on Kaggle")
+
+    sys.addaudithook(check)

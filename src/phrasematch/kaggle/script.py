@@ -8,11 +8,10 @@ import sys
 import tempfile
 import time
 import zipfile
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-# Of Kaggle's 9 hours. After this, the submission is made from the models finished so far.
+# Of Kaggle's 9 hours. After this, the finished models make the submission. With none, it fails.
 HOURS = 8.5
 BUNDLE = "filled in when the bundle is written"
 COMPETITION = "us-patent-phrase-to-phrase-matching"
@@ -31,17 +30,18 @@ def main() -> None:
     SUBMISSION.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         root = Path(temporary)
-        found = unpack(dataset, bundle["files"], root)
+        uploaded = unpack(dataset, bundle["files"], root)
         model = root / "models" / bundle["name"]
-        command = [sys.executable, "-m", "phrasematch.kaggle.submit", model, test, root / "scores"]
-        for wheels in attempts(bundle["wheels"]):
-            if wheels:
-                print(f"Trying again with the shipped {', '.join(wheels)}.", flush=True)
-            paths = [root / "code", *(install(wheel, found, root) for wheel in wheels)]
-            if run([*command, deadline], paths) == 0:
-                return
-    if not SUBMISSION.exists():
-        sys.exit("error: no model could be run. The messages above give the cause.")
+        command = [sys.executable, "-m", "phrasematch.kaggle.submit", model, test, deadline]
+        failed = run(command, [root / "code"])
+        # The image's libraries change under a kernel, and the shipped ones are known to work.
+        wheels = [wheel for wheel in bundle["wheels"] if fits_this_python(wheel)]
+        if failed and wheels and time.time() < deadline:
+            print(f"Trying again with the shipped {', '.join(wheels)}.", flush=True)
+            folders = [install(wheel, uploaded, root) for wheel in wheels]
+            failed = run(command, [root / "code", *folders])
+    if failed:
+        sys.exit("error: there is no submission. The messages above give the cause.")
 
 
 def find(inputs: Path, name: str) -> list[Path]:
@@ -63,8 +63,7 @@ def find_bundle(inputs: Path) -> tuple[Path, dict[str, Any]]:
 def find_test(inputs: Path) -> Path:
     tests = find(inputs, "test.csv")
     own = [file for file in tests if COMPETITION in file.relative_to(inputs).parts]
-    paired = [file for file in tests if file.with_name("sample_submission.csv").exists()]
-    choices = own[:1] or paired or tests
+    choices = own[:1] or tests
     if len(choices) != 1:
         sys.exit(f"error: {inputs} holds {len(choices)} test.csv files. Attach {COMPETITION}.")
     return choices[0]
@@ -75,40 +74,33 @@ def unpack(dataset: Path, files: dict[str, Any], root: Path) -> dict[str, Path]:
     if (dataset / ARCHIVE).is_file():
         with zipfile.ZipFile(dataset / ARCHIVE) as archive:
             archive.extractall(root / "archive")
-    found = {path.name: path for place in (dataset, root / "archive") for path in place.rglob("*")}
+    places = (dataset, root / "archive")
+    uploaded = {path.name: path for place in places for path in place.rglob("*")}
     for relative, (name, size) in files.items():
-        if name not in found or found[name].stat().st_size != size:
+        if name not in uploaded or uploaded[name].stat().st_size != size:
             sys.exit(f"error: {name} ({relative}) is missing or cut short. Upload {dataset} again.")
         (root / relative).parent.mkdir(parents=True, exist_ok=True)
         try:
-            (root / relative).symlink_to(found[name])
-        except OSError:
-            shutil.copyfile(found[name], root / relative)
-    return found
+            (root / relative).symlink_to(uploaded[name])
+        except OSError:  # a rehearsal on Windows
+            shutil.copyfile(uploaded[name], root / relative)
+    return uploaded
 
 
-def attempts(wheels: list[str]) -> list[list[str]]:
-    """The image's libraries first, then with those that it lacks, then with all of the bundle's."""
+def fits_this_python(wheel: str) -> bool:
     python = f"-cp{sys.version_info.major}{sys.version_info.minor}-"
-    fitting = [wheel for wheel in wheels if any(t in wheel for t in (python, "-abi3-", "-none-"))]
-    present = {project(distribution.name or "") for distribution in distributions()}
-    lacking = [wheel for wheel in fitting if project(wheel.split("-")[0]) not in present]
-    return [list(each) for each in dict.fromkeys([(), tuple(lacking), tuple(fitting)])]
+    return any(tag in wheel for tag in (python, "-abi3-", "-none-"))
 
 
-def project(name: str) -> str:
-    return name.lower().replace("-", "_").replace(".", "_")
-
-
-def install(wheel: str, found: dict[str, Path], root: Path) -> Path:
+def install(wheel: str, uploaded: dict[str, Path], root: Path) -> Path:
     """Into a folder of its own, which leaves the image as it is and needs no pip."""
-    source, target = found.get(wheel) or found.get(wheel.removesuffix(".whl")), root / wheel
-    if source and source.is_dir():
+    source = uploaded.get(wheel) or uploaded.get(wheel.removesuffix(".whl"))
+    if source is None:
+        sys.exit(f"error: {wheel} is missing. Upload the dataset again.")
+    if source.is_dir():  # Kaggle has unpacked it
         return source
-    if source and not target.exists():
-        with zipfile.ZipFile(source) as archive:
-            archive.extractall(target)
-    return target
+    shutil.unpack_archive(source, root / wheel, "zip")
+    return root / wheel
 
 
 def run(command: list[object], paths: list[Path]) -> int:

@@ -1,22 +1,31 @@
 """What the kernel's script runs: from the hidden test.csv to a checked submission.csv."""
 
+import gc
 import logging
+import multiprocessing
 import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import suppress
+from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 
+from phrasematch.config import validated
+from phrasematch.data.groups import group_pairs
 from phrasematch.data.reading import Reading
 from phrasematch.data.submissions import read_submission, write_submission
 from phrasematch.data.tables import Source, read_table
-from phrasematch.data.text import canonical, tidy
+from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError
-from phrasematch.features.wording import Phrase, overlap
 from phrasematch.kaggle.script import SUBMISSION
-from phrasematch.kaggle.workers import score_all
+from phrasematch.matcher import _torch_loader
 from phrasematch.metrics import Floats
-from phrasematch.runtime import atomic
+from phrasematch.runtime import atomic, hardware
 from phrasematch.runtime.console import console
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store import catalogue
@@ -26,44 +35,70 @@ log = logging.getLogger("phrasematch.kaggle.submit")  # run by -m, its own name 
 STATUS = Path("phrasematch-status.json")
 
 
-def submit(model: Path, test: Path, kept: Path, deadline: float) -> bool:
-    """False if a model failed, so that other libraries are worth a try. `kept` spans the tries."""
+def submit(model: Path, test: Path, deadline: float) -> None:
     ensemble, rows = Ensemble(catalogue.find(model)), _read(test)
     usable = ((rows["anchor"] != "") & (rows["target"] != "")).to_numpy(dtype=bool)
     if not usable.all():
         log.warning("%d rows lack a phrase, and get the score 0.", (~usable).sum())
-    pairs = rows[usable]
-
-    files = {one: kept / f"{at}.npy" for at, one in enumerate(ensemble.models)}
-    scores: dict[FoldModel, Floats] = {one: np.load(f) for one, f in files.items() if f.exists()}
-    seconds, late = dict[str, float](), False
-    try:
-        for done in score_all([one for one in files if one not in scores], pairs, deadline):
-            log.info("%s: scored on %s in %.0f s.", done.model, done.device, done.seconds)
-            seconds[done.device] = seconds.get(done.device, 0) + done.seconds
-            scores[done.model] = done.scores
-            with atomic.staged(files[done.model]) as draft, draft.open("wb") as handle:
-                np.save(handle, done.scores)
-    except TimeoutError:
-        late = True
-    if not scores and not late:
-        return False
+    gpus = hardware.usable_gpus() if torch.cuda.is_available() else []
+    scores, seconds = score_models(ensemble.models, rows[usable], gpus, deadline)
+    if not scores:
+        raise PhraseMatchError("no model finished in time. Pack a smaller one.")
 
     result = np.zeros(len(rows))
-    result[usable] = ensemble.combine(pairs, scores, {}) if scores else _likeness(pairs)
+    result[usable] = ensemble.combine(rows[usable], scores, {})
     write_submission(SUBMISSION, rows["id"], result)
     read_submission(SUBMISSION, rows["id"].tolist())
-    missing = [str(one) for one in files if one not in scores]
-    atomic.write_json(STATUS, {"missing": missing, "out_of_time": late, "seconds": seconds})
+    missing = [str(one) for one in ensemble.models if one not in scores]
+    device = f"{len(gpus)} GPU(s)" if gpus else hardware.set_up("auto", "fp32", threads=0)
+    atomic.write_json(STATUS, {"missing": missing, "seconds": seconds, "device": str(device)})
     if missing:
         log.warning(
-            "PARTIAL submission: %s, so it comes from %s. Missing: %s.",
-            "the time limit is near" if late else "a model failed",
-            f"{len(scores)} of {len(files)} models" if scores else "shared letters alone",
-            ", ".join(missing),
+            "PARTIAL submission: the time limit is near, so it comes from %d of %d models. "
+            "Missing: %s.",
+            *(len(scores), len(ensemble.models), ", ".join(missing)),
         )
     log.info("Wrote and checked %s: %s rows.", SUBMISSION, f"{len(rows):,}")
-    return late or not missing
+
+
+def score_models(
+    models: Sequence[FoldModel], pairs: pd.DataFrame, gpus: Sequence[int], deadline: float
+) -> tuple[dict[FoldModel, Floats], float]:
+    """The scores of those that finish by the deadline, and a worker's mean seconds of scoring."""
+    context, workers = multiprocessing.get_context("spawn"), min(len(gpus), len(models)) or 1
+    free_gpus: SimpleQueue[int] = context.SimpleQueue()
+    for gpu in gpus:
+        free_gpus.put(gpu)
+    scores, seconds, others = {}, 0.0, set(multiprocessing.active_children())
+    with ProcessPoolExecutor(workers, context, _take_gpu if gpus else None, (free_gpus,)) as pool:
+        futures = {pool.submit(_score, one, pairs): one for one in models}
+        try:
+            with suppress(TimeoutError):
+                for future in as_completed(futures, deadline - time.time()):
+                    model = futures[future]
+                    if error := future.exception():
+                        raise PhraseMatchError(f"{model} failed: {error}") from error
+                    scores[model], taken = future.result()
+                    seconds += taken
+                    log.info("%s: scored in %.0f s.", model, taken)
+        finally:  # or the pool would wait for them. Python 3.14 has `kill_workers`.
+            for process in set(multiprocessing.active_children()) - others:
+                process.kill()
+    return scores, seconds / workers
+
+
+def _take_gpu(free_gpus: "SimpleQueue[int]") -> None:
+    torch.cuda.set_device(free_gpus.get())
+
+
+def _score(model: FoldModel, pairs: pd.DataFrame) -> tuple[Floats, float]:
+    gc.collect()  # the last model must be gone before this one comes
+    # float32 even on a T4: the scores are then those that were rehearsed.
+    loaded = _torch_loader(validated({"precision": "fp32"}))(model.folder)
+    started = time.monotonic()
+    grouping = group_pairs(pairs, model.manifest.titles)
+    scores = loaded.scores(grouping, model.manifest.config.orders, False)
+    return scores, time.monotonic() - started
 
 
 def _read(test: Path) -> pd.DataFrame:
@@ -74,17 +109,9 @@ def _read(test: Path) -> pd.DataFrame:
     return pd.DataFrame({"context": "", **text, "id": columns["id"]})
 
 
-def _likeness(pairs: pd.DataFrame) -> Floats:
-    """The last resort. A constant would have no Pearson, and so be a scoring error."""
-    phrases = ([Phrase.of(canonical(t)) for t in pairs[name]] for name in ("anchor", "target"))
-    return np.array([found.trigrams_shared for found in map(overlap, *phrases)])
-
-
 if __name__ == "__main__":
-    *paths, limit = sys.argv[1:]
-    folder, table, scratch = map(Path, paths)
     try:
         with console():
-            sys.exit(0 if submit(folder, table, scratch, float(limit)) else 1)
+            submit(Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]))
     except PhraseMatchError as error:
         sys.exit(f"error: {error}")
