@@ -1,6 +1,6 @@
 """A frozen backbone, which gives each phrase one vector."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
+from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedModel
 
@@ -21,6 +22,7 @@ from phrasematch.model.scorer import SCORING_TOKENS
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
 
+# The trees of stored `frozen` members were fitted to vectors of this many tokens.
 MOST_TOKENS = 64
 
 
@@ -46,26 +48,35 @@ class Embedder:
         self.tokenizer.no_truncation()
         self.tokenizer.encode_special_tokens = True
         number = {phrase: at for at, phrase in enumerate(sorted(set(phrases)))}
-        found = self.tokenizer.encode_batch(
+        encodings = self.tokenizer.encode_batch(
             [f" {text}" for text in number], add_special_tokens=False
         )
         room = longest_sequence(self.backbone, MOST_TOKENS) - 2
-        ids = [[self.specials.start, *one.ids[:room], self.specials.separator] for one in found]
+        ids = [[self.specials.start, *one.ids[:room], self.specials.separator] for one in encodings]
+        vectors = self.vectors(ids, hardware, lambda tokens: self.states(tokens).mean(dim=1))
+        return vectors[[number[phrase] for phrase in phrases]]
 
-        family, device = family_of(self.backbone), hardware.device
-        backbone = torch.nn.Module.to(self.backbone, device).eval()
-        vectors = np.empty((len(ids), self.backbone.config.hidden_size), dtype=np.float32)
-        # Phrases of one length go together, so there is no padding.
+    def states(self, tokens: Tensor) -> Tensor:
+        embedded = self.backbone.get_input_embeddings()(tokens)
+        real, segments = torch.ones_like(tokens), torch.zeros_like(tokens)
+        states: Tensor = encode(self.backbone, family_of(self.backbone), embedded, real, segments)
+        return states.float()
+
+    def vectors(
+        self, ids: list[list[int]], hardware: Hardware, forward: Callable[[Tensor], Tensor]
+    ) -> NDArray[np.float32]:
+        """What `forward` makes of each sequence, at unit length."""
+        if not ids:
+            return np.empty((0, self.backbone.config.hidden_size), dtype=np.float32)
+        device, batches = hardware.device, []
+        torch.nn.Module.to(self.backbone, device).eval()
+        # Sequences of one length go together, so there is no padding.
         lengths = [len(own) for own in ids]
         ordered = sorted(range(len(ids)), key=lengths.__getitem__)
         with memory_advice(), torch.no_grad():
             for length, alike in groupby(ordered, lengths.__getitem__):
-                for rows in torch.tensor(list(alike)).split(SCORING_TOKENS[device.type] // length):
+                size = max(1, SCORING_TOKENS[device.type] // length)
+                for rows in torch.tensor(list(alike)).split(size):
                     tokens = torch.tensor([ids[row] for row in rows], device=device)
-                    embedded = self.backbone.get_input_embeddings()(tokens)
-                    real, segments = torch.ones_like(tokens), torch.zeros_like(tokens)
-                    states = encode(backbone, family, embedded, real, segments)
-                    vectors[rows.numpy()] = (
-                        functional.normalize(states.float().mean(dim=1)).cpu().numpy()
-                    )
-        return vectors[[number[phrase] for phrase in phrases]]
+                    batches.append(functional.normalize(forward(tokens).float()).cpu().numpy())
+        return np.concatenate(batches)[np.argsort(ordered)]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,12 @@ from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import canonical
 from phrasematch.errors import check_count, validated_as
 from phrasematch.matcher import Matcher
+from phrasematch.model.retriever import Retriever
 from phrasematch.runtime import hardware
 from phrasematch.runtime.console import console
 from phrasematch.runtime.cores import Device, Precision
-from phrasematch.search.indexing import add_phrases, load_retriever, read_phrases
+from phrasematch.search.ids import shown_rows
+from phrasematch.search.indexing import add_phrases, cut_phrases, read_phrases
 from phrasematch.store import catalogue
 from phrasematch.store.indexes import IndexFolder
 
@@ -44,11 +46,21 @@ class Index:
 
     def _read(self) -> None:
         record = self._stored.record()
-        if record.unfinished:
-            name = self._stored.folder.name
-            log.warning("%s is only partly indexed. Repeat its `index` command to finish.", name)
-        self._embed, self._rows = load_retriever(self._stored), self._stored.rows(record)
+        rows, owners = self._stored.rows(record), self._stored.owners(record)
+        self._retriever = Retriever.load(self._stored.retriever(record))
         self._vectors = [torch.from_numpy(part) for part in self._stored.vectors(record)]
+        self._owners = torch.from_numpy(owners.phrases)
+        shown = shown_rows(rows).drop(columns="automatic")
+        self._rows = shown[shown["phrase"].isin(owners.phrases)]
+        name = self._stored.folder.name
+        if record.unfinished:
+            log.warning("%s is only partly indexed. Repeat its `index` command to finish.", name)
+        elif cut := cut_phrases(rows, owners, self._retriever):
+            log.warning(
+                "%s has %s long text(s) of which only the opening can be found. Repeat its `index` "
+                "command, or add any phrase, and the rest is embedded too.",
+                *(name, f"{len(cut):,}"),
+            )
 
     @classmethod
     @console()
@@ -57,7 +69,7 @@ class Index:
         phrases: TableLike | Iterable[str],
         name: str,
         *,
-        retriever: str | None = None,
+        retriever: str | Path | None = None,
         overwrite: bool = False,
         device: Device = "auto",
         precision: Precision = "auto",
@@ -72,7 +84,7 @@ class Index:
         stored = IndexFolder.named(name)
         rows, origin = read_phrases(phrases, validated_as(Reading, reading, "Index.build"))
         machine = hardware.set_up(asked.device, asked.precision, asked.threads)
-        add_phrases(stored, rows, origin, machine, retriever, overwrite)
+        add_phrases(stored, rows, origin, machine, str(retriever) if retriever else None, overwrite)
         return cls.load(stored.folder, device=device, threads=threads)
 
     @classmethod
@@ -112,8 +124,9 @@ class Index:
     ) -> pd.DataFrame:
         """The `top` rows, the best first: anchor, context, rank, id, target and score.
 
-        `anchor` may be a DataFrame of anchors, with or without contexts. The model reranks the
-        `candidates` phrases whose vectors are nearest, or `top` of them if that is more.
+        `anchor` may be a DataFrame of anchors, with or without contexts. Each of its rows gets its
+        results, and its `id`, if there is one, as `query_id`. The model reranks the `candidates`
+        phrases whose vectors are nearest, or `top` of them if that is more.
         """
         check_count("top", top)
         check_count("candidates", candidates)
@@ -121,23 +134,30 @@ class Index:
             anchor = pd.DataFrame({"anchor": [anchor]})
         if context is not None:
             anchor = anchor.assign(context=[context] * len(anchor))
-        results = []
-        # One by one, so that no query's scores depend on another's candidates.
-        for text, code in read_queries(Source.of(anchor)).itertuples(index=False):
-            best = self._matcher.rank(
+        queries = read_queries(Source.of(anchor))
+
+        @cache
+        def best(text: str, code: str) -> pd.DataFrame:
+            """One query at a time, so that its scores do not depend on another's candidates."""
+            ranked = self._matcher.rank(
                 *(text, self._nearest(text, max(candidates, top)), code),
                 top=top,
                 independent=independent,
                 keep_rows=True,
                 relations=relations,
             )
-            results.append(best.assign(anchor=text, context=code, rank=np.arange(len(best)) + 1))
-        columns = COLUMNS + ["relation", "probability"] * relations
-        return (
-            pd.concat(results, ignore_index=True)[columns]
-            if results
-            else pd.DataFrame(columns=columns)
-        )
+            return ranked.assign(anchor=text, context=code, rank=np.arange(len(ranked)) + 1)
+
+        columns = ["query_id", *COLUMNS] if "id" in queries else COLUMNS
+        if relations:
+            columns = [*columns, "relation", "probability"]
+        results = [
+            best(query["anchor"], query["context"]).assign(query_id=query.get("id"))
+            for query in queries.to_dict("records")
+        ]
+        if not results:
+            return pd.DataFrame(columns=columns)
+        return pd.concat(results, ignore_index=True)[columns]
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -147,8 +167,11 @@ class Index:
         return Matcher.load(self._model, **machine)
 
     def _nearest(self, anchor: str, count: int) -> pd.DataFrame:
-        """Every row of the `count` nearest phrases. The search is exact."""
-        query = torch.from_numpy(self._embed([canonical(anchor)], self._cpu)[0]).half()
+        """Every row of the `count` nearest phrases, by their nearest vectors. It is exact."""
+        query = torch.from_numpy(self._retriever.query(canonical(anchor), self._cpu)).half()
         cosines = torch.cat([torch.empty(0), *(part @ query for part in self._vectors)])
-        phrases: NDArray[np.int64] = cosines.topk(min(count, len(cosines))).indices.numpy()
+        # Phrases are embedded in the order of their numbers, so these have no gaps.
+        nearest = torch.full([int(self._owners.numpy().max(initial=-1)) + 1], -torch.inf)
+        nearest.scatter_reduce_(0, self._owners, cosines, "amax")
+        phrases: NDArray[np.int64] = nearest.topk(min(count, len(nearest))).indices.numpy()
         return self._rows[np.isin(self._rows["phrase"].to_numpy(), phrases)]

@@ -1,8 +1,14 @@
-"""Adds phrases to an index. Resuming and adding are one thing: what is there already is skipped."""
+"""Adds phrases to an index: first all their rows, then their vectors in parts.
 
+The rows fix the ids, and tell any later command which vectors are still to be made.
+"""
+
+import json
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,31 +17,25 @@ from phrasematch.data.candidates import read_candidates
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
 from phrasematch.data.text import canonical, digest
-from phrasematch.errors import PhraseMatchError, quoted
-from phrasematch.model import folders
+from phrasematch.errors import PhraseMatchError
 from phrasematch.model.backbones import load_pretrained
 from phrasematch.model.embedder import Embedder
-from phrasematch.model.hub import backbone_folder, pinned_folder
-from phrasematch.model.storage import staged_weights
+from phrasematch.model.hub import pinned_folder
+from phrasematch.model.retriever import PASSAGE_TOKENS, Recipe, Retriever
 from phrasematch.runtime import atomic
 from phrasematch.runtime.hardware import Hardware
+from phrasematch.search.ids import new_rows, shown_rows
 from phrasematch.store.guard import is_kept
-from phrasematch.store.indexes import (
-    INDEX_FORMAT,
-    NO_ROWS,
-    RECORD,
-    RETRIEVER_RECORD,
-    IndexFolder,
-    IndexRecord,
-)
-from phrasematch.store.records import check_files, read_record
+from phrasematch.store.indexes import NO_ROWS, RECORD, IndexFolder, IndexRecord, Owners
 
 log = logging.getLogger(__name__)
 
 RETRIEVER = "sentence-transformers/all-MiniLM-L6-v2"
 REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
-# What a kill can cost.
-PART_ROWS = 20_000
+# Stated here, so that a copy of the model in the cache needs no network.
+RECIPE = Recipe(own_template=True, query_prompt="", document_prompt="")
+# What a kill can cost: about 20,000 phrases, or 500 abstracts.
+PART_LETTERS = 400_000
 
 
 def read_phrases(given: object, reading: Reading) -> tuple[pd.DataFrame, str]:
@@ -58,78 +58,123 @@ def add_phrases(
     retriever: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    request = digest(overwrite, retriever, *rows.to_numpy().ravel())
+    request = _request(overwrite, retriever, rows)
     with index.lock():
+        atomic.sweep(index.folder)
+        current = IndexRecord("", {})
         with suppress(PhraseMatchError):  # there is no index, or its record is damaged
-            overwrite &= index.record().unfinished != request  # it has discarded once already
+            current = index.record()
 
         def same() -> bool:
             return retriever in (None, index.record().retriever)
 
-        exists = is_kept(index.folder / RECORD, "an index", same, overwrite)
-        known = index.rows(index.record()) if exists else NO_ROWS
-        new = _new_rows(rows, known, origin)  # before anything is replaced
-        if not exists:
-            _create(index, retriever or RETRIEVER, request)
+        # An index that this very request began is resumed, and not begun again.
+        overwrite = overwrite and not (current.unfinished == request and _is_sound(index))
+        target, exists = index, is_kept(index.folder / RECORD, "an index", same, overwrite)
+        if exists:
+            _refuse_other_rows(index, current, rows)
+        elif (index.folder / RECORD).exists():  # it stays in use until its replacement is whole
+            target = IndexFolder(index.folder / digest(request, current.folder))
+            exists = _is_sound(target)
+
+        known = target.rows(target.record()) if exists else NO_ROWS
+        new = new_rows(rows, known, origin)
         if len(new) < len(rows):
             log.info("%s rows are in the index already.", f"{len(rows) - len(new):,}")
-        embed = load_retriever(index)
-        numbers = dict(zip(map(canonical, known["target"]), known["phrase"].tolist(), strict=True))
-        for start in range(0, len(new), PART_ROWS):
-            part = new[start : start + PART_ROWS]
-            texts = list(map(canonical, part["target"]))
-            unseen = [text for text in dict.fromkeys(texts) if text not in numbers]
-            numbers |= {text: at for at, text in enumerate(unseen, len(numbers))}
-            with hardware.autocast():
-                vectors = embed(unseen, hardware)
-            part = part.assign(phrase=[numbers[text] for text in texts])
-            index.append(part, vectors, request if start + PART_ROWS < len(new) else "")
-            log.info("Indexed %s of %s new rows.", f"{start + len(part):,}", f"{len(new):,}")
-    log.info("%s holds %s rows.", index.folder.name, f"{len(known) + len(new):,}")
+        before = (target.folder / RECORD).read_text("utf-8") if exists else None
+        try:
+            if exists:
+                target.sweep()
+                if len(new):
+                    target.append_rows(new, request)
+            else:
+                _create(target, retriever or RETRIEVER, new, request)
+            _embed(target, hardware, request)
+        except Exception:
+            _undo(target, before)
+            raise
+        if target != index:
+            index.adopt(target)
+        total = len(shown_rows(pd.concat([known, new], ignore_index=True)))
+    log.info("%s holds %s rows.", index.folder.name, f"{total:,}")
 
 
-def load_retriever(index: IndexFolder) -> Embedder:
-    record = read_record(index.retriever / RETRIEVER_RECORD, INDEX_FORMAT)
-    with folders.loading(index.retriever, "index again with --overwrite"):
-        check_files(index.retriever, record)
-        return Embedder.load(index.retriever, record["specials"])
+def cut_phrases(rows: pd.DataFrame, owners: Owners, retriever: Retriever) -> list[int]:
+    """The long texts of which format 1 embedded only the opening, and which still lack the rest."""
+    old = rows[rows["phrase"] < owners.openings].drop_duplicates("phrase")
+    old = old[~old["phrase"].isin(owners.phrases[owners.openings :])]
+    # No token is shorter than a byte, which spares most phrases the tokenizer.
+    return [
+        phrase
+        for phrase, text in zip(old["phrase"].tolist(), old["target"].tolist(), strict=True)
+        if len(text.encode()) > PASSAGE_TOKENS - 4 and retriever.is_long(canonical(text))
+    ]
 
 
-def _create(index: IndexFolder, name: str, request: str) -> None:
-    """With its own copy of the retriever, so that later phrases and queries meet the same one."""
-    source = pinned_folder(name, REVISION) if name == RETRIEVER else backbone_folder(name)
-    embedder = Embedder(*load_pretrained(source))
-    atomic.sweep(index.folder)
-    with atomic.staged(index.folder) as folder:
-        draft, record = IndexFolder(folder), {"specials": embedder.specials._asdict()}
-        with staged_weights(draft.retriever, RETRIEVER_RECORD, INDEX_FORMAT, record) as weights:
-            embedder.save(weights)
-        draft.write_record(IndexRecord(name, 0, {}, request))
+def _request(overwrite: bool, retriever: str | None, rows: pd.DataFrame) -> str:
+    return digest(overwrite, retriever, *rows.to_numpy().ravel())
 
 
-def _new_rows(rows: pd.DataFrame, known: pd.DataFrame, origin: str) -> pd.DataFrame:
-    """With their ids. Rows that bring none are numbered from 0, or else after the index's."""
-    numbered = "id" not in rows
-    if numbered:
-        rows = rows.assign(id=np.arange(len(rows)).astype(str))
-    texts, ids = rows["target"].map(canonical).to_numpy(), rows["id"].tolist()
-    earlier = dict(zip(known["id"].tolist(), map(canonical, known["target"]), strict=True))
-    held, wanted = dict(earlier), []
-    for at, (name, text) in enumerate(zip(ids, texts, strict=True)):
-        if name not in held and name.strip():
-            held[name] = text
-            wanted.append(at)
-        elif held.get(name) != text:
-            if numbered:  # another list than the one that was numbered from 0
-                present = set(earlier.values())
-                fresh = rows[~pd.Index(texts).duplicated() & [t not in present for t in texts]]
-                first = 1 + max(int(name) for name in earlier if name.isdecimal())
-                return fresh.assign(id=[str(first + step) for step in range(len(fresh))])
-            place = f"{origin}, {rows.index.name} {rows.index[at]}"
-            if not name.strip():
-                raise PhraseMatchError(f"{place}: the id is empty. Fill it in or remove the row.")
+def _is_sound(index: IndexFolder) -> bool:
+    try:
+        index.rows(index.record())
+        Retriever.load(index.retriever(index.record()))
+    except PhraseMatchError:
+        return False
+    return True
+
+
+def _refuse_other_rows(index: IndexFolder, record: IndexRecord, rows: pd.DataFrame) -> None:
+    """Format 1 stored rows with their vectors, so only its own file can finish such an index."""
+    if record.format == 1 and record.unfinished:
+        flags = product([False, True], [None, record.retriever])
+        if all(_request(*given, rows) != record.unfinished for given in flags):
             raise PhraseMatchError(
-                f"{place}: the id {quoted(name)} belongs to {quoted(held[name])}. Give each phrase "
-                "its own id" + ", or start anew with --overwrite" * (name in earlier) + "."
+                f"{index.folder.name} is only partly indexed, from another file. Repeat that "
+                "`index` command first, or start anew with --overwrite."
             )
-    return rows.iloc[wanted]
+
+
+def _create(index: IndexFolder, name: str, rows: pd.DataFrame, request: str) -> None:
+    """With its own copy of the retriever, so that later phrases and queries meet the same one."""
+    if name == RETRIEVER:
+        retriever = Retriever(Embedder(*load_pretrained(pinned_folder(name, REVISION))), RECIPE, {})
+    else:
+        retriever = Retriever.pretrained(name)
+    with atomic.staged(index.folder) as folder:
+        draft, record = IndexFolder(folder), IndexRecord(name, {})
+        retriever.save(draft.retriever(record))
+        draft.write_record(record)
+        draft.append_rows(rows, request)
+
+
+def _embed(index: IndexFolder, hardware: Hardware, request: str) -> None:
+    """Make the vectors that the index lacks, whichever command stored their rows."""
+    record = index.record()
+    rows, owners = index.rows(record), index.owners(record)
+    retriever = Retriever.load(index.retriever(record))
+    phrases = rows["phrase"]
+    lacking = ~phrases.isin(owners.phrases) | phrases.isin(cut_phrases(rows, owners, retriever))
+    wanted, done = rows[lacking].drop_duplicates("phrase"), 0
+    for _, part in wanted.groupby(wanted["target"].str.len().cumsum() // PART_LETTERS):
+        with hardware.autocast():
+            vectors, counts = retriever.documents(list(map(canonical, part["target"])), hardware)
+        done += len(part)
+        unfinished = request if done < len(wanted) else ""
+        index.append_vectors(vectors, np.repeat(part["phrase"].to_numpy(), counts), unfinished)
+        log.info("Indexed %s of %s new phrases.", f"{done:,}", f"{len(wanted):,}")
+    if not done and record.unfinished:
+        index.write_record(replace(record, unfinished=""))
+
+
+def _undo(index: IndexFolder, before: str | None) -> None:
+    """A command that fails before its first vectors changes nothing. A later one keeps them."""
+    with suppress(OSError, PhraseMatchError):  # the first error is the one to report
+        earlier = json.loads(before)["files"] if before else {}
+        if set(index.record().parts(".npy")) <= set(earlier):
+            if before is None:
+                atomic.discard(index.folder)
+                return
+            index.sweep()  # first, as the disk may be full
+            atomic.write_text(index.folder / RECORD, before)
+        index.sweep()

@@ -1,12 +1,16 @@
 """An index's files: its retriever, and its phrases and vectors in parts that never change."""
 
-from dataclasses import asdict, dataclass
+import re
+from dataclasses import asdict, dataclass, replace
+from itertools import count, takewhile
 from pathlib import Path
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock
 from numpy.typing import NDArray
+from pydantic import Field
 
 from phrasematch.errors import PhraseMatchError, quoted, some, suggestion
 from phrasematch.runtime import atomic
@@ -14,22 +18,36 @@ from phrasematch.store.names import check_name
 from phrasematch.store.records import check_files, file_checksum, read_record, typed, write_record
 
 INDEXES = Path("indexes")
-INDEX_FORMAT = 1
+INDEX_FORMAT = 2
 RECORD, RETRIEVER_RECORD = "index.json", "retriever.json"
-# `phrase` numbers the distinct phrases, and so the vectors, through all parts.
-NO_ROWS = pd.DataFrame(columns=["id", "target", "phrase"]).astype(
-    {"id": "str", "target": "str", "phrase": int}
+_PART = re.compile(r"\.?part\d+\.(parquet|npy|phrases\.npy)(\..*\.partial)?")
+# `phrase` numbers the distinct phrases through all parts. `automatic` tells ids that were counted
+# out from those that the user gave, and is missing where format 1 leaves that open.
+NO_ROWS = pd.DataFrame(columns=["id", "target", "phrase", "automatic"]).astype(
+    {"id": "str", "target": "str", "phrase": int, "automatic": "boolean"}
 )
 
 
 @dataclass(frozen=True)
 class IndexRecord:
     retriever: str
-    parts: int
     files: dict[str, str]
     """Each part's checksums. A part counts only once it is listed here."""
     unfinished: str = ""
-    """The digest of a request whose rows are not all stored yet."""
+    """The digest of the last request, while phrases lack their vectors. In format 1, rows too."""
+    folder: Annotated[str, Field(pattern=r"^\w*$")] = ""
+    """Where the files stand, so that writing this record replaces them all at once."""
+    format: int = INDEX_FORMAT
+
+    def parts(self, suffix: str) -> list[str]:
+        return list(takewhile(self.files.__contains__, (f"part{at}{suffix}" for at in count())))
+
+
+class Owners(NamedTuple):
+    phrases: NDArray[np.int64]
+    """For each vector, its phrase's number."""
+    openings: int
+    """The first so many vectors are of format 1, which embedded only a text's first passage."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +73,8 @@ class IndexFolder:
             f"{suggestion(str(name), known)} {advice}"
         )
 
-    @property
-    def retriever(self) -> Path:
-        return self.folder / "retriever"
+    def retriever(self, record: IndexRecord) -> Path:
+        return self.folder / record.folder / "retriever"
 
     def lock(self) -> FileLock:
         """Outside the folder, which may be replaced while it is held."""
@@ -72,27 +89,62 @@ class IndexFolder:
         write_record(self.folder / RECORD, INDEX_FORMAT, asdict(record))
 
     def rows(self, record: IndexRecord) -> pd.DataFrame:
-        check_files(self.folder, asdict(record))
-        parts = [pd.read_parquet(self._files(part)[0]) for part in range(record.parts)]
-        return pd.concat([NO_ROWS, *parts], ignore_index=True)
+        """Also checks every part's files."""
+        folder = self.folder / record.folder
+        check_files(folder, asdict(record))
+        parts = [pd.read_parquet(folder / name) for name in record.parts(".parquet")]
+        rows = pd.concat([NO_ROWS, *parts], ignore_index=True)
+        if (old := rows["automatic"].isna()).any():
+            # Format 1 counted from 0, so an id outside that run is the user's.
+            counted = takewhile(set(rows.loc[old, "id"]).__contains__, map(str, count()))
+            rows.loc[old & ~rows["id"].isin(list(counted)), "automatic"] = False
+        return rows
 
     def vectors(self, record: IndexRecord) -> list[NDArray[np.float16]]:
-        return [np.load(self._files(part)[1], allow_pickle=False) for part in range(record.parts)]
+        return [np.load(self.folder / record.folder / name) for name in record.parts(".npy")]
 
-    def append(self, rows: pd.DataFrame, vectors: NDArray[np.float32], unfinished: str) -> None:
-        """The caller holds the lock."""
+    def owners(self, record: IndexRecord) -> Owners:
+        folder, parts, openings = self.folder / record.folder, [], 0
+        for at, name in enumerate(record.parts(".npy")):
+            if (own := f"part{at}.phrases.npy") in record.files:
+                parts.append(np.load(folder / own))
+            else:  # format 1 has one vector for each phrase
+                openings += len(np.load(folder / name, mmap_mode="r"))
+        return Owners(np.concatenate([np.arange(openings), *parts]), openings)
+
+    def append_rows(self, rows: pd.DataFrame, unfinished: str) -> None:
+        """The caller holds the lock, as for every change."""
         record = self.record()
-        files = table, array = self._files(record.parts)
-        for file in (*files, self.folder / RECORD):
-            atomic.sweep(file)
-        with atomic.staged(table) as draft:
-            rows[NO_ROWS.columns].to_parquet(draft, index=False)
-        with atomic.staged(array) as draft:
-            np.save(draft, vectors.astype(np.float16))
-        added = {file.name: file_checksum(file) for file in files}
-        self.write_record(
-            IndexRecord(record.retriever, record.parts + 1, record.files | added, unfinished)
-        )
+        file = self.folder / record.folder / f"part{len(record.parts('.parquet'))}.parquet"
+        atomic.write_bytes(file, rows[NO_ROWS.columns].to_parquet(index=False))
+        self._commit(record, [file], unfinished)
 
-    def _files(self, part: int) -> tuple[Path, Path]:
-        return self.folder / f"part{part}.parquet", self.folder / f"part{part}.npy"
+    def append_vectors(
+        self, vectors: NDArray[np.float32], phrases: NDArray[np.int64], unfinished: str
+    ) -> None:
+        record = self.record()
+        file = self.folder / record.folder / f"part{len(record.parts('.npy'))}.npy"
+        owners = file.with_suffix(".phrases.npy")
+        atomic.write_array(file, vectors.astype(np.float16))
+        atomic.write_array(owners, phrases)
+        self._commit(record, [file, owners], unfinished)
+
+    def _commit(self, record: IndexRecord, files: list[Path], unfinished: str) -> None:
+        added = {file.name: file_checksum(file) for file in files}
+        self.write_record(replace(record, files=record.files | added, unfinished=unfinished))
+
+    def adopt(self, draft: "IndexFolder") -> None:
+        """Become the index that was built in a folder inside this one."""
+        self.write_record(replace(draft.record(), folder=draft.folder.name))
+        for path in [*self.folder.iterdir(), draft.folder / RECORD]:
+            if path.name != draft.folder.name and path != self.folder / RECORD:
+                atomic.discard(path)
+
+    def sweep(self) -> None:
+        """Delete what a failed or killed write left."""
+        record = self.record()
+        folder = self.folder / record.folder
+        atomic.sweep(self.folder / RECORD)
+        for path in list(folder.iterdir()):
+            if _PART.fullmatch(path.name) and path.name not in record.files:
+                atomic.discard(path)
