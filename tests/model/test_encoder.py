@@ -33,11 +33,12 @@ def check(stock, length):
     wanted = torch.randn_like(expected)
     (expected * wanted).sum().backward()
     route = Route([[Block(layer, nn.Identity())] for layer in own.encoder["layer"]])
-    for learns_a_bias in (False, True):  # each has its own way through the attention
+    # Each has its own way through the attention.
+    for learns_a_bias, running in [(False, False), (True, False), (True, True)]:
         own.zero_grad()
         bias = plain_bias(real[:, :, None] & real[:, None]).requires_grad_(learns_a_bias)
         words = own.get_input_embeddings()(ids)
-        found = own(words, segments, places * real, bias, route, length)[-1][real]
+        found = own(words, segments, places * real, bias, route, length, running)[-1][real]
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-5)
         (found * wanted).sum().backward()
         gradients = [{n: w.grad for n, w in model.named_parameters()} for model in (own, stock)]

@@ -22,8 +22,11 @@ class Distances(NamedTuple):
     """DeBERTa's relative positions."""
 
     table: Tensor
-    rows: Tensor
-    """For each query and key, the row of the table that stands for their distance."""
+    rows: Tensor | None
+    """For each query and key, the row of the table that stands for their distance.
+
+    None if the table has a row for each distance in turn, from 1 - length to length.
+    """
 
 
 class Embeddings(nn.Module):
@@ -74,11 +77,11 @@ class SelfAttention(nn.Module):
     def forward(self, states: Tensor, bias: Tensor, distances: Distances | None) -> Tensor:
         query, key, value = (self.project(name, states) for name in ("query", "key", "value"))
         if distances:
-            table, rows = self.position_dropout(distances.table), distances.rows
+            distances = distances._replace(table=self.position_dropout(distances.table))
             if "c2p" in self.terms:
-                bias = bias + self.against_positions(query, "key", table, rows)
+                bias = bias + self.against_positions(query, "key", distances)
             if "p2c" in self.terms:
-                bias = bias + self.against_positions(key, "query", table, rows.mT).mT
+                bias = bias + self.against_positions(key, "query", distances).mT
         dropout = self.dropout * self.training
         # The fused kernels lack a bias's gradient or crash on it, and export with needless guards.
         if bias.requires_grad or torch.compiler.is_exporting():
@@ -95,14 +98,22 @@ class SelfAttention(nn.Module):
         projected: Tensor = getattr(self, name + self.suffix)(states)
         return projected.view(*states.shape[:-1], self.heads, -1).transpose(-3, -2).contiguous()
 
-    def against_positions(self, content: Tensor, name: str, table: Tensor, rows: Tensor) -> Tensor:
+    def against_positions(self, content: Tensor, name: str, distances: Distances) -> Tensor:
         """Each token's content against its distance from each other token."""
-        positions = self.project(
-            f"pos_{name}" if hasattr(self, f"pos_{name}_proj") else name, table
-        )
-        # In float32, because the backward pass adds up all the tokens at one distance.
-        every = (content @ (self.scale * positions).mT).float()
-        return every.gather(3, rows.expand(-1, self.heads, -1, -1))
+        table, rows = distances
+        projection = f"pos_{name}" if hasattr(self, f"pos_{name}_proj") else name
+        positions = self.scale * self.project(projection, table)
+        if rows is not None:
+            # In float32, because the backward pass adds up all the tokens at one distance.
+            every = (content @ positions.mT).float()
+            rows = rows if name == "key" else rows.mT
+            return every.gather(3, rows.expand(-1, self.heads, -1, -1))
+        # Each token needs the last one's distances shifted by one, so a view does the gather.
+        count, heads, length, _ = content.shape
+        positions, start = (positions.flip(1), length) if name == "key" else (positions, length - 1)
+        every = content.transpose(0, 1).flatten(1, 2) @ positions.mT
+        strides = length * len(table), count * length * len(table), len(table) - 1, 1
+        return every.as_strided((count, heads, length, length), strides, start)
 
 
 class AddAndNorm(nn.Module):
@@ -216,11 +227,17 @@ class Encoder(nn.Module):
         links: Tensor,
         route: Route,
         reach: int | None = None,
+        running: bool = False,
     ) -> list[Tensor]:
-        """The states after each layer. No position is as large as `reach`."""
+        """The states after each layer.
+
+        No position is as large as `reach`. With `running`, they count on through each sequence.
+        """
         states = embedded = self.embeddings_project(self.embeddings(words, segments, positions))
         states, outputs = states.float(), list[Tensor]()  # as every later layer gets them
-        distances = self.distances(positions, reach) if "rel_embeddings" in self.encoder else None
+        distances = None
+        if "rel_embeddings" in self.encoder:
+            distances = self.distances(positions, reach, running)
         for blocks in route.blocks:
             for block in blocks:
                 given = block, states, links, distances
@@ -233,8 +250,12 @@ class Encoder(nn.Module):
             outputs.append(states)
         return outputs
 
-    def distances(self, positions: Tensor, reach: int | None) -> Distances:
-        apart = positions[:, None, :, None] - positions[:, None, None, :]
+    def distances(self, positions: Tensor, reach: int | None, running: bool = False) -> Distances:
+        if running:
+            length = positions.shape[1]
+            apart = torch.arange(1 - length, length + 1, device=positions.device)
+        else:
+            apart = positions[:, None, :, None] - positions[:, None, None, :]
         if near := self.buckets // 2:  # beyond `near`, distances share logarithmic buckets
             span = math.log((self.farthest - 1) / near)
             ratio = (apart.abs().clamp(min=near) / near).log() / span
@@ -247,7 +268,8 @@ class Encoder(nn.Module):
         reach = min(reach or middle, middle)
         table = self.encoder.get_parameter("rel_embeddings.weight")[middle - reach : middle + reach]
         table = self.encoder["LayerNorm"](table) if "LayerNorm" in self.encoder else table
-        return Distances(table, (apart + reach).clamp(0, 2 * reach - 1))
+        rows = (apart + reach).clamp(0, 2 * reach - 1)
+        return Distances(table.index_select(0, rows), None) if running else Distances(table, rows)
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.embeddings.word_embeddings

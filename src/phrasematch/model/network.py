@@ -207,8 +207,9 @@ class Network(nn.Module):
         if self.adapter:
             return self.adapter(words, inputs, route)
         links = one_hot(inputs.links) if self.links else plain_bias(inputs.links)
+        running = bool(shape) and not self.arrangement.order_free  # an export takes any shape
         outputs: list[torch.Tensor] = self.backbone(
-            words, inputs.segments, inputs.positions, links, route, shape and shape.reach
+            words, inputs.segments, inputs.positions, links, route, shape and shape.reach, running
         )
         return outputs
 
