@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+from limiting import file_size_limit
 
 from phrasematch import Matcher, PhraseMatchError, export, list_runs
 from phrasematch.cli.main import main
@@ -153,6 +154,10 @@ def test_nothing_is_overwritten_unasked(exported, same_graph, cli):
     assert "is kept" in cli("export", "run").out
     assert "--overwrite" in cli("export", "run", "--int8", "--name", "run-onnx", ok=False).err
     assert "not an export" in cli("export", "run", "--name", "run", "--overwrite", ok=False).err
+    before = Path("models/run-onnx/export.json").read_bytes()
+    with file_size_limit(100_000):
+        assert "too large" in cli("export", "run", "--overwrite", ok=False).err
+    assert Path("models/run-onnx/export.json").read_bytes() == before and Matcher.load("run-onnx")
     cli("export", "run", "--int8", "--name", "run-onnx", "--overwrite")
     assert list_runs().notes.tolist() == ["", "int8 export of run", "int8 export of run"]
 

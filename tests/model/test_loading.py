@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -13,7 +14,11 @@ from transformers import AutoTokenizer, FunnelConfig, FunnelModel
 
 from phrasematch import Matcher, PhraseMatchError
 from phrasematch.config import Config
+from phrasematch.model import backbones
 from phrasematch.model.scorer import Scorer
+from phrasematch.model.storage import load_scorer, save_scorer
+from phrasematch.runtime.hardware import Hardware
+from phrasematch.store.runs import FoldResult
 
 pytestmark = pytest.mark.slow
 
@@ -97,6 +102,26 @@ def test_a_hub_that_never_answers_gets_a_remedy(tmp_path):
         done = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
     assert done.returncode == 1
     assert "pass its folder to --backbone" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_no_kernel_is_fetched_from_the_hub(family, backbone):
+    model = backbones.load_backbone(Path(backbone(family)))
+    assert not model.train().use_kernels
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's maps")
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_as_on_windows_a_loaded_model_maps_no_file(family, scorer, monkeypatch):
+    cpu, result = torch.device("cpu"), FoldResult(0, None, 0, False, False, 0.0)
+    save_scorer(scorer(family)[0], Hardware(cpu), result, Path("fold"))
+    monkeypatch.setattr(backbones, "COPIES_WEIGHTS", True)
+    gc.disable()  # a file must not wait for a collection either
+    try:
+        loaded = load_scorer(Path("fold"), cpu)
+        assert loaded and str(Path("fold").resolve()) not in Path("/proc/self/maps").read_text()
+    finally:
+        gc.enable()
 
 
 def test_code_in_a_backbone_s_folder_is_not_run(copy):

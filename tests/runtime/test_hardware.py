@@ -116,3 +116,17 @@ def test_a_device_trains_a_model_that_any_cpu_can_run(
     assert oof.score.corr(oof.prediction) > 0.8
     scores = Matcher.load("run", device="cpu").predict(oof)
     assert scores.tolist() == pytest.approx(oof.prediction.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("device", "precision", "version", "fused"),
+    [
+        ("mps", "fp16", "2.9.1", False),
+        ("mps", "fp16", "2.13.0", True),
+        ("mps", "fp32", "2.9.1", True),
+        ("cuda", "fp16", "2.9.1", True),
+    ],
+)
+def test_adamw_is_fused_wherever_torch_can(device, precision, version, fused, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    assert hardware.Hardware(torch.device(device), precision).fuses_optimizer == fused

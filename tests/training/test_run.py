@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -6,10 +7,12 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+from editing import edit_json
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import phrasematch
 from phrasematch import Matcher, PhraseMatchError, train
+from phrasematch.training import job
 
 pytestmark = pytest.mark.slow
 
@@ -188,6 +191,42 @@ def test_one_s_own_loss_trains_and_callbacks_get_the_metrics(cli, training):
     ]:
         with pytest.raises(PhraseMatchError, match=message):
             train(0, **given, **wrong)
+
+
+def test_a_loss_is_known_by_what_it_computes(backbone, capsys):
+    def power(exponent):
+        return lambda scores, labels: (scores - labels).abs() ** exponent
+
+    def again(loss, **more):
+        given = {"backbone": backbone(), "epochs": 1, "device": "cpu", "input": tiny.pairs(8)}
+        train(0, name="own", loss=loss, **given, **more)
+        return capsys.readouterr().out
+
+    again(power(2))
+    assert "skipped" in again(power(2.0))
+    with pytest.raises(PhraseMatchError, match="computes other values"):
+        again(power(1.9))
+
+    edit_json("models/own/run.json", lambda record: record.pop("own_loss_probe"))
+    assert "skipped" in again(power(1.9)), "an earlier release recorded only its name"
+    again(power(1.9), overwrite=True)
+    with pytest.raises(PhraseMatchError, match="computes other values"):
+        again(power(2))
+
+
+def test_a_loss_s_settings_count_and_its_chance_and_state_do_not():
+    def probe(loss):
+        return job._probe(loss, torch.device("cpu"))
+
+    def noisy(scores, labels):
+        return (scores - labels - torch.rand_like(labels)) ** 2
+
+    calls = itertools.count()
+    wide, narrow = (torch.nn.HuberLoss(reduction="none", delta=delta) for delta in (0.3, 0.29))
+    assert probe(wide) != pytest.approx(probe(narrow), rel=1e-4, abs=1e-6)
+    state = torch.get_rng_state()
+    assert probe(noisy) == probe(noisy) != [] and torch.get_rng_state().equal(state)
+    assert probe(lambda scores, labels: next(calls) * (scores - labels) ** 2) == []
 
 
 def test_tensorboard_gets_the_metrics(cli, training):

@@ -167,6 +167,7 @@ def test_the_command_reads_the_ratings_or_asks_for_them(cli, training):
     tiny.pairs().assign(Rating=lambda rows: 4 * rows.score).to_csv("input/train.csv")
     cli(*training, "--rating-weight", 0.1, "--epochs", 1)
     tiny.pairs().assign(Rating=lambda rows: rows.context).to_csv("input/train.csv")
+    assert "other ratings" in cli(*training, "--rating-weight", 0.1, "--epochs", 1, ok=False).err
     cli(*training, "--rating-weight", 0.1, "--epochs", 1, "--name", "other")
     assert not read_oof("run").prediction.equals(read_oof("other").prediction)
 

@@ -215,6 +215,15 @@ def test_a_study_is_replaced_only_when_asked(cli, tuning):
     assert "epochs = 1" in (STUDY / "best.toml").read_text()
 
 
+def test_a_study_notices_that_its_ratings_changed(cli, tuning):
+    Path("space.toml").write_text("rating_weight = [0.0, 0.1]")
+    pairs = pd.read_csv("input/train.csv", dtype=str)
+    pairs.assign(rating=pairs.score).to_csv("input/train.csv")
+    cli(*tuning, 1, "--space", "space.toml", "--epochs", 1)
+    pairs.assign(rating=pairs.context).to_csv("input/train.csv")
+    assert "other ratings" in cli(*tuning, 2, "--space", "space.toml", "--epochs", 1, ok=False).err
+
+
 def test_an_interrupted_confirmation_does_not_cost_an_overwriting_search(cli, tuning, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

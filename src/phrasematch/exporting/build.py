@@ -68,13 +68,13 @@ def export(
     record_text = (model.folder / model.RECORD).read_text("utf-8")
     request = digest(record_text, int8, *(one.identity for one in models))
     with target.lock():
+        atomic.sweep(target.folder)
         record = target.folder / Export.RECORD
         if is_kept(record, "an export", lambda: target.record().request == request, overwrite):
             log.info(
                 "%s is this very export, and is kept. --overwrite writes it again.", target.name
             )
             return target.name
-        atomic.sweep(target.folder)
         with atomic.staged(target.folder) as draft:
             content = draft / model.name
             ensemble.copy_records(content)

@@ -1,6 +1,7 @@
 """Loads a backbone and its tokenizer from a folder. No code in that folder is ever run."""
 
 import inspect
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +34,8 @@ UNWANTED = {
     **dict.fromkeys(("use_cache", "use_mems_eval", "use_mems_train"), False),
     **dict.fromkeys(("encoder_layerdrop", "decoder_layerdrop"), 0.0),
 }
+# Windows can neither delete nor replace a file while a tensor is mapped from it.
+COPIES_WEIGHTS = os.name == "nt"
 
 vectors.register()
 
@@ -104,6 +107,7 @@ def load_weights(
                 dtype=torch.float32,
                 attn_implementation=family_named(config.model_type).attention,
                 trust_remote_code=False,
+                use_kernels=False,  # on CUDA it would fetch code from the hub, and run it
                 local_files_only=True,
                 output_loading_info=True,
                 **options,
@@ -117,6 +121,9 @@ def load_weights(
         ) from None
     for weight in model.parameters():  # or a resumed run would add in another order
         weight.data = weight.data.contiguous()
+    if COPIES_WEIGHTS:
+        for tensor in (*model.parameters(), *model.buffers()):
+            tensor.data = tensor.data.clone()
     return model, sorted(report["missing_keys"])
 
 

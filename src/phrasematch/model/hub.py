@@ -2,19 +2,26 @@
 
 import json
 import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from phrasematch.config import preset_names
+from phrasematch.config import preset_names, read_settings
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.model.families import WORD_VECTORS
+from phrasematch.runtime.faults import write_fault
 from phrasematch.store.runs import FOLD_RECORD
 
 log = logging.getLogger(__name__)
 
 HUB_SECONDS = 10
+# After a 429. The hub counts requests over five minutes, so no wait need be longer.
+RETRIES, LONGEST_WAIT = 5, 300
 _OWN_FOLDER = "download the model elsewhere and pass its folder to --backbone"
+_OWN_CACHE = "copy the cache ~/.cache/huggingface from another machine"
 
 # Exact names: repositories also hold ONNX, TensorFlow and other copies of the weights.
 _SMALL_FILES = [
@@ -44,8 +51,8 @@ _OTHER_NAMES = {
 }
 
 
-def backbone_folder(backbone: str) -> Path:
-    """Or the file, if the backbone is one of word vectors."""
+def backbone_folder(backbone: str, revision: str | None = None) -> Path:
+    """Or the file, if the backbone is one of word vectors. Only the hub's have a `revision`."""
     path = Path(backbone).expanduser()
     if path.is_file() and path.with_name("config.json").exists() and _is_models_file(path):
         raise PhraseMatchError(f"{backbone} is a file. Give the folder that holds config.json.")
@@ -58,16 +65,28 @@ def backbone_folder(backbone: str) -> Path:
     )
     if is_path or backbone.endswith("/"):
         raise PhraseMatchError(f"the folder {backbone} does not exist. Check --backbone.")
+    if revision:
+        return _download(backbone, revision, _OWN_CACHE)
     try:
         return _download(backbone)
     except PhraseMatchError as error:
         if backbone in preset_names():
             raise PhraseMatchError(f"{backbone} is a preset. Use --config {backbone}.") from None
-        if backbone.startswith("microsoft/deberta-v3"):
-            preset, size = ("best", "large") if "large" in backbone else ("cpu-best", "base")
-            other = f"`--config {preset}` has DeBERTa-v3-{size} from another repository."
+        if preset := _stand_in(backbone):
+            other = f"If only this model is refused, `--config {preset}` can stand in for it."
             raise PhraseMatchError(f"{error}\n  {other}") from None
         raise
+
+
+def newest_revisions(*backbones: str) -> dict[str, str]:
+    """The commit of each backbone that comes from the hub."""
+    revisions = {}
+    for backbone in backbones:
+        folder = backbone_folder(backbone)
+        snapshot = folder.parent if folder.name == _INNER else folder
+        if snapshot.parent.name == "snapshots" and not Path(backbone).expanduser().exists():
+            revisions[backbone] = snapshot.name
+    return revisions
 
 
 def pinned_folder(name: str, revision: str) -> Path:
@@ -79,11 +98,11 @@ def pinned_folder(name: str, revision: str) -> Path:
     if all(isinstance(file, str) for file in found):
         return Path(str(found[0])).parent
     log.warning("downloading %s from the Hugging Face hub. Later calls need no network.", name)
-    return _download(name, revision, "copy the cache ~/.cache/huggingface from another machine")
+    return _download(name, revision, _OWN_CACHE)
 
 
-def untrained_backbone(backbone: str) -> Path:
-    folder = backbone_folder(backbone)
+def untrained_backbone(backbone: str, revision: str | None = None) -> Path:
+    folder = backbone_folder(backbone, revision)
     if (folder / FOLD_RECORD).exists():
         raise PhraseMatchError(
             f"{folder} is a trained fold, which may have seen the rows that a run holds out. "
@@ -123,34 +142,95 @@ def _is_models_file(path: Path) -> bool:
     return any(map(path.match, [*_SMALL_FILES, *_WEIGHTS[0], *_WEIGHTS[1]]))
 
 
+def _stand_in(backbone: str) -> str | None:
+    """For a preset's backbone, a preset of like size whose weights are in another repository."""
+    backbones = {name: read_settings(name).get("backbone") for name in preset_names()}
+    if backbone not in backbones.values():
+        return None
+    is_large = "large" in backbone or "bert-for-patents" in backbone
+    choices = ("best", "deberta-v3-large") if is_large else ("cpu-best", "deberta-v3-base")
+    return next(name for name in choices if backbones[name] != backbone)
+
+
 @cache
 def _download(name: str, revision: str | None = None, remedy: str = _OWN_FOLDER) -> Path:
-    from huggingface_hub import model_info, snapshot_download
+    from huggingface_hub import model_info
 
-    unreachable = None
-    try:
-        # Asked first because the download has no time limit, and would hang on a silent network.
-        model_info(name, timeout=HUB_SECONDS)
-    except Exception as error:
-        unreachable = error  # a copy in the cache will still do
-    try:
-        for weights in _WEIGHTS:
-            patterns, offline = [*_SMALL_FILES, *weights], unreachable is not None
-            patterns += [f"{_INNER}/{pattern}" for pattern in patterns]
-            folder = Path(
-                snapshot_download(
-                    name, revision=revision, allow_patterns=patterns, local_files_only=offline
-                )
-            )
-            if any(any(_inner(folder).glob(pattern)) for pattern in weights):
-                break
-    except Exception as error:  # the client passes on the errors of whichever HTTP library it has
-        raise PhraseMatchError(
-            f"the folder {name} does not exist, and the Hugging Face hub did not give a model of "
-            f"that name ({first_line(unreachable or error)}).\n"
-            f"  Check the name and the connection, or {remedy}."
-        ) from None
-    return _inner(folder)
+    retries = 0
+    while True:
+        try:
+            # Asked first, as the download has no time limit, and would hang on a silent network.
+            model_info(name, timeout=HUB_SECONDS)
+            return _snapshot(name, revision, offline=False)
+        except PhraseMatchError:
+            raise
+        except Exception as error:  # the client passes on those of whichever HTTP library it has
+            with suppress(Exception):
+                return _snapshot(name, revision, offline=True)  # a copy in the cache will do
+            if write_fault(error):
+                raise
+            reply = _reply(error)
+            if reply is None or reply.status_code != 429 or retries == RETRIES:
+                raise _refusal(name, revision, error, remedy) from None
+        wait = min(_asked_wait(reply.headers) or 2**retries, LONGEST_WAIT)
+        log.warning("the Hugging Face hub has had too many requests. Waiting %d seconds.", wait)
+        time.sleep(wait)
+        retries += 1
+
+
+def _snapshot(name: str, revision: str | None, offline: bool) -> Path:
+    from huggingface_hub import snapshot_download
+
+    for weights in _WEIGHTS:
+        patterns = [*_SMALL_FILES, *weights]
+        patterns += [f"{_INNER}/{pattern}" for pattern in patterns]
+        snapshot = snapshot_download(
+            name, revision=revision, allow_patterns=patterns, local_files_only=offline
+        )
+        folder = _inner(Path(snapshot))
+        if any(any(folder.glob(pattern)) for pattern in weights):
+            return folder
+    raise PhraseMatchError(f"{name} has no weights for PyTorch on the hub. Choose another model.")
+
+
+def _reply(error: BaseException | None) -> Any:
+    """The hub's HTTP response, if it gave one. Its client may wrap one error in another."""
+    while error and getattr(error, "response", None) is None:
+        error = error.__cause__
+    return getattr(error, "response", None)
+
+
+def _asked_wait(headers: Mapping[str, str]) -> int | None:
+    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+
+    if (limit := parse_ratelimit_headers(headers)) and not limit.remaining:
+        return limit.reset_in_seconds
+    seconds = headers.get("Retry-After", "")
+    return int(seconds) if seconds.isdecimal() else None
+
+
+def _refusal(name: str, revision: str | None, error: Exception, remedy: str) -> PhraseMatchError:
+    reply = _reply(error)
+    code = None if reply is None else reply.headers.get("X-Error-Code")
+    if code == "GatedRepo":
+        return PhraseMatchError(
+            f"{name} is a gated model. Ask for access on its page of the Hugging Face hub, then "
+            "log in with `hf auth login` or set HF_TOKEN."
+        )
+    if reply is not None and reply.status_code == 429:
+        return PhraseMatchError(
+            f"the Hugging Face hub has had too many requests, and did not give {name}. Try again "
+            "in five minutes. Logging in with `hf auth login` or HF_TOKEN raises the limit."
+        )
+    if revision:
+        return PhraseMatchError(
+            f"this work keeps to revision {revision} of {name}, which the Hugging Face hub did "
+            f"not give ({first_line(error)}).\n  Check the connection, or {remedy}."
+        )
+    return PhraseMatchError(
+        f"the folder {name} does not exist, and the Hugging Face hub did not give a model of "
+        f"that name ({first_line(error)}).\n  Check the name and the connection, or {remedy}."
+    )
 
 
 def _inner(folder: Path) -> Path:

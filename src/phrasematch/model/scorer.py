@@ -32,9 +32,9 @@ class Scorer:
     layout: Layout
 
     @classmethod
-    def pretrained(cls, config: Config) -> "Scorer":
+    def pretrained(cls, config: Config, revision: str | None = None) -> "Scorer":
         """The backbone under a new head. Seed torch first."""
-        folder = untrained_backbone(config.backbone)
+        folder = untrained_backbone(config.backbone, revision)
         backbone, tokenizer, specials = load_pretrained(folder, **dropouts(config))
         _drop_unread_layers(backbone, config)
         length = longest_sequence(backbone, config.max_length)

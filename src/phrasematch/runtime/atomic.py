@@ -79,8 +79,9 @@ def sweep(path: Path) -> None:
         _set_aside(path).replace(path)
     discard(_set_aside(path))
     for draft in path.parent.glob(f".{path.name}.*.partial"):
-        with suppress(OSError):  # a killed process's child may still be writing there
-            _delete(draft)
+        if draft.name.rsplit(".", 2)[0] == f".{path.name}":  # and not those of `NAME.2`
+            with suppress(OSError):  # a killed process's child may still be writing there
+                _delete(draft)
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

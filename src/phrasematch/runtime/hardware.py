@@ -33,6 +33,12 @@ class Hardware:
             return torch.autocast("cpu", enabled=False)
         return torch.autocast(self.device.type, DTYPES[self.precision])
 
+    @property
+    def fuses_optimizer(self) -> bool:
+        """Before torch 2.13, fused AdamW on an Apple GPU does not take fp16's gradient scale."""
+        scales_on_mps = self.device.type == "mps" and self.precision == "fp16"
+        return not scales_on_mps or torch.__version__ >= "2.13"
+
     def __str__(self) -> str:
         if self.device.type == "cuda":
             return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"

@@ -19,6 +19,7 @@ from phrasematch.stacking.blenders import BLENDERS, Blender, of_regressor
 from phrasematch.stacking.members import Files, Members, gather, with_columns
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store.guard import is_kept
+from phrasematch.store.runs import write_oof
 from phrasematch.store.stacks import Stack
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ def stack(
         raise PhraseMatchError("a stack reads a table only for its --features. Name them.")
     request = _request(members, blender)
     with target.lock():
+        atomic.sweep(target.folder)
         repeated = _check_free(target, request, overwrite)
         log.info("Stacking %s on %s rows.", ", ".join(members.scores), f"{len(members.rows):,}")
         if members.shared_folds:
@@ -72,9 +74,10 @@ def stack(
                 ", ".join(map(str, members.shared_folds)),
             )
         record, nested = _fit(members, blenders, blender, request)
-        if not repeated:
-            _save(target, record, members)
-        _write_oof(target, members, nested)
+        if repeated:
+            _write_oof(target.oof_folder, target, members, nested)
+        else:
+            _save(target, record, members, nested)
     log.info("%s", summary.describe(record, asked=blender is not None))
     log.info("Saved: models/%s and oof/%s. Next: phrasematch predict %s", name, name, name)
     return name
@@ -135,9 +138,11 @@ def _check_free(target: Stack, request: str, overwrite: bool) -> bool:
     return kept
 
 
-def _save(target: Stack, record: StackRecord, members: Members) -> None:
-    atomic.sweep(target.folder)
-    with atomic.staged(target.folder) as folder:
+def _save(target: Stack, record: StackRecord, members: Members, nested: Floats) -> None:
+    """Both folders are written before either is moved in, and the predictions come last."""
+    atomic.sweep(target.oof_folder)
+    with atomic.staged(target.oof_folder) as oof_folder, atomic.staged(target.folder) as folder:
+        _write_oof(oof_folder, target, members, nested)
         draft = Stack(folder)
         record.write(draft)
         for run in members.runs:
@@ -154,8 +159,9 @@ def _save(target: Stack, record: StackRecord, members: Members) -> None:
         atomic.discard(target.oof_folder)
 
 
-def _write_oof(target: Stack, members: Members, nested: Floats) -> None:
+def _write_oof(folder: Path, target: Stack, members: Members, nested: Floats) -> None:
     rows = members.rows.assign(prediction=nested.round(7))
     for fold in sorted(set(rows["fold"].tolist())):
-        atomic.sweep(target.oof(fold))
-        target.write_oof(fold, rows[rows["fold"] == fold])
+        file = folder / target.oof(fold).name
+        atomic.sweep(file)
+        write_oof(file, rows[rows["fold"] == fold])

@@ -71,6 +71,12 @@ class Manifest:
     """The name of a user's function that took the place of the setting `loss`."""
     identical_is_one: bool = False
     """A phrase scores 1 against itself by rule. The model sees a long one cut at two places."""
+    # Runs of earlier releases lack these three, and are then not held to them.
+    revisions: dict[str, str] = field(default_factory=dict)
+    """For a backbone from the hub, the commit that the run began with."""
+    ratings_digest: str = ""
+    own_loss_probe: list[float] = field(default_factory=list, compare=False)
+    """Its values and gradients on fixed pairs. Their last digits differ between machines."""
 
     @property
     def config(self) -> Config:
@@ -134,8 +140,7 @@ class Stored:
         return self.oof_folder / f"{_stem(fold)}.csv"
 
     def write_oof(self, fold: Fold, rows: pd.DataFrame) -> None:
-        cells = rows[list(OOF_COLUMNS)].itertuples(index=False, name=None)
-        atomic.write_csv(self.oof(fold), OOF_COLUMNS, cells)
+        write_oof(self.oof(fold), rows)
 
     def read_oof(self, folds: Sequence[Fold]) -> pd.DataFrame:
         frames = []
@@ -239,6 +244,35 @@ class Run(Stored):
                 ", ".join("the full model" if fold == FULL else f"fold {fold}" for fold in used),
             )
         return used
+
+
+class Replacement(Run):
+    """Where `--overwrite` trains, hidden beside the run, which stays usable meanwhile."""
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        return cls(run.folder.with_name(f".{run.name}.replacement"))
+
+    @property
+    def name(self) -> str:
+        return self.folder.stem.removeprefix(".")
+
+    @property
+    def oof_folder(self) -> Path:
+        return self.folder / f".{OOF}"
+
+    def locks(self) -> Path:
+        folder = super().locks() / "replacement"
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def lock(self) -> FileLock:
+        return Run(self.folder.with_name(self.name)).lock()
+
+
+def write_oof(file: Path, rows: pd.DataFrame) -> None:
+    cells = rows[list(OOF_COLUMNS)].itertuples(index=False, name=None)
+    atomic.write_csv(file, OOF_COLUMNS, cells)
 
 
 def scores_as(oof: pd.DataFrame, recorded: float | None) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,6 +31,10 @@ class Definition:
     sample: bool
     data: str
     """A digest of the rows, their folds and the CPC titles."""
+    # Studies of earlier releases lack these two, and are then not held to them.
+    revisions: dict[str, str] = field(default_factory=dict)
+    """For each backbone from the hub, the commit that the study began with."""
+    ratings_digest: str = ""
 
     def differences(self, new: "Definition") -> list[str]:
         # Through the config, which fills in settings that an earlier release lacked.
@@ -39,6 +43,8 @@ class Definition:
         found += changes(self._method(), new._method())
         if self.data != new.data:
             found.append(f"data: the rows, folds or CPC titles differ from those of {self.source}")
+        if self.ratings_digest and new.ratings_digest not in ("", self.ratings_digest):
+            found.append("data: the rows have other ratings")
         return found
 
     def _method(self) -> dict[str, Any]:
@@ -124,6 +130,11 @@ class StudyFolder:
     @property
     def name(self) -> str:
         return self.path.name
+
+    @property
+    def replacement(self) -> Self:
+        """Where `--overwrite` searches, while this study stays as it is."""
+        return type(self)(self.path.with_name(f".{self.name}.replacement"))
 
     @property
     def database(self) -> Path:

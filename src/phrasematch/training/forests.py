@@ -43,4 +43,6 @@ class ForestTrainer(FoldTrainer):
     def _embedder(self) -> Embedder | None:
         if self.job.config.member == "lexical":
             return None
-        return Embedder(*load_pretrained(untrained_backbone(self.job.config.backbone)))
+        name = self.job.config.backbone
+        folder = untrained_backbone(name, self.job.manifest.revisions.get(name))
+        return Embedder(*load_pretrained(folder))

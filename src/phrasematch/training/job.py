@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
+import torch
 
 from phrasematch.config import FORMER_PRESETS, Config, ConfigSource, validated
 from phrasematch.data import contexts, sources
@@ -15,11 +16,13 @@ from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, taken_from
+from phrasematch.model.hub import newest_revisions
 from phrasematch.runtime.console import muted
+from phrasematch.runtime.hardware import choose_device
 from phrasematch.store.runs import Manifest, anchor_key, data_digest
 from phrasematch.training.combinations import check_combination
 from phrasematch.training.defaults import resolve
-from phrasematch.training.losses import PairLoss
+from phrasematch.training.losses import PairLoss, summed
 from phrasematch.training.starts import start_run, with_priors
 from phrasematch.training.tracking import Callback
 
@@ -106,15 +109,22 @@ class Job:
         return self.manifest.titles
 
     def with_code(self, loss: PairLoss | None, callbacks: Iterable[Callback]) -> "Job":
-        """A loss is noted by its name, which is all that can tell a resumed run that it differs."""
         listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         if not all(map(callable, listed)):
             raise PhraseMatchError("`callbacks` takes a list of functions.")
         if self.config.member != "network" and (loss or listed):
             raise PhraseMatchError(f"a {self.config.member} member takes no loss or callbacks.")
         name = getattr(loss, "__qualname__", type(loss).__qualname__) if loss else ""
-        manifest = replace(self.manifest, own_loss=name)
+        probe = _probe(loss, choose_device(self.config.device)) if loss else []
+        manifest = replace(self.manifest, own_loss=name, own_loss_probe=probe)
         return replace(self, manifest=manifest, own_loss=loss, callbacks=listed)
+
+    def pinned(self, revisions: dict[str, str] | None, *others: str) -> "Job":
+        """With the revisions of work that was begun, or else the newest of each backbone."""
+        if revisions is None:
+            unread = self.config.start_from or self.config.member == "lexical"
+            revisions = {} if unread else newest_revisions(self.config.backbone, *others)
+        return replace(self, manifest=replace(self.manifest, revisions=revisions))
 
     def changed(self, **settings: Any) -> "Job":
         config = validated({**self.config.model_dump(), **settings})
@@ -125,7 +135,9 @@ class Job:
         """Only on demand, so that a column of this name can trouble no other run."""
         if not self.config.rating_weight or "rating" in self.pairs:
             return self
-        return replace(self, pairs=self.pairs.assign(rating=read_ratings(self.source)))
+        pairs = self.pairs.assign(rating=read_ratings(self.source))
+        rated = digest(*sorted(zip(pairs["id"], pairs["rating"], strict=True)))
+        return replace(self, pairs=pairs, manifest=replace(self.manifest, ratings_digest=rated))
 
     def continuing(self, begun: Mapping[str, Any] | None) -> "Job":
         """Work that was `begun` with these settings goes on with them, if only a preset changed."""
@@ -152,6 +164,27 @@ class Job:
             f"anchors, {len(manifest.folds)} folds{', no contexts' * (not manifest.has_contexts)}"
             f"{', weighted' * bool(manifest.weights_digest)}."
         )
+
+
+def _probe(loss: PairLoss, device: torch.device) -> list[float]:
+    """A loss is known by what it computes, since its code omits the values that it refers to.
+
+    Empty for one that answers differently each time, which only its name can tell.
+    """
+
+    def answers() -> list[float]:
+        places = torch.arange(45, device=device).view(5, 9)  # rows and slots, as in a batch
+        logits, labels = (places / 4.4 - 5).requires_grad_(), places * 4 % 9 / 8
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+            torch.default_generator.manual_seed(0)
+            if device.type == "cuda":
+                torch.cuda.manual_seed(0)
+            total = summed(loss)(logits, labels, torch.ones_like(labels))
+            [gradients] = torch.autograd.grad(total, logits)
+        return torch.cat([total.view(1), gradients.flatten()]).nan_to_num().tolist()
+
+    first = answers()
+    return first if first == answers() else []
 
 
 def _run_name(name: str, manifest: Manifest) -> str:

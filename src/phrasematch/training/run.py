@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import evaluate, shown
 from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import console, muted
-from phrasematch.store.runs import FULL, Fold, FoldResult, Manifest, Run
+from phrasematch.store.runs import FULL, Fold, FoldResult, Manifest, Replacement, Run
 from phrasematch.training import capacity, locks
 from phrasematch.training.fold import FoldTrainer
 from phrasematch.training.forests import ForestTrainer
@@ -76,6 +77,9 @@ def train(
         name = job.name_of_work(lambda each: begun_with(Run.named(each), replaced))
     run = Run.named(world.broadcast(name))  # only the first process may have the disk
     job = job.continuing(world.broadcast(begun_with(run, replaced)))
+    if world.is_main:
+        job = job.pinned(locks.begun_revisions(run, job.manifest, replaced))
+    job = job.pinned(world.broadcast(job.manifest.revisions))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     trainer = trainer_for(run, job, machine, world)
     if not world.is_main:
@@ -117,12 +121,13 @@ def carry_out(
         job.describe_data(),
     )
     if overwrite:
-        trainer.check(wanted[0])  # a backbone that does not load must not cost the old run
+        trainer.check(wanted[0])  # a backbone that does not load must not cost a checkpoint
     for fold in wanted if start else []:
         if overwrite or not run.model(fold).exists():
             clean_start(job.config, job.manifest, fold)  # now, and not after hours of other folds
-    with locks.overwriting(run, job.manifest, wanted) if overwrite else nullcontext():
-        _train_folds(trainer, wanted, workers)
+    with locks.overwriting(run, job.manifest, wanted) if overwrite else nullcontext(run) as target:
+        _train_folds(replace(trainer, run=target), wanted, workers)
+    locks.end_overwrites(run)
 
 
 def begun_with(run: Run, replaced: list[Fold]) -> dict[str, Any] | None:
@@ -131,8 +136,7 @@ def begun_with(run: Run, replaced: list[Fold]) -> dict[str, Any] | None:
         manifest = run.manifest()
     except PhraseMatchError:
         return None
-    kept = [fold for fold in manifest.models if fold not in replaced]
-    return manifest.settings if any(p.exists() for k in kept for p in run.files(k)) else None
+    return manifest.settings if locks.keeps_files(run, replaced) else None
 
 
 def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) -> None:
@@ -154,7 +158,6 @@ def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) 
     for fold in wanted:
         if run.result(fold) is None:
             raise locks.FoldBusyError(run, fold)
-    locks.end_overwrites(run)
     if len(wanted) > 1:
         line = _score_line(run, job.manifest, wanted, job.config.keep == "best")
         log.info("%s, all folds: %s", run.name, line)
@@ -187,7 +190,9 @@ def _report(run: Run, manifest: Manifest, result: FoldResult) -> None:
         line = _score_line(run, manifest, [result.fold], result.picked_on_held_out)
         epoch = f", epoch {result.epoch}" if result.epoch else ""
         log.info("%s, fold %s%s: %s", run.name, result.fold, epoch, line)
-        log.info("Saved: models/%s and oof/%s/%s", run.name, run.name, run.oof(result.fold).name)
+        if not isinstance(run, Replacement):
+            file = run.oof(result.fold).name
+            log.info("Saved: models/%s and oof/%s/%s", run.name, run.name, file)
         if result.pearson is None:
             log.warning("Pearson is undefined: the fold's labels, or its scores, are all equal.")
     if result.collapsed:

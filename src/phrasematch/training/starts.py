@@ -29,7 +29,7 @@ SPENT = ("start_from", "reinit_layers")
 def untrained(config: Config, manifest: Manifest, fold: Fold) -> Scorer:
     torch.manual_seed(seed_for(config, fold, "head"))
     if not config.start_from:
-        return Scorer.pretrained(config)
+        return Scorer.pretrained(config, manifest.revisions.get(config.backbone))
     return continued(clean_start(config, manifest, fold), config)
 
 

@@ -4,9 +4,10 @@ import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import optuna
 from optuna.pruners import NopPruner, SuccessiveHalvingPruner
@@ -38,6 +39,8 @@ class Study:
     space: Space
     storage: Storage
     database: RDBStorage
+    replaces: str = ""
+    """For a replacement, the name of the study whose place it will take."""
 
     @cached_property
     def optuna(self) -> optuna.Study:
@@ -56,33 +59,75 @@ class Study:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        with self.storage.lock(f"study {self.folder.name}"):
+        """A study and its replacement share it."""
+        with self.storage.lock(f"study {self.replaces or self.folder.name}"):
             yield
 
-    def register(self, overwrite: bool) -> None:
-        """Create the study, or check that it is the one asked for."""
-        name = self.folder.name
+    def exists(self) -> bool:
+        return self.folder.name in optuna.get_all_study_names(self.database)
+
+    def needs_replacement(self) -> bool:
+        """Whether `--overwrite` would cost work here, or began before. The caller has the turn."""
+        if not (self._is_outdated(self._mark()) or self.replacement().exists()):
+            return False
+        self._refuse_running()
+        return True
+
+    def replacement(self) -> "Study":
+        return replace(self, folder=self.folder.replacement, replaces=self.folder.name)
+
+    def register(self, overwrite: bool) -> dict[str, str]:
+        """Create the study, or check that it is the one asked for. Returns its revisions.
+
+        The caller has the turn.
+        """
+        mark = self._mark()
+        if not overwrite and (problem := self._conflict(mark)):
+            raise PhraseMatchError(
+                f"{problem}\nGive this search another --name, or replace that one with --overwrite."
+            )
+        if overwrite and self._is_outdated(mark):
+            self._discard()
+            mark = None
+        if not mark:
+            self.optuna.set_user_attr("replacing", overwrite)
+            mark = {"format": STUDY_FORMAT, "identity": uuid.uuid4().hex, **asdict(self.definition)}
+            self.optuna.set_user_attr("phrasematch", mark)
+        return dict(mark.get("revisions", {}))
+
+    @contextmanager
+    def attended(self) -> Iterator[None]:
+        """Meanwhile no other command moves this replacement in. Enter it with the turn."""
+        seat = f"command {uuid.uuid4().hex}"
+        with self.storage.lock(seat):
+            self.optuna.set_user_attr("seats", [*self.optuna.user_attrs.get("seats", []), seat])
+            yield
+
+    def take_replacement(self) -> bool:
+        """False while another command works on it. It goes last, so a kill here loses nothing."""
+        new = self.replacement()
         with self.turn():
-            exists = name in optuna.get_all_study_names(self.database)
-            mark = self.optuna.user_attrs.get("phrasematch") if exists else None
-            if exists and not mark and self.optuna.trials:
-                raise PhraseMatchError(
-                    f"{self.storage} has another program's study {name}. Choose another --name."
+            if new.exists():
+                for seat in new.optuna.user_attrs.get("seats", []):
+                    with self.storage.lock(seat, wait=False) as free:
+                        if not free:
+                            return False
+                self._delete()
+                optuna.copy_study(
+                    from_study_name=new.folder.name,
+                    from_storage=self.database,
+                    to_storage=self.database,
+                    to_study_name=self.folder.name,
                 )
-            problem = self._conflict(mark)
-            if problem and not overwrite:
-                raise PhraseMatchError(
-                    f"{problem}\nGive this search another --name, or replace that one with "
-                    "--overwrite."
-                )
-            # Until a replacement is finished, the same command resumes it or joins it.
-            if overwrite and (problem or (mark and not self.optuna.user_attrs.get("replacing"))):
-                self._discard(exists)
-                mark = None
-            if not mark:
-                self.optuna.set_user_attr("replacing", overwrite)
-                mark = {"format": STUDY_FORMAT, "identity": uuid.uuid4().hex}
-                self.optuna.set_user_attr("phrasematch", {**mark, **asdict(self.definition)})
+            if new.folder.path.exists():  # each machine has its own
+                atomic.discard(self.folder.confirmation_file)
+                atomic.discard(self.folder.confirmation_runs)
+                old = self.folder
+                for file in (old.trials_file, old.best_file, old.record_file):
+                    atomic.write_bytes(file, (new.folder.path / file.name).read_bytes())
+            new._delete()
+            atomic.discard(new.folder.path)
+        return True
 
     def settle(self) -> None:
         """From now on, `--overwrite` replaces this study too."""
@@ -143,7 +188,23 @@ class Study:
         )
         return len(trials)
 
-    def _conflict(self, mark: dict[str, object] | None) -> str | None:
+    def _mark(self) -> dict[str, Any] | None:
+        """What this package noted in the study, if there is one."""
+        if not self.exists():
+            return None
+        mark: dict[str, Any] | None = self.optuna.user_attrs.get("phrasematch")
+        if not mark and self.optuna.trials:
+            raise PhraseMatchError(
+                f"{self.storage} has another program's study {self.folder.name}. "
+                "Choose another --name."
+            )
+        return mark
+
+    def _is_outdated(self, mark: dict[str, Any] | None) -> bool:
+        """For `--overwrite`. Until its search is finished, the same command resumes or joins it."""
+        return bool(self._conflict(mark) or (mark and not self.optuna.user_attrs.get("replacing")))
+
+    def _conflict(self, mark: dict[str, Any] | None) -> str | None:
         folder = self.folder
         if mark:
             if mark.get("format") != STUDY_FORMAT:
@@ -169,14 +230,23 @@ class Study:
             return f"{folder.path} holds the results of another search."
         return None
 
-    def _discard(self, exists: bool) -> None:
-        folder = self.folder
-        if exists:
+    def _refuse_running(self) -> None:
+        if self.exists():
             self.take_back()
             if self._running():
-                raise PhraseMatchError(f"the study {folder.name} has running workers. Stop them.")
-            optuna.delete_study(study_name=folder.name, storage=self.database)
+                raise PhraseMatchError(
+                    f"the study {self.folder.name} has running workers. Stop them."
+                )
+
+    def _delete(self) -> None:
+        self._refuse_running()
+        if self.exists():
+            optuna.delete_study(study_name=self.folder.name, storage=self.database)
             del self.optuna
+
+    def _discard(self) -> None:
+        folder = self.folder
+        self._delete()
         for path in (
             *(folder.confirmation_runs, folder.confirmation_file),
             *(folder.trials_file, folder.best_file, folder.record_file),

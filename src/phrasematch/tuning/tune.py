@@ -4,7 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from phrasematch.tuning import summary
 from phrasematch.tuning.confirm import Comparison
 from phrasematch.tuning.space import Space, default_space, entries, read_space, size
 from phrasematch.tuning.storage import Embedded, storage_at
-from phrasematch.tuning.worker import Search
+from phrasematch.tuning.worker import POLL_SECONDS, Search
 
 log = logging.getLogger(__name__)
 
@@ -85,27 +86,22 @@ def tune(
     scored = job.manifest.folds[:1] if fold is None else _folds(fold, job.manifest.folds)
     unscored = [number for number in job.manifest.folds if number not in scored]
     fresh = _fresh_folds(True if confirm is False and seeds else confirm, job, unscored)
-    _check_trainable(job, searched, scored + fresh)
+    backbones = _backbones(job, searched)
+    job = job.pinned(None if overwrite else _begun_revisions(folder), *backbones)
+    _check_trainable(job, backbones, scored + fresh)
     definition = _definition(job, searched, scored, pruning)
     kept = shared or Embedded(folder.database)
     search = Search(folder, definition, searched, kept, trials, deadline)
 
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     workers = workers or max(len(capacity.gpus(machine)), 1)
-    with search.opened() as study:
-        study.register(overwrite)
-        left = trials - sum(trial.state.is_finished() for trial in study.optuna.trials[:trials])
-    search.export()
     log.info(
         "Study %s: %s, on %s.\n%s", folder.name, job.config.backbone, machine, job.describe_data()
     )
     log.info("Searching: %s.", ", ".join(searched))
     log.info("To watch it: %s", as_command(["optuna-dashboard", str(kept)]))
-    try:
-        _share(search.work, min(workers, left), job, machine)
-    except KeyboardInterrupt:
-        search.export()
-        raise
+    search = _carry_out(search, job, machine, workers, overwrite)
+    job = job.pinned(search.definition.revisions)
     record = search.export()
     best = _conclude(search, record)
 
@@ -136,6 +132,37 @@ def tune(
         )
     log.info("To train it: %s", _train_command(folder, chosen.number, files))
     return folder.best_file
+
+
+def _carry_out(
+    search: Search, job: Job, machine: hardware.Hardware, workers: int, overwrite: bool
+) -> Search:
+    """Run the trials. Returns the search with the revisions that its study began with."""
+    folder = search.folder
+    with search.opened() as own, ExitStack() as attendance:
+        with own.turn():
+            study = own.replacement() if overwrite and own.needs_replacement() else own
+            revisions = study.register(overwrite)
+            if study.replaces:
+                attendance.enter_context(study.attended())
+                log.info("%s stays as it is until its replacement is finished.", folder.name)
+        definition = replace(search.definition, revisions=revisions)
+        search = replace(search, folder=study.folder, definition=definition)
+        finished = sum(trial.finished for trial in search.export().trials[: search.total])
+        workers = min(workers, search.total - finished)
+        try:
+            _share(search.work, workers, job.pinned(revisions), machine)
+        except KeyboardInterrupt:
+            search.export()
+            raise
+        if not (study.replaces and search.export().best):
+            return search
+        attendance.close()
+        if not own.take_replacement():
+            log.info("Waiting for the other commands that work on this study.")
+            while not own.take_replacement():
+                time.sleep(POLL_SECONDS)
+    return replace(search, folder=folder)
 
 
 def _share(task: Task, workers: int, job: Job, machine: hardware.Hardware) -> None:
@@ -210,13 +237,25 @@ def _fresh_folds(confirm: bool | Folds, job: Job, unscored: list[int]) -> list[i
     return folds
 
 
-def _check_trainable(job: Job, space: Space, folds: list[int]) -> None:
+def _backbones(job: Job, space: Space) -> list[str]:
+    searched = space.get("backbone")
+    others = searched.choices if isinstance(searched, CategoricalDistribution) else ()
+    return list(dict.fromkeys([job.config.backbone, *map(str, others)]))
+
+
+def _begun_revisions(folder: StudyFolder) -> dict[str, str] | None:
+    """The database has the last word. This copy spares a download of the newest weights."""
+    try:
+        return folder.record().definition.revisions
+    except PhraseMatchError:
+        return None
+
+
+def _check_trainable(job: Job, backbones: list[str], folds: list[int]) -> None:
     for fold in folds:
         if job.pairs.loc[job.pairs["fold"] == fold, "score"].nunique() == 1:
             raise PhraseMatchError(f"every score in fold {fold} is the same. Choose another fold.")
-    searched = space.get("backbone")
-    others = searched.choices if isinstance(searched, CategoricalDistribution) else ()
-    for backbone in dict.fromkeys([job.config.backbone, *others]):
+    for backbone in backbones:
         untrained(job.changed(backbone=backbone).config, job.manifest, folds[0])
 
 
@@ -228,8 +267,12 @@ def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Defi
         *sorted(manifest.titles.items()),
         *filter(None, [manifest.weights_digest]),
     )
+    rated = job.changed(rating_weight=1.0) if "rating_weight" in space else job
     return Definition(
-        manifest.settings, entries(space), folds, pruning, manifest.source, manifest.sample, data
+        *(manifest.settings, entries(space), folds, pruning, manifest.source, manifest.sample),
+        data=data,
+        revisions=manifest.revisions,
+        ratings_digest=rated.manifest.ratings_digest,
     )
 
 

@@ -25,6 +25,7 @@ from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import console, muted
 from phrasematch.store import catalogue
 from phrasematch.store.runs import Run, anchor_key, data_digest
+from phrasematch.training import locks
 from phrasematch.training.defaults import resolve
 from phrasematch.training.distillation.settings import Teaching
 from phrasematch.training.distillation.student import StudentTrainer
@@ -83,6 +84,8 @@ def distill(
     }
     teachers = [one.manifest for one in master.ensemble.models]
     job = replace(job, manifest=with_priors(replace(job.manifest, teaching=record), teachers))
+    if teaching.student == "backbone":
+        job = job.pinned(locks.begun_revisions(run, job.manifest, wanted if overwrite else []))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     trainer = StudentTrainer(run, job, machine, teacher=master, teaching=teaching, extra=extra)
     log.info("Teacher: %s.", master.stored.name)

@@ -13,12 +13,13 @@ from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, taken_from, validated_as
 from phrasematch.model.backbones import longest_sequence, own_tokenizer
+from phrasematch.model.hub import newest_revisions
 from phrasematch.model.storage import staged_weights
 from phrasematch.runtime import atomic, distributed, hardware
 from phrasematch.runtime.console import console
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.store.guard import is_kept
-from phrasematch.store.records import read_record
+from phrasematch.store.records import read_record, write_record
 from phrasematch.training.pretraining.objective import SelfSupervision
 from phrasematch.training.pretraining.passages import passages, read_texts
 from phrasematch.training.pretraining.settings import Pretraining
@@ -52,6 +53,7 @@ def pretrain(
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder.with_name(f".{folder.name}.lock"), timeout=0):
+            atomic.sweep(folder)
             if _is_finished(folder, request, overwrite):
                 log.info("%s is finished, and is kept. --overwrite trains it again.", output)
             else:
@@ -74,8 +76,17 @@ def _train(
     texts: list[str], asked: Pretraining, config: Config, folder: Path, request: dict[str, Any]
 ) -> None:
     machine = hardware.set_up(config.device, config.precision, config.threads)
+    # Named by the request, so that no other request resumes it.
+    checkpoint = folder.with_name(f".{folder.name}.{digest(request)}.checkpoint")
+    begun = checkpoint.with_suffix(".json")
+    for path in (checkpoint, begun):
+        atomic.sweep(path)
+    if checkpoint.exists() and begun.exists():
+        revisions = read_record(begun, PRETRAINING_FORMAT)["revisions"]
+    else:
+        revisions = newest_revisions(*filter(None, [asked.backbone, asked.generator]))
     torch.manual_seed(config.seed)
-    task = task_for(asked)
+    task = task_for(asked, revisions)
     tokenizer, specials = own_tokenizer(task.source, task.model)
     length = longest_sequence(task.model, config.max_length)
     texts = sorted(texts, key=digest)
@@ -89,19 +100,22 @@ def _train(
     tokens = f"{sum(passage.length for passage in training):,}"
     log.info("%s: %s, on %s tokens, on %s.", asked.backbone, task.name, tokens, machine)
 
-    # Named by the request, so that no other request resumes it.
-    checkpoint = folder.with_name(f".{folder.name}.{digest(request)}.checkpoint")
-    for path in (checkpoint, folder):
-        atomic.sweep(path)
+    write_record(begun, PRETRAINING_FORMAT, {"revisions": revisions})
     with memory_advice("Lower --batch-tokens."):
         share = asked.mask_share
         objective = SelfSupervision(task, training, config, machine, specials.padding, share)
         before = objective.held_out_loss(held_out)
         Trainer(objective, config, machine).fit("pretraining", Files(checkpoint))
         after = objective.held_out_loss(held_out)
-    record = {**request, "task": task.name, "held_out_loss": [before, after]}
+    record = {
+        **request,
+        "revisions": revisions,
+        "task": task.name,
+        "held_out_loss": [before, after],
+    }
     with staged_weights(folder, RECORD, PRETRAINING_FORMAT, record) as draft:
         task.model.save_pretrained(draft)
         task.source.save_pretrained(draft)
     atomic.discard(checkpoint)
+    atomic.discard(begun)
     log.info("Loss on %d held-out passage(s): %.3f before, %.3f after.", apart, before, after)

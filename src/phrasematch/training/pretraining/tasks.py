@@ -45,7 +45,7 @@ class Task(nn.Module):
     unread: tuple[str, ...]
     """The settings that it has no use for."""
 
-    def __init__(self, folder: Path, settings: Pretraining) -> None:
+    def __init__(self, folder: Path, settings: Pretraining, revisions: dict[str, str]) -> None:
         super().__init__()
         self.new: set[nn.Parameter] = set()
         self.model = self._load(self.auto, folder)
@@ -94,10 +94,10 @@ class MaskedWords(Task):
 class ReplacedTokens(Task):
     name, auto, unread = "replaced-token detection", transformers.AutoModelForPreTraining, ()
 
-    def __init__(self, folder: Path, settings: Pretraining) -> None:
-        super().__init__(folder, settings)
+    def __init__(self, folder: Path, settings: Pretraining, revisions: dict[str, str]) -> None:
+        super().__init__(folder, settings, revisions)
         if settings.generator:
-            place = untrained_backbone(settings.generator)
+            place = untrained_backbone(settings.generator, revisions.get(settings.generator))
             self.generator = self._load(transformers.AutoModelForMaskedLM, place)
             theirs = backbones.load_source_tokenizer(place, self.generator)
             if theirs.get_vocab() != self.source.get_vocab():
@@ -133,8 +133,8 @@ class ReplacedTokens(Task):
         return guessing + DISCRIMINATOR_WEIGHT * detecting, detecting
 
 
-def task_for(settings: Pretraining) -> Task:
-    folder = untrained_backbone(settings.backbone)
+def task_for(settings: Pretraining, revisions: dict[str, str]) -> Task:
+    folder = untrained_backbone(settings.backbone, revisions.get(settings.backbone))
     backbone = backbones.load_pretrained(folder)[0]
     config, kind = backbone.config, family_of(backbone).kind
     del backbone
@@ -154,4 +154,4 @@ def task_for(settings: Pretraining) -> Task:
         raise PhraseMatchError(
             f"{settings.backbone} learns by {chosen.name}. Leave out --{name.replace('_', '-')}."
         )
-    return chosen(folder, settings)
+    return chosen(folder, settings, revisions)
