@@ -119,6 +119,13 @@ def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, g
             )
 
 
+def test_a_large_model_s_weights_go_in_a_file_of_their_own(trained, monkeypatch):
+    monkeypatch.setattr(graph, "LARGEST_GRAPH", 0)
+    scores = Matcher.load(export("run")).predict(PAIRS)
+    assert Path("models/run-onnx/run/fold0/model.onnx.data").stat().st_size
+    np.testing.assert_allclose(scores, Matcher.load("run").predict(PAIRS), atol=1e-4)
+
+
 def test_a_stack_exports_with_its_trees(stacked):
     name = export("stack", fold=1)
     for member in Path("models/stack/members").iterdir():
