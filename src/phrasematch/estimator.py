@@ -107,7 +107,7 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: pd.DataFrame) -> NDArray[np.float64]:
         check_is_fitted(self, "matcher_")
         scores = self.matcher_.predict(X, independent=self.independent)
-        return self._scale * scores.to_numpy(dtype=np.float64)
+        return np.asarray(self._scale * scores, dtype=np.float64)
 
     def _open(self, folder: "tempfile.TemporaryDirectory[str]", device: Device) -> None:
         model, self._folder = Path(folder.name, "fitted"), folder

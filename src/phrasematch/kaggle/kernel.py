@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from filelock import FileLock
@@ -111,7 +112,7 @@ def _rehearsed(
 
 
 def _predict(model: Path, pairs: pd.DataFrame) -> Floats:
-    return Matcher.load(model, keep_loaded=False).predict(pairs).to_numpy()
+    return np.asarray(Matcher.load(model, keep_loaded=False).predict(pairs), dtype=np.float64)
 
 
 def _copy_in_half_precision(

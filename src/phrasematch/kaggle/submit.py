@@ -66,11 +66,11 @@ def score_models(
 ) -> tuple[dict[FoldModel, Floats], float]:
     """The scores of those that finish by the deadline, and a worker's mean seconds of scoring."""
     context, workers = multiprocessing.get_context("spawn"), min(len(gpus), len(models)) or 1
-    free_gpus: SimpleQueue[int] = context.SimpleQueue()
+    free_gpus: SimpleQueue[int] = context.SimpleQueue()  # each worker takes one, if there are any
     for gpu in gpus:
         free_gpus.put(gpu)
     scores, seconds, others = {}, 0.0, set(multiprocessing.active_children())
-    with ProcessPoolExecutor(workers, context, _take_gpu if gpus else None, (free_gpus,)) as pool:
+    with ProcessPoolExecutor(workers, context, _take_gpu, (free_gpus,)) as pool:
         futures = {pool.submit(_score, one, pairs): one for one in models}
         try:
             with suppress(TimeoutError):
@@ -88,7 +88,8 @@ def score_models(
 
 
 def _take_gpu(free_gpus: "SimpleQueue[int]") -> None:
-    torch.cuda.set_device(free_gpus.get())
+    if not free_gpus.empty():
+        torch.cuda.set_device(free_gpus.get())
 
 
 def _score(model: FoldModel, pairs: pd.DataFrame) -> tuple[Floats, float]:
