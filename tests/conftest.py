@@ -27,6 +27,8 @@ from phrasematch.training.fold import fit
 from phrasematch.training.split import Split
 from phrasematch.training.trainer import Files
 
+# A network with none of the options, which every family can take. Tests turn on what they test.
+PLAIN = {"wording_clues": False, "attention_links": False, "separators": True, "row_length": 0}
 STARTUP = Path(__file__).with_name("startup")
 os.environ["PYTHONPATH"] = str(STARTUP)
 runpy.run_path(STARTUP / "sitecustomize.py")
@@ -66,7 +68,7 @@ def backbone(tmp_path_factory):
 @pytest.fixture
 def scorer(backbone):
     def make(family="bert", **given):
-        config = Config(backbone=backbone(family), **given)
+        config = Config(backbone=backbone(family), **PLAIN | given)
         torch.manual_seed(0)
         return Scorer.pretrained(config), config
 

@@ -1,10 +1,11 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-from phrasematch import PhraseMatchError
-from phrasematch.config import preset_names, read_settings
+from phrasematch import PhraseMatchError, config
+from phrasematch.config import Config, preset_names, read_settings
 from phrasematch.model import hub
 from phrasematch.training.defaults import preset_for_backbone, preset_for_memory, resolve
 
@@ -13,9 +14,9 @@ from phrasematch.training.defaults import preset_for_backbone, preset_for_memory
     "preset", sorted(set(preset_names()) - {"best", "cpu-best", "lexical", "frozen"})
 )
 def test_a_preset_names_its_run_and_is_found_by_its_backbone(preset):
-    config, name = resolve(preset, {})
+    settings, name = resolve(preset, {})
     assert name == preset
-    assert resolve(None, {"backbone": config.backbone}) == (config, name)
+    assert resolve(None, {"backbone": settings.backbone}) == (settings, name)
 
 
 @pytest.mark.parametrize(("size", "other"), [("small", "cpu-best"), ("large", "best")])
@@ -48,8 +49,6 @@ def test_neighbours_accumulates_unless_the_batch_is_stated():
 def test_a_gpu_gets_the_deberta_that_fits():
     sizes = [preset_for_memory(gigabytes) for gigabytes in (2, 4, 8, 14.6, 80)]
     assert sizes == ["minilm-l6", "cpu-best", "cpu-best", "best", "best"]
-    former = [preset_for_memory(gigabytes, version=2) for gigabytes in (4, 8, 14.6)]
-    assert former == [f"deberta-v3-{size}" for size in ("small", "base", "large")]
 
 
 @pytest.mark.parametrize(
@@ -94,3 +93,23 @@ def test_a_bad_file_reports_every_problem(content, message):
 def test_a_pasted_file_with_capitals_reads_as_the_clean_one():
     Path("mine.toml").write_text('```toml\nloss = "BCE"\nbackbone = "My/Model"\n```\n')
     assert read_settings("mine.toml") == {"loss": "bce", "backbone": "My/Model"}
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_a_preset_states_only_how_it_differs(preset):
+    stated = read_settings(preset)
+    stated.pop("backbone", None)
+    assert all(value != getattr(Config(), name) for name, value in stated.items())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [["train", "--fold"], ["tune", "--trials"]])
+def test_work_goes_on_when_its_preset_changes_but_not_when_its_flags_do(
+    command, cli, backbone, monkeypatch
+):
+    monkeypatch.setattr(config, "PRESET_FOLDER", shutil.copytree(config.PRESET_FOLDER, Path("p")))
+    flags = ["--backbone", backbone(), "--name", "mine", "--epochs", 1]
+    cli(*command, 1, *flags, "--warmup", 0.2)
+    Path("p/minilm-l6.toml").write_text(Path("p/minilm-l6.toml").read_text() + "clip = 2.0\n")
+    assert "began with: clip = 1.0." in cli(*command, 2, *flags, "--warmup", 0.2).out
+    assert "warmup: was 0.2" in cli(*command, 2, *flags, ok=False).err

@@ -8,39 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from phrasematch import Matcher, PhraseMatchError, config, read_oof
+from phrasematch import Matcher, PhraseMatchError, read_oof
 from phrasematch.data.sources import SAMPLE
 from phrasematch.kaggle.bundle import check_replaceable
-from phrasematch.model import hub
-from phrasematch.runtime import hardware
+from phrasematch.store import catalogue
 from phrasematch.store.studies import StudyFolder
 from phrasematch.training.defaults import resolve
+from phrasematch.training.distillation.teacher import Teacher
 
 pytestmark = pytest.mark.slow
 
 STORED = Path(__file__).parent / "stored"
-ADDED_LATER = ("wording_clues", "attention_links", "order_free", "row_length")
-
-
-def as_format_1(record):
-    content = json.loads(record.read_text())
-    for name in ADDED_LATER:
-        assert not content["settings"].pop(name)
-    assert content["settings"].pop("separators")
-    del content["teaching"], content["checksum"]
-    record.write_text(json.dumps({**content, "format": 1}))
-
-
-@pytest.fixture
-def earlier(cli, monkeypatch):
-    """Run a command with the presets of an earlier format."""
-
-    def run(*arguments, version=1):
-        with monkeypatch.context() as patch:
-            patch.setattr(config, "PRESET_FOLDER", config.FORMER_PRESETS[version])
-            cli(*arguments)
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -128,92 +106,43 @@ def test_a_model_of_format_1_can_teach(cli):
     assert Path("oof/old-student/fold0.csv").exists()
 
 
-def test_a_run_goes_on_with_the_preset_that_it_began_with(cli, earlier, training):
-    record = Path("models/run/run.json")
-    earlier(*training)
-    as_format_1(record)
-    before = record.read_text()
-    assert "earlier preset" in cli(*training, "--fold", 1).out
-    cli(*training, "--fold", 1, "--overwrite")
-    assert record.read_text() == before and Path("models/run/fold0").exists()
-    assert not json.loads(Path("models/run/fold1/fold.json").read_text())["wording_clues"]
-    assert "other settings" in cli(*training, "--wording-clues", ok=False).err
-
-    cli(*training, "--fold", "all", "--overwrite")  # nothing of the earlier run remains
-    assert json.loads(record.read_text())["settings"]["wording_clues"]
-
-
 @pytest.mark.parametrize(
-    ("command", "folder"), [("train --fold", "models"), ("tune --trials", "studies")]
+    ("name", "recipe"),
+    [
+        ("model-1", "a13f56721e021fa6"),
+        ("model-3-trees", "6e999664016cc85d"),
+        ("model-4", "711de09b3208c646"),
+        ("stack-2", "e670346bc3fdbbd0"),
+    ],
 )
-def test_work_that_a_gpu_began_by_default_goes_on_under_its_name(
-    command, folder, cli, earlier, training, backbone, monkeypatch
-):
-    tiny = Path(backbone("deberta-v3"))
-    monkeypatch.setattr(hub, "_download", lambda name: tiny)
-    monkeypatch.setattr(hardware, "gpu_gigabytes", lambda device: 16)
-    flags = ["--epochs", 1, "--device", "cpu", *command.split()[1:]]
-    earlier(command.split()[0], "--config", "deberta-v3-large", *flags, 1, version=2)
-    assert "earlier preset" in cli(command.split()[0], *flags, 2).out
-    assert [path.name for path in Path(folder).glob("[!.]*")] == ["deberta-v3-large"]
-
-    shutil.rmtree(folder)
-    cli(command.split()[0], *flags, 1)
-    assert [path.name for path in Path(folder).glob("[!.]*")] == ["best"]
+def test_a_stored_teacher_has_the_hash_that_its_students_recorded(name, recipe):
+    """The hashes are those that 0ccf0c8 gives."""
+    assert Teacher(catalogue.find(STORED / name)).recipe() == recipe
 
 
-def test_a_run_and_its_student_of_format_2_keep_their_separators(cli, earlier, training):
-    student = [
-        "distill",
-        "run",
-        *training[1:],
-        "--name",
-        "student",
-        "--made-pairs",
-        0,
-        "--epochs",
-        1,
-    ]
-    earlier(*training, "--fold", "all", "--folds", 2, "--epochs", 1, version=2)
-    earlier(*student, version=2)
-    assert "earlier preset" in cli(*student, "--fold", 1).out
-    cli(*student, "--name", "new")
-    cli(*student, "--name", "matched", "--hidden-weight", 0.1)
-    records = {
-        n: f"models/{n}/fold{k}/fold.json" for n, k in (("student", 1), ("new", 0), ("matched", 0))
-    }
-    found = {
-        name: json.loads(Path(file).read_text())["separators"] for name, file in records.items()
-    }
-    assert found == {"student": True, "new": False, "matched": True}
-    cli(
-        "train",
-        "--start-from",
-        "run",
-        *training[1:],
-        "--config",
-        "minilm-l6",
-        "--folds",
-        2,
-        "--name",
-        "on",
-    )
+def test_a_stored_run_gets_a_further_fold_with_its_own_settings(cli, stored_settings):
+    shutil.copytree(STORED / "checkpoint-1", "models/old")
+    before = Path("models/old/run.json").read_text()
+    command = ["train", "--fold", 1, "--name", "old", "--backbone", "pretraining-1", "--folds", 2]
+    assert "other settings" in cli(*command, "--wording-clues", ok=False).err
+    assert "keeps the settings" in cli(*command).out
+    record = json.loads(Path("models/old/fold1/fold.json").read_text())
+    assert record["separators"] and not record["wording_clues"]
+    assert Path("models/old/run.json").read_text() == before
 
 
-def test_a_study_goes_on_with_the_preset_that_it_began_with(cli, earlier, training):
-    tuning = ["tune", *training[1:], "--trials"]
-    earlier(*tuning, 1)
-    assert "earlier preset" in cli(*tuning, 2).out
-    assert not resolve("studies/run/best.toml", {})[0].wording_clues
+def test_a_run_can_start_from_a_stored_one_that_has_separators(cli):
+    shutil.copytree(STORED / "model-3", "models/old")
+    cli("train", "--fold", 0, "--start-from", "old", "--name", "new", "--epochs", 1)
+    assert json.loads(Path("models/new/fold0/fold.json").read_text())["separators"]
 
 
-def test_a_config_file_of_format_1_keeps_its_meaning():
+def test_a_config_file_keeps_the_meaning_of_its_format(stored_settings):
     Path("mine.toml").write_text("epochs = 2\n")
-    old, new = (
-        resolve(file, {"device": "cpu"})[0] for file in (STORED / "config-1.toml", "mine.toml")
+    first, second, today = (
+        resolve(file, {"device": "cpu"})[0]
+        for file in (STORED / "config-1.toml", STORED / "config-2.toml", "mine.toml")
     )
-    assert (old.learning_rate, old.wording_clues) == (3e-4, False)
-    assert (new.learning_rate, new.wording_clues) == (
-        resolve("minilm-l6", {})[0].learning_rate,
-        True,
-    )
+    assert (first.learning_rate, first.wording_clues, first.orders) == (3e-4, False, 4)
+    assert (second.layer_decay, second.separators, second.row_length) == (0.85, True, 0)
+    assert today == resolve("minilm-l6", {"device": "cpu", "epochs": 2})[0]

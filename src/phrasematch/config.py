@@ -9,19 +9,17 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from phrasematch.data.limits import CONFIG_BYTES, read_file
 from phrasematch.data.text import decode
-from phrasematch.errors import PhraseMatchError, suggestion, validated_as
+from phrasematch.errors import PhraseMatchError, TrainingFailedError, suggestion, validated_as
 from phrasematch.runtime.cores import Device, Precision
 
 CONFIG_FORMAT = 3
 PRESET_FOLDER = Path(__file__).parent / "presets"
-# Runs, studies and config files of an earlier format began with its presets, which never change.
-FORMER_PRESETS = {number: PRESET_FOLDER / f"format-{number}" for number in range(1, CONFIG_FORMAT)}
 
 ConfigSource = str | Path | Mapping[str, Any]
 
 
 class Config(BaseModel):
-    """A stored run lacks the settings that came after it, so a new one is off by default."""
+    """Stored runs lack a new setting: turn it off by default, or list it in the migrations."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
@@ -39,15 +37,15 @@ class Config(BaseModel):
     """Most tokens in a sequence. The backbone's own limit applies too."""
     max_targets: int = Field(default=48, ge=1)
     """Most targets in a sequence. A larger group is split evenly."""
-    row_length: int = Field(default=0, ge=0)
+    row_length: int = Field(default=128, ge=0)
     """Tokens in a row, which groups share. A longer group is split. 0: each has its own row."""
     overlap_marks: bool = True
     """Tell the model which words of a target are also in the anchor."""
-    wording_clues: bool = False
+    wording_clues: bool = True
     """Also tell it how the wording of each target compares with the anchor's and the others'."""
-    attention_links: bool = False
+    attention_links: bool = True
     """Let attention favour a token's own phrase, the anchor, and the same word elsewhere."""
-    separators: bool = True
+    separators: bool = False
     """Close each target with a token. Off: leave that to the links, where the model allows."""
     order_free: bool = False
     """Where the model allows, give all targets the same positions, so that one order is enough."""
@@ -67,20 +65,20 @@ class Config(BaseModel):
     """From a phrase's tokens to one state. `joined`: last, mean and max. `auto`: mean or last."""
     small_groups: float = Field(default=0.1, ge=0, le=1)
     """Share of the targets shown alone or in small groups each epoch, so lone pairs score well."""
-    orders: int = Field(default=4, ge=1)
+    orders: int = Field(default=1, ge=1)
     """Target orders averaged in a prediction, unless the model is order-free."""
 
-    epochs: int = Field(default=8, ge=1)
+    epochs: int = Field(default=6, ge=1)
     """Passes over the training rows."""
     batch_tokens: int = Field(default=512, ge=1)
     """Tokens in a batch, padding included. A longer sequence is a batch of its own."""
     accumulation: int = Field(default=1, ge=1)
     """Batches in an optimiser step."""
-    learning_rate: float = Field(default=3e-4, gt=0)
+    learning_rate: float = Field(default=4e-4, gt=0)
     """Peak rate of the backbone's top layer."""
     head_learning_rate: float = Field(default=1e-3, gt=0)
     """Peak rate of all that is not pretrained: the head, marks, clues, links and adapters."""
-    layer_decay: float = Field(default=0.9, gt=0, le=1)
+    layer_decay: float = Field(default=0.85, gt=0, le=1)
     """Each layer's rate as a share of the rate of the layer above."""
     weight_decay: float = Field(default=0.01, ge=0)
     """AdamW's decay, on matrices only."""
@@ -160,7 +158,12 @@ class Config(BaseModel):
 
     def recipe(self) -> dict[str, Any]:
         """The settings that all folds of a run must share."""
-        return self.model_dump(exclude=MACHINE_SETTINGS)
+        return self.model_dump(include=TREE_SETTINGS.get(self.member), exclude=MACHINE_SETTINGS)
+
+    def check(self) -> None:
+        """Refuse settings that contradict each other, or of which one would do nothing."""
+        if problem := _conflict(self):
+            raise TrainingFailedError("settings that conflict", problem)
 
 
 # These suit a run to a machine, so they may change between folds and on resuming.
@@ -173,6 +176,29 @@ MACHINE_SETTINGS = {
     "checkpoint_seconds",
     "report_to",
 }
+TREE_SETTINGS = {
+    "lexical": {"member", "small_groups", "seed", "folds"},
+    "frozen": {"member", "small_groups", "seed", "folds", "backbone"},
+}
+
+
+def _conflict(config: Config) -> str | None:
+    if config.member != "network":
+        used = TREE_SETTINGS[config.member] | MACHINE_SETTINGS - {"report_to"}
+        if idle := config.model_dump(exclude=used, exclude_defaults=True):
+            return (
+                f"a {config.member} member trains no network, and so has no use for "
+                f"{', '.join(idle)}. Use --config {config.member}, without these."
+            )
+    if config.average_epochs > config.epochs:
+        return f"there are only {config.epochs} epochs. Lower --average-epochs."
+    if config.average_epochs > 1 and config.ema:
+        return "--ema and --average-epochs each make the final weights. Choose one."
+    if config.lora_rank and config.reinit_layers:
+        return "adapters cannot retrain a random layer. Choose --lora-rank or --reinit-layers."
+    if config.freeze_layers and not config.freeze_embeddings:
+        return "--freeze-layers freezes the embeddings too. Leave out --no-freeze-embeddings."
+    return None
 
 
 def validated(settings: Mapping[str, Any], origin: str = "settings") -> Config:
@@ -183,7 +209,7 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESET_FOLDER.glob("*.toml"))
 
 
-def read_settings(source: ConfigSource, version: int = CONFIG_FORMAT) -> dict[str, Any]:
+def read_settings(source: ConfigSource) -> dict[str, Any]:
     """The settings that a preset, a TOML file or a dict states, and no others."""
     if isinstance(source, Mapping):
         return validated(source, "config").model_dump(exclude_unset=True)
@@ -193,9 +219,6 @@ def read_settings(source: ConfigSource, version: int = CONFIG_FORMAT) -> dict[st
             f"expected a preset, a file or a dict as the config, and got {kind}."
         )
     path = PRESET_FOLDER / f"{source}.toml" if source in preset_names() else Path(source)
-    if source in preset_names():  # one that is newer than the format is taken as it first was
-        former = [folder / path.name for at, folder in FORMER_PRESETS.items() if at >= version]
-        path = next(filter(Path.exists, former), path)
     if not path.is_file():
         raise PhraseMatchError(
             f"{source} is neither a file nor a preset.{suggestion(str(source), preset_names())} "

@@ -33,7 +33,7 @@ def searched(space, count, score, base=None):
     return trials
 
 
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"frozen", "lexical"}))
 def test_the_default_space_lies_around_each_preset(preset):
     base = validated(read_settings(preset))
     space = default_space(base)

@@ -35,18 +35,19 @@ def write_workbook(path: Path, command: str, sheets: Mapping[str, pd.DataFrame])
     import openpyxl
 
     escaped = {title: _escaped(table, path) for title, table in sheets.items()}
-    book = openpyxl.Workbook(write_only=True)
-    # A spreadsheet replaces the last editor when a person saves the file.
-    book.properties.creator = book.properties.lastModifiedBy = f"phrasematch {command}"
-    for title, rows in escaped.items():
-        sheet = book.create_sheet(title[:TITLE_LETTERS])
-        sheet.freeze_panes = "A2"
-        for letter, name in zip("ABCDEFGHIJ", sheets[title].columns, strict=False):
-            sheet.column_dimensions[letter].width = WIDTHS.get(name, 12)
-        for row in rows:
-            sheet.append([_cell(sheet, value) for value in row])
-    book.save(content := io.BytesIO())  # openpyxl ends untidily if the disk is full
-    atomic.write_bytes(path, content.getvalue())
+    with atomic.staged(path) as draft:  # which also names a failure in openpyxl's temporary files
+        book = openpyxl.Workbook(write_only=True)
+        # A spreadsheet replaces the last editor when a person saves the file.
+        book.properties.creator = book.properties.lastModifiedBy = f"phrasematch {command}"
+        for title, rows in escaped.items():
+            sheet = book.create_sheet(title[:TITLE_LETTERS])
+            sheet.freeze_panes = "A2"
+            for letter, name in zip("ABCDEFGHIJ", sheets[title].columns, strict=False):
+                sheet.column_dimensions[letter].width = WIDTHS.get(name, 12)
+            for row in rows:
+                sheet.append([_cell(sheet, value) for value in row])
+        book.save(content := io.BytesIO())  # openpyxl ends untidily if the disk is full
+        draft.write_bytes(content.getvalue())
 
 
 def _escaped(table: pd.DataFrame, path: Path) -> list[list[object]]:

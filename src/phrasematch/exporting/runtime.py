@@ -13,13 +13,13 @@ from phrasematch.features.tokens import TokenisedGroup
 from phrasematch.model import folders
 from phrasematch.runtime.extras import extra
 from phrasematch.store.exports import GRAPH
+from phrasematch.store.migrations import GRAPH_INPUTS
 from phrasematch.store.records import check_files
 from phrasematch.store.runs import read_fold_record
 
 # An int8 score moves by a rounding step when another processor adds in another order.
 INT8_TOLERANCE = 0.05
 QUEUED = 512  # each waiting call takes more memory than its pair
-RENAMED = {"circles": "neighbourhoods"}  # an input of the graphs of format 1
 REMEDY = "export it again"
 
 
@@ -74,6 +74,7 @@ class ExportedScorer:
     def _run(self, sequence: Sequence) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         batch = arrays([Row([sequence], sequence.length)], self.tokeniser.specials.padding)
         [scores] = self.session.run(
-            None, {name: getattr(batch.inputs, RENAMED.get(name, name)) for name in self.wanted}
+            None,
+            {name: getattr(batch.inputs, GRAPH_INPUTS.get(name, name)) for name in self.wanted},
         )
         return batch.pairs[0], scores[0]

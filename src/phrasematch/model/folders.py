@@ -51,10 +51,8 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
 
 def text_parts(tokenizer: Tokenizer, record: dict[str, Any]) -> tuple[Tokeniser, Layout]:
     layout = Layout(**record["layout"])
-    specials, sections = Specials(**record["specials"]), record.get("section_tokens", False)
-    arrangement = Arrangement(
-        **{name: record[name] for name in Arrangement._fields if name in record}
-    )
+    specials, sections = Specials(**record["specials"]), record["section_tokens"]
+    arrangement = Arrangement(record["separators"], record["order_free"])
     return Tokeniser(tokenizer, specials, layout.max_length, sections, arrangement), layout
 
 

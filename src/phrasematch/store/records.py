@@ -23,7 +23,7 @@ def write_record(file: Path, version: int, content: Mapping[str, Any]) -> None:
 
 
 def read_record(file: Path, newest: int) -> dict[str, Any]:
-    """Earlier releases wrote no checksum, so a record may lack one."""
+    """A record may lack its checksum, as after an edit on purpose."""
     try:
         record = dict(json.loads(file.read_bytes()))
         version = int(record["format"])

@@ -16,6 +16,7 @@ from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import pearson
 from phrasematch.runtime import atomic
+from phrasematch.store import migrations
 from phrasematch.store.names import check_name
 from phrasematch.store.records import check_files, identity, read_record, typed, write_record
 
@@ -44,7 +45,7 @@ class FoldResult:
     seconds: float
     """Time spent in training steps."""
     run: str | None = None
-    """The identity of the run.json that it was trained under. Earlier releases lack this."""
+    """The identity of the run.json that it was trained under."""
     rows: str | None = None
     """The digest of its out-of-fold rows."""
 
@@ -71,7 +72,9 @@ class Manifest:
     """The name of a user's function that took the place of the setting `loss`."""
     identical_is_one: bool = False
     """A phrase scores 1 against itself by rule. The model sees a long one cut at two places."""
-    # Runs of earlier releases lack these three, and are then not held to them.
+    # Where one of these is empty, the run is not held to it.
+    request: str = ""
+    """A digest of the preset's name and of the settings that the user stated."""
     revisions: dict[str, str] = field(default_factory=dict)
     """For a backbone from the hub, the commit that the run began with."""
     ratings_digest: str = ""
@@ -177,7 +180,8 @@ class Run(Stored):
 
     def manifest(self) -> Manifest:
         file = self.folder / RUN_RECORD
-        return typed(Manifest, read_record(file, MODEL_FORMAT), file)
+        stored = typed(Manifest, read_record(file, MODEL_FORMAT), file)
+        return replace(stored, settings=migrations.settings(stored.settings))
 
     def write_manifest(self, manifest: Manifest) -> None:
         write_record(self.folder / RUN_RECORD, MODEL_FORMAT, asdict(manifest))
@@ -281,7 +285,7 @@ def scores_as(oof: pd.DataFrame, recorded: float | None) -> bool:
 
 
 def read_fold_record(folder: Path) -> dict[str, Any]:
-    return read_record(folder / FOLD_RECORD, MODEL_FORMAT)
+    return migrations.fold(read_record(folder / FOLD_RECORD, MODEL_FORMAT))
 
 
 def _stem(fold: Fold) -> str:

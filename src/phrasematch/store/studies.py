@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from phrasematch.config import CONFIG_FORMAT, validated
 from phrasematch.errors import changes
+from phrasematch.store import migrations
 from phrasematch.store.names import check_name
 from phrasematch.store.records import read_record, typed
 
@@ -31,13 +32,17 @@ class Definition:
     sample: bool
     data: str
     """A digest of the rows, their folds and the CPC titles."""
-    # Studies of earlier releases lack these two, and are then not held to them.
+    # Where one of these is empty, the study is not held to it.
     revisions: dict[str, str] = field(default_factory=dict)
     """For each backbone from the hub, the commit that the study began with."""
     ratings_digest: str = ""
+    request: str = ""
+    """As in a run's record."""
+
+    def __post_init__(self) -> None:
+        self.settings.update(migrations.settings(self.settings))
 
     def differences(self, new: "Definition") -> list[str]:
-        # Through the config, which fills in settings that an earlier release lacked.
         found = changes(validated(self.settings, "the study").recipe(), new.settings)
         found += [f"the space of {change}" for change in changes(self.space, new.space)]
         found += changes(self._method(), new._method())

@@ -19,6 +19,7 @@ from phrasematch.config import (
 from phrasematch.model.families import family_named
 from phrasematch.model.hub import backbone_folder, read_architecture
 from phrasematch.runtime import hardware
+from phrasematch.store import migrations
 from phrasematch.training.starts import lasting_settings, start_run
 
 log = logging.getLogger(__name__)
@@ -28,23 +29,22 @@ NEIGHBOURS_ACCUMULATION = 8
 
 # By a GPU's least gigabytes: the peak measured on a CPU, and a margin.
 GPU_PRESETS = {14: "best", 3.5: "cpu-best"}
-# Up to config format 2, a GPU got these.
-FORMER_GPU_PRESETS = {14: "deberta-v3-large", 5.5: "deberta-v3-base", 0: "deberta-v3-small"}
 
 
-def resolve(
-    source: ConfigSource | None, flags: Mapping[str, Any], version: int = CONFIG_FORMAT
-) -> tuple[Config, str]:
-    """The config, and the default name of its run. `version` is the format of the presets."""
-    stated = {**({} if source is None or source == "" else read_settings(source, version)), **flags}
+def stated_settings(source: ConfigSource | None, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the user wrote, in a file or as flags. A preset's are not among them."""
+    in_file = source not in (None, "", *preset_names())
+    return {**(read_settings(source) if source is not None and in_file else {}), **flags}
+
+
+def resolve(source: ConfigSource | None, flags: Mapping[str, Any]) -> tuple[Config, str]:
+    """The config, and the default name of its run."""
+    stated = stated_settings(source, flags)
     file = None if isinstance(source, Mapping) or source in preset_names() else source
-    if file:
-        # It was written when those presets filled its gaps, and must go on meaning the same.
-        version = min(version, format_of(Path(file)))
     asked = validated(stated)
+    version = format_of(Path(file)) if file else CONFIG_FORMAT
     preset, base = _base(source, asked, "backbone" in stated, version)
-    own = flags if source in preset_names() and version >= 3 else stated  # once, a preset's counted
-    if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(own):
+    if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(stated):
         base["accumulation"] = NEIGHBOURS_ACCUMULATION
     config = validated({**base, **stated})
 
@@ -86,10 +86,10 @@ def _base(
     else:
         device = hardware.choose_device(asked.device)
         gigabytes = hardware.gpu_gigabytes(device)
-        preset = preset_for_memory(gigabytes, version)
+        preset = preset_for_memory(gigabytes)
         machine = f"a GPU with {gigabytes:.0f} GB" if gigabytes else "a CPU"
         log.info("Preset: %s, chosen for %s. --config picks another.", preset, machine)
-    return preset, {**read_settings(preset, version), **own}
+    return preset, {**migrations.preset(preset, read_settings(preset), version), **own}
 
 
 @cache
@@ -103,9 +103,9 @@ def _presets_by_backbone() -> dict[str, str]:
     }
 
 
-def preset_for_memory(gpu_gigabytes: float, version: int = CONFIG_FORMAT) -> str:
-    presets = GPU_PRESETS if version >= 3 else FORMER_GPU_PRESETS
-    return next((presets[least] for least in presets if gpu_gigabytes > least), "minilm-l6")
+def preset_for_memory(gpu_gigabytes: float) -> str:
+    fitting = (preset for least, preset in GPU_PRESETS.items() if gpu_gigabytes > least)
+    return next(fitting, "minilm-l6")
 
 
 def preset_for_backbone(backbone: str) -> str:

@@ -1,14 +1,14 @@
 """What `train` and `tune` start from: the rows with their folds, and the settings."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 import torch
 
-from phrasematch.config import FORMER_PRESETS, Config, ConfigSource, validated
+from phrasematch.config import MACHINE_SETTINGS, Config, ConfigSource, preset_names, validated
 from phrasematch.data import contexts, sources
 from phrasematch.data.folds import make_folds, read_folds
 from phrasematch.data.pairs import read_ratings, read_training_pairs
@@ -17,16 +17,17 @@ from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.model.hub import newest_revisions
-from phrasematch.runtime.console import muted
 from phrasematch.runtime.hardware import choose_device
 from phrasematch.store.runs import Manifest, anchor_key, data_digest
-from phrasematch.training.combinations import check_combination
-from phrasematch.training.defaults import resolve
+from phrasematch.store.studies import Definition
+from phrasematch.training.defaults import resolve, stated_settings
 from phrasematch.training.losses import PairLoss, summed
 from phrasematch.training.starts import start_run, with_priors
 from phrasematch.training.tracking import Callback
 
 log = logging.getLogger(__name__)
+
+Begun = Manifest | Definition
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,8 @@ class Job:
     manifest: Manifest
     default_name: str
     source: Source
-    former: Sequence[Config] = ()
-    """What the same request meant under the presets of each earlier format."""
-    former_names: Sequence[str] = ()
+    stated: frozenset[str] = frozenset()
+    """The settings that the user gave, and so did not leave to a preset."""
     own_loss: PairLoss | None = None
     callbacks: Sequence[Callback] = ()
 
@@ -58,10 +58,6 @@ class Job:
         titles = contexts.read_titles(contexts.DESCRIPTIONS if cpc_titles is None else cpc_titles)
 
         chosen, name = resolve(config, settings)
-        with muted():
-            former, names = zip(
-                *(resolve(config, settings, at) for at in FORMER_PRESETS), strict=True
-            )
         if folds_file is None:
             pairs["fold"] = make_folds(pairs, chosen.folds)
         else:
@@ -70,15 +66,13 @@ class Job:
             if settings.get("folds", count) != count:
                 raise PhraseMatchError(f"{folds} has {count} folds. Leave out --folds.")
             chosen = chosen.model_copy(update={"folds": count})
-        job = cls.of(chosen, pairs, source, titles, name)
-        names = tuple(_run_name(each, job.manifest) for each in names)
-        return replace(job, former=former, former_names=names)
+        return cls.of(chosen, pairs, source, titles, name).requested(config, settings)
 
     @classmethod
     def of(
         cls, config: Config, pairs: pd.DataFrame, source: Source, titles: dict[str, str], name: str
     ) -> "Job":
-        check_combination(config)
+        config.check()
         if pairs["score"].nunique() < 2:
             raise PhraseMatchError(f"every score in {source} is the same. Add pairs that differ.")
         weights = (
@@ -139,23 +133,24 @@ class Job:
         rated = digest(*sorted(zip(pairs["id"], pairs["rating"], strict=True)))
         return replace(self, pairs=pairs, manifest=replace(self.manifest, ratings_digest=rated))
 
-    def continuing(self, begun: Mapping[str, Any] | None) -> "Job":
-        """Work that was `begun` with these settings goes on with them, if only a preset changed."""
-        if not (recipe := self._as_former(begun)):
+    def requested(self, source: ConfigSource | None, flags: Mapping[str, Any]) -> "Job":
+        """Note what the user asked for, to tell a changed preset from a changed command."""
+        stated = frozenset(stated_settings(source, flags)) - MACHINE_SETTINGS
+        values = self.config.model_dump(include=set(stated))
+        request = digest(source if source in preset_names() else "", *sorted(values.items()))
+        return replace(self, stated=stated, manifest=replace(self.manifest, request=request))
+
+    def continuing(self, begun: Begun | None) -> "Job":
+        """The same command goes on with the stored settings, though its preset has changed."""
+        if begun is None or begun.request not in ("", self.manifest.request):
             return self
-        log.info("It was begun with an earlier preset, and keeps it. A new --name gets today's.")
-        return self.changed(**recipe)
-
-    def name_of_work(self, begun: Callable[[str], Mapping[str, Any] | None]) -> str:
-        """The default name, unless this request began its work when the default was another."""
-        others = sorted(set(self.former_names) - {self.default_name})
-        found = next((name for name in others if self._as_former(begun(name))), None)
-        return found if found and not begun(self.default_name) else self.default_name
-
-    def _as_former(self, begun: Mapping[str, Any] | None) -> dict[str, Any] | None:
-        recipe = validated(begun).recipe() if begun else None
-        former = [{**config.recipe(), "folds": self.config.folds} for config in self.former]
-        return recipe if recipe in former and recipe != self.config.recipe() else None
+        stored, asked = validated(begun.settings).recipe(), self.config.recipe()
+        fixed = {*self.stated, "member", "backbone", "start_from", "folds"}
+        if stored == asked or any(stored.get(name) != asked.get(name) for name in fixed):
+            return self
+        kept = [f"{name} = {value}" for name, value in stored.items() if value != asked[name]]
+        log.info("It keeps the settings that it began with: %s.", ", ".join(kept))
+        return self.changed(**stored)
 
     def describe_data(self) -> str:
         manifest = self.manifest
@@ -189,4 +184,4 @@ def _probe(loss: PairLoss, device: torch.device) -> list[float]:
 
 def _run_name(name: str, manifest: Manifest) -> str:
     """A trial on the sample must not take the name that the real data's run will want."""
-    return "sample-" * manifest.sample + name
+    return f"sample-{name}" if manifest.sample else name

@@ -73,9 +73,6 @@ def train(
     elif world.size > 1 and workers not in (None, 1):
         raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
     replaced = wanted if overwrite else []
-    if name is None:
-        name = job.name_of_work(lambda each: begun_with(Run.named(each), replaced))
-    run = Run.named(world.broadcast(name))  # only the first process may have the disk
     job = job.continuing(world.broadcast(begun_with(run, replaced)))
     if world.is_main:
         job = job.pinned(locks.begun_revisions(run, job.manifest, replaced))
@@ -130,13 +127,13 @@ def carry_out(
     locks.end_overwrites(run)
 
 
-def begun_with(run: Run, replaced: list[Fold]) -> dict[str, Any] | None:
-    """The settings of the run, unless there is none, or nothing of it would remain."""
+def begun_with(run: Run, replaced: list[Fold]) -> Manifest | None:
+    """The record of the run, unless there is none, or nothing of it would remain."""
     try:
         manifest = run.manifest()
     except PhraseMatchError:
         return None
-    return manifest.settings if locks.keeps_files(run, replaced) else None
+    return manifest if locks.keeps_files(run, replaced) else None
 
 
 def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) -> None:

@@ -67,7 +67,7 @@ class Trainer:
                 for (peak, d), each in groups.items()
             ],
             eps=1e-6,  # that with which these backbones were pretrained
-            fused=True,
+            fused=hardware.fuses_optimizer,
         )
         scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         # It starts on first use, and a process of a world may get no rows in its first step.

@@ -15,7 +15,6 @@ from phrasematch.model.scorer import Scorer
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.studies import FOLD_STEPS
-from phrasematch.training.combinations import check_combination
 from phrasematch.training.fold import MEMORY_ADVICE, fit
 from phrasematch.training.job import Job
 from phrasematch.training.split import Split
@@ -50,7 +49,7 @@ class TrialRunner:
         log.info("trial %d: %s", trial.number, stated if trial.number else "the settings as given")
         watcher = _Watcher(trial, len(self.folds), self.deadline)
         try:
-            check_combination(job.config)
+            job.config.check()
             for fold in self.folds[len(watcher.scores) :]:
                 watcher.fold_ended(self._fold(job, fold, watcher))
         except TrialPruned:

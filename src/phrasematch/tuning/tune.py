@@ -75,13 +75,9 @@ def tune(
     if job.config.report_to != "none":
         raise PhraseMatchError("a search is watched with optuna-dashboard. Leave out --report-to.")
 
-    def begun_with(study: str) -> dict[str, Any] | None:
-        with suppress(PhraseMatchError):  # there is no such study yet, or its record is damaged
-            return None if overwrite else StudyFolder.named(study).record().definition.settings
-        return None
-
-    folder = StudyFolder.named(job.name_of_work(begun_with) if name is None else name)
-    job = job.continuing(begun_with(folder.name))
+    folder = StudyFolder.named(job.default_name if name is None else name)
+    with suppress(PhraseMatchError):  # there is no such study yet, or its record is damaged
+        job = job.continuing(None if overwrite else folder.record().definition)
     searched = _searched(stated or default_space(job.config), settings)
     scored = job.manifest.folds[:1] if fold is None else _folds(fold, job.manifest.folds)
     unscored = [number for number in job.manifest.folds if number not in scored]
@@ -272,6 +268,7 @@ def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Defi
         *(manifest.settings, entries(space), folds, pruning, manifest.source, manifest.sample),
         data=data,
         revisions=manifest.revisions,
+        request=manifest.request,
         ratings_digest=rated.manifest.ratings_digest,
     )
 

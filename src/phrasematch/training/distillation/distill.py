@@ -8,21 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from phrasematch.config import (
-    CONFIG_FORMAT,
-    FORMER_PRESETS,
-    Config,
-    ConfigSource,
-    read_settings,
-    validated,
-)
+from phrasematch.config import Config, ConfigSource, read_settings, validated
 from phrasematch.data import sources
 from phrasematch.data.pairs import pairs_of, read_training_pairs
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.errors import PhraseMatchError, some, taken_from
 from phrasematch.runtime import distributed, hardware
-from phrasematch.runtime.console import console, muted
+from phrasematch.runtime.console import console
 from phrasematch.store import catalogue
 from phrasematch.store.runs import Run, anchor_key, data_digest
 from phrasematch.training import locks
@@ -65,9 +58,7 @@ def distill(
         master.models(one)  # refuses now, and not after the first folds have trained
 
     job = _job(master, _student_config(master, teaching, config, settings), input, reading)
-    with muted():
-        former = [_student_config(master, teaching, config, settings, at) for at in FORMER_PRESETS]
-    job = replace(job, former=former).continuing(begun_with(run, wanted if overwrite else []))
+    job = job.requested(config, settings).continuing(begun_with(run, wanted if overwrite else []))
     if job.config.member != "network":
         raise PhraseMatchError(
             f"a student is a network, and cannot be a {job.config.member} member."
@@ -98,13 +89,12 @@ def _student_config(
     teaching: Teaching,
     source: ConfigSource | None,
     flags: Mapping[str, Any],
-    version: int = CONFIG_FORMAT,
 ) -> Config:
     if "folds" in flags:
         raise PhraseMatchError("a student has the folds of its teacher. Leave out --folds.")
     if teaching.student == "backbone":
         decided = {"backbone", "start_from"} & flags.keys()
-        return resolve(source if source or decided else "minilm-l6", flags, version)[0]
+        return resolve(source if source or decided else "minilm-l6", flags)[0]
     if fixed := [
         f"--{name.replace('_', '-')}" for name in (*INHERITED, "start_from") if name in flags
     ]:
@@ -113,7 +103,7 @@ def _student_config(
     if first.manifest.config.member != "network":
         raise PhraseMatchError(f"{first.run.name} has no layers to keep. Leave out --student.")
     recipe = lasting_settings(first.manifest)
-    stated = {**(read_settings(source, version) if source else {}), **flags}
+    stated = {**(read_settings(source) if source else {}), **flags}
     return validated({**recipe, **stated, **{name: recipe[name] for name in INHERITED}})
 
 

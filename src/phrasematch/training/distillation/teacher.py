@@ -15,6 +15,7 @@ from phrasematch.model.members import load_model
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store.catalogue import Model
+from phrasematch.store.migrations import hashed_settings
 from phrasematch.store.runs import FULL, Fold
 
 log = logging.getLogger(__name__)
@@ -54,9 +55,7 @@ class Teacher:
     def recipe(self) -> str:
         """It stays the same as a run gains folds."""
         runs = {one.run.name: one.manifest for one in self.ensemble.models}
-        stated = (
-            {**m.config.model_dump(exclude_defaults=True), **m.teaching} for m in runs.values()
-        )
+        stated = ({**hashed_settings(m.settings), **m.teaching} for m in runs.values())
         return digest(*runs, *(sorted(settings.items()) for settings in stated))
 
     def identity(self, fold: Fold) -> str:
