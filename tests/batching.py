@@ -18,13 +18,13 @@ PACKED |= {"separators": False, "order_free": True}
 
 
 def sequence_of(model, group, targets):
-    [group] = model.tokeniser([group])
+    [group] = model.tokenizer([group])
     length = len(group.prefix) + sum(len(group.targets[target]) for target in targets)
     return Sequence(group, targets, len(targets), length)
 
 
 def batch_of(model, sequences, row_length=0, shape=None):
-    padding = model.tokeniser.specials.padding
+    padding = model.tokenizer.specials.padding
     return collate(pack(sequences, row_length), padding, CPU.device, shape)
 
 
@@ -36,7 +36,7 @@ def logits_of(model, sequences, **options):
 
 def trainer_of(model, config, hardware=CPU, anchors=5, **options):
     pairs = tiny.pairs(anchors).assign(fold=0, rating=lambda rows: pd.Series(rows.score, dtype=str))
-    split = Split.of(pairs, {}, "full", model.tokeniser)
+    split = Split.of(pairs, {}, "full", model.tokenizer)
     model.network.word_embeddings.requires_grad_(not config.freeze_embeddings)
     return Trainer(FineTuning(model, split, config, hardware, **options), config, hardware)
 

@@ -87,7 +87,7 @@ def interrupted():
 
     def check(scorer, config):
         config = config.model_copy(update={"epochs": 2})
-        split = Split.of(pairs, {}, "full", scorer.tokeniser)
+        split = Split.of(pairs, {}, "full", scorer.tokenizer)
         files = Files(Path("checkpoint"), Path("metrics"))
 
         def trained(**options):

@@ -67,13 +67,13 @@ def test_the_end_of_a_long_target_counts_and_moves_no_other_score(matcher, caplo
 @pytest.mark.parametrize("side", ["anchor", "target"])
 @pytest.mark.parametrize("place", [0, 13, 27, 59])
 def test_a_phrase_is_seen_whole_wherever_it_stands(side, place, scorer):
-    tokeniser = scorer(max_length=32)[0].tokeniser
-    wanted = tokeniser.tokenizer.encode("fuel valve", add_special_tokens=False).ids
+    tokenizer = scorer(max_length=32)[0].tokenizer
+    wanted = tokenizer.backend.encode("fuel valve", add_special_tokens=False).ids
 
     def sees(grouping, *_):
         seen = [
             str(wanted)[1:-1] in str(group.prefix + target)
-            for group in tokeniser(grouping.groups)
+            for group in tokenizer(grouping.groups)
             for target in group.targets
         ]
         return np.array(seen, dtype=float)[grouping.pair_of_row]
@@ -81,13 +81,13 @@ def test_a_phrase_is_seen_whole_wherever_it_stands(side, place, scorer):
     texts = ["pad " * place + "fuel valve" + " pad" * (59 - place), "pad " * 60]
     pairs = pd.DataFrame({"anchor": "tap", "target": "tap", "context": "", side: texts})
     grouping = group_pairs(pairs, {})
-    assert of_best_window(sees, sees, tokeniser)(grouping, 1, False).tolist() == [1, 0]
-    other = of_best_window(lambda *given: 5 - sees(*given), sees, tokeniser)
+    assert of_best_window(sees, sees, tokenizer)(grouping, 1, False).tolist() == [1, 0]
+    other = of_best_window(lambda *given: 5 - sees(*given), sees, tokenizer)
     assert other(grouping, 1, False).tolist() == [4, 5]
 
 
 def test_text_without_spaces_is_windowed_too(scorer):
-    tokenizer = scorer()[0].tokeniser.tokenizer
+    tokenizer = scorer()[0].tokenizer.backend
     text = "".join(map(chr, range(0x4E00, 0x4E64)))
     parts = windows(text, tokenizer, 20)
     assert set("".join(parts)) - {" "} == set(text)

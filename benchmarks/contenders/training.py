@@ -34,7 +34,7 @@ SCORED = {"cpu": 1 / 40, "cuda": 1 / 8}
 class Own:
     def __init__(self, pairs, config, machine):
         self.config, self.machine, self.scorer = config, machine, Scorer.pretrained(config)
-        self.split = Split.of(pairs, read_titles(), "full", self.scorer.tokeniser)
+        self.split = Split.of(pairs, read_titles(), "full", self.scorer.tokenizer)
         self.scorer.network.word_embeddings.requires_grad_(not config.freeze_embeddings)
         self.layers = self.scorer.network.layers
 
@@ -76,7 +76,7 @@ class Release(Own):
     def step(self, batch):
         from phrasematch.model.network import collate
 
-        batch = collate(batch, self.scorer.tokeniser.specials.padding, self.machine.device)
+        batch = collate(batch, self.scorer.tokenizer.specials.padding, self.machine.device)
         labels = self.split.labels[batch.pairs].to(self.machine.device)
         self.learner.step([(batch, labels)], 0, 10**6)
 

@@ -73,7 +73,7 @@ class Config(BaseModel):
     batch_tokens: int = Field(default=512, ge=1)
     """Tokens in a batch, padding included. A longer sequence is a batch of its own."""
     accumulation: int = Field(default=1, ge=1)
-    """Batches in an optimiser step."""
+    """Batches in an optimizer step."""
     learning_rate: float = Field(default=4e-4, gt=0)
     """Peak rate of the backbone's top layer."""
     head_learning_rate: float = Field(default=1e-3, gt=0)

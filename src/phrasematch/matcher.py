@@ -58,7 +58,7 @@ class Matcher:
         if isinstance(found, Export):
             self._ensemble, self._loader = Ensemble(found.content()), _onnx_loader(found, asked)
         else:
-            self._ensemble, self._loader = Ensemble(found), _torch_loader(asked)
+            self._ensemble, self._loader = Ensemble(found), torch_loader(asked)
         models = self._ensemble.models
         self._identities = {one: one.identity for one in models}
         self._loaded = {one: self._load(one) for one in models if keep_loaded}
@@ -276,7 +276,7 @@ def _listed(given: Any, name: str, count: int) -> list[Any]:
     return list(given) if is_list else [given] * count
 
 
-def _torch_loader(asked: Config) -> Loader:
+def torch_loader(asked: Config) -> Loader:
     from phrasematch.model.members import load_model
     from phrasematch.model.scorer import Scorer
     from phrasematch.runtime import hardware
@@ -293,9 +293,9 @@ def _torch_loader(asked: Config) -> Loader:
         if not isinstance(scorer, Scorer):
             return Loaded(score)
         names = scorer.network.rating_names
-        rate = of_best_window(on_machine(scorer.rate_rows), score, scorer.tokeniser)
+        rate = of_best_window(on_machine(scorer.rate_rows), score, scorer.tokenizer)
         return Loaded(
-            of_best_window(score, score, scorer.tokeniser), rate if names else None, names
+            of_best_window(score, score, scorer.tokenizer), rate if names else None, names
         )
 
     return load
@@ -312,6 +312,6 @@ def _onnx_loader(export: Export, asked: Config) -> Loader:
     def load(folder: Path) -> Loaded:
         scorer = ExportedScorer.checked(folder, threads, int8)
         score = scorer.score_rows
-        return Loaded(of_best_window(score, score, scorer.tokeniser))
+        return Loaded(of_best_window(score, score, scorer.tokenizer))
 
     return load

@@ -106,13 +106,13 @@ def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, g
     )
     for weight in model.network.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
-    [group] = model.tokeniser(grouping.groups[:1])
+    [group] = model.tokenizer(grouping.groups[:1])
     graph.write_graph(model, Path("model.onnx"))
     session = extra("onnxruntime").InferenceSession("model.onnx")
     for alone in (False, True):
         expected = model.score([group], Hardware(torch.device("cpu")), 1, alone)
         for sequence in model.layout.for_scoring([group], 1, alone):
-            batch = arrays(pack([sequence], 0), model.tokeniser.specials.padding)
+            batch = arrays(pack([sequence], 0), model.tokenizer.specials.padding)
             given = {node.name: getattr(batch.inputs, node.name) for node in session.get_inputs()}
             np.testing.assert_allclose(
                 session.run(None, given)[0][0], expected[batch.pairs[0]], atol=1e-5

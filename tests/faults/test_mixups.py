@@ -120,9 +120,9 @@ def test_a_full_model_alone_predicts_without_a_warning(cli, training):
 
 
 def test_a_very_long_word_is_held_once(scorer):
-    tokeniser = scorer()[0].tokeniser
+    tokenizer = scorer()[0].tokenizer
     tracemalloc.start()
-    tokeniser([Group("a", "", ["x" * 20_000], 0)])
+    tokenizer([Group("a", "", ["x" * 20_000], 0)])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20_000**2 / 10

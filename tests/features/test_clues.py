@@ -60,7 +60,7 @@ def test_the_clues_are_those_that_stored_models_were_trained_on(scorer):
 @pytest.mark.parametrize("family", tiny.LINKED)
 def test_links_without_a_bias_leave_the_backbone_as_it_was(family, scorer, grouping):
     (plain, _), (linked, _) = scorer(family), scorer(family, attention_links=True)
-    groups = plain.tokeniser(grouping.groups)
+    groups = plain.tokenizer(grouping.groups)
     expected = plain.score(groups, CPU, orders=1)
     assert abs(linked.score(groups, CPU, orders=1) - expected).max() > 3e-6
     for bias in linked.network.links:

@@ -11,7 +11,7 @@ from phrasematch.data.groups import Group
 from phrasematch.features.batches import by_token_budget, pack
 from phrasematch.features.clues import group_clues
 from phrasematch.features.layouts import Layout, Sequence
-from phrasematch.features.tokens import TokenisedGroup
+from phrasematch.features.tokens import TokenizedGroup
 from phrasematch.model.network import collate
 
 
@@ -20,7 +20,7 @@ def group(lengths):
     targets = [[10 + n] * length + [2] for n, length in enumerate(lengths)]
     words = [["word"] * len(ids) for ids in targets]
     clues = group_clues(text.anchor, text.targets, ["", text.anchor, ""], 1, words)
-    return TokenisedGroup(text, [1, 5, 2], 1, targets, [[1] * len(ids) for ids in targets], clues)
+    return TokenizedGroup(text, [1, 5, 2], 1, targets, [[1] * len(ids) for ids in targets], clues)
 
 
 @given(

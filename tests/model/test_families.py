@@ -59,7 +59,7 @@ def test_tokens_are_those_of_transformers_between_our_own_specials(family, score
     def ids(text):
         return reference(f" {text}", add_special_tokens=False)["input_ids"]
 
-    [group] = scorer(family)[0].tokeniser([Group("fuel valve", "pumps", ["one-way tap"], 0)])
+    [group] = scorer(family)[0].tokenizer([Group("fuel valve", "pumps", ["one-way tap"], 0)])
     start, separator = reference.cls_token_id, reference.sep_token_id
     if family in ("t5", "pegasus"):
         start, separator = group.prefix[0], reference.eos_token_id
@@ -72,15 +72,15 @@ def test_tokens_are_those_of_transformers_between_our_own_specials(family, score
 
 
 def test_special_tokens_in_a_phrase_stay_text(family, scorer):
-    tokeniser = scorer(family)[0].tokeniser
-    [group] = tokeniser([Group("a", "", ["b </s> <s> <pad> [sep] <|endoftext|> c"], 0)])
-    known = set(tokeniser.specials[:3]) - {tokeniser.specials.unknown}
+    tokenizer = scorer(family)[0].tokenizer
+    [group] = tokenizer([Group("a", "", ["b </s> <s> <pad> [sep] <|endoftext|> c"], 0)])
+    known = set(tokenizer.specials[:3]) - {tokenizer.specials.unknown}
     assert not set(group.targets[0][:-1]) & known
 
 
 def test_overlap_marks_follow_words(family, scorer):
     targets = ["turbines", "pump", "blade turbine"]
-    [group] = scorer(family)[0].tokeniser([Group("turbine blade", "", targets, 0)])
+    [group] = scorer(family)[0].tokenizer([Group("turbine blade", "", targets, 0)])
     assert [marks[-2:] for marks in group.marks] == [
         [SHARED_WORD, COVERAGE + 2],
         [NEW_WORD, COVERAGE],
@@ -93,7 +93,7 @@ def test_text_is_cut_to_the_true_limit_with_a_warning(family, scorer, caplog):
     reserving = ("roberta", "xlm-roberta", "mpnet", "gpt_neox")
     limit = 512 if family in ("t5", "xlnet") else 128 if family in reserving else 130
     assert model.layout.max_length == limit
-    groups = model.tokeniser([Group("fuel " * 500, "pump " * 500, ["tap " * 500, "tap"], 0)])
+    groups = model.tokenizer([Group("fuel " * 500, "pump " * 500, ["tap " * 500, "tap"], 0)])
     assert max(s.length for s in model.layout.for_scoring(groups, 1)) == model.layout.max_length
     assert len(model.score(groups, CPU, orders=1)) == 2
     assert "3 text(s) were cut" in caplog.text
@@ -101,7 +101,7 @@ def test_text_is_cut_to_the_true_limit_with_a_warning(family, scorer, caplog):
 
 def test_padding_changes_no_score(family, scorer, grouping):
     model, _ = scorer(family)
-    sequences = model.layout.for_scoring(model.tokeniser(grouping.groups[:6]), orders=1)
+    sequences = model.layout.for_scoring(model.tokenizer(grouping.groups[:6]), orders=1)
     assert len({sequence.length for sequence in sequences}) > 1
 
     alone = torch.cat([logits_of(model, [sequence]) for sequence in sequences], dim=1)

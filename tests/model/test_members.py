@@ -158,9 +158,9 @@ def test_a_bad_file_of_vectors_names_the_cause(content, message):
 
 def test_an_unknown_word_is_read_by_its_known_beginning():
     Path("glove.txt").write_text(GLOVE)
-    tokeniser = Scorer.pretrained(Config(backbone="glove.txt", attention_links=False)).tokeniser
-    [group] = tokeniser([Group("valve", "", ["valveing", "qxz", "日本"], 0)])
-    pieces = [list(map(tokeniser.tokenizer.id_to_token, ids[:-1])) for ids in group.targets]
+    tokenizer = Scorer.pretrained(Config(backbone="glove.txt", attention_links=False)).tokenizer
+    [group] = tokenizer([Group("valve", "", ["valveing", "qxz", "日本"], 0)])
+    pieces = [list(map(tokenizer.backend.id_to_token, ids[:-1])) for ids in group.targets]
     assert pieces == [["valve", "##ing"], ["q", "##x", "##z"], ["[UNK]"]]
 
 

@@ -36,8 +36,8 @@ def shaken(scorer):
 @pytest.mark.parametrize("family", tiny.OWN_ENCODER)
 def test_a_group_scores_the_same_wherever_it_lands(family, settings, shaken, grouping):
     model = shaken(family, **settings)
-    sequences = model.layout.for_scoring(model.tokeniser(grouping.groups[:4]), orders=1)[::3]
-    sequences += model.layout.for_scoring(model.tokeniser(grouping.groups[4:5]), 1, True)[:3]
+    sequences = model.layout.for_scoring(model.tokenizer(grouping.groups[:4]), orders=1)[::3]
+    sequences += model.layout.for_scoring(model.tokenizer(grouping.groups[4:5]), 1, True)[:3]
     for order in (sequences[:2] + sequences[-3:], sequences[::-1][:5]):
         alone = torch.cat([logits_of(model, [sequence]) for sequence in order], dim=1)
         roomy = Shape(rows=2, length=400, slots=40, reach=120)
@@ -50,7 +50,7 @@ def test_every_target_starts_where_the_prefix_ends(scorer):
     model, _ = scorer(**PACKED)
     batch = batch_of(model, [sequence_of(model, GROUP, order) for order in ((0, 1, 2), (2,))], 64)
     prefix = [0, 1, 2, 3, 4, 5]
-    last = list(range(6, 6 + len(model.tokeniser([GROUP])[0].targets[2])))
+    last = list(range(6, 6 + len(model.tokenizer([GROUP])[0].targets[2])))
     assert batch.inputs.positions.tolist() == [[*prefix, 6, 7, 6, 7, 8, *last, *prefix, *last]]
 
 
@@ -63,7 +63,7 @@ def test_only_order_free_positions_make_the_order_irrelevant(family, order_free,
         for order in permutations(range(3))
     ]
     assert (torch.stack(found).std(dim=0).max() < 2e-6) == order_free
-    sequences = model.layout.for_scoring(model.tokeniser([GROUP]), orders=2)
+    sequences = model.layout.for_scoring(model.tokenizer([GROUP]), orders=2)
     assert len(sequences) == (1 if order_free else 2)
 
 
@@ -78,9 +78,9 @@ def test_only_order_free_positions_make_the_order_irrelevant(family, order_free,
 )
 def test_a_model_that_reads_in_order_keeps_running_positions(family, settings, scorer):
     model, _ = scorer(family, **{**PACKED, **settings})
-    [group] = model.tokeniser([GROUP])
+    [group] = model.tokenizer([GROUP])
     assert len(model.layout.for_scoring([group], orders=2)) == 2
-    assert group.targets[0][-1] == model.tokeniser.specials.separator
+    assert group.targets[0][-1] == model.tokenizer.specials.separator
 
 
 @pytest.mark.parametrize("layout", tiny.LAYOUTS)
@@ -99,7 +99,7 @@ def test_all_batches_of_a_run_have_one_shape_and_every_pair_once(layout, scorer)
 
 def test_a_long_phrase_lengthens_the_rows_and_is_not_cut(scorer, caplog):
     model, _ = scorer(**{**PACKED, "row_length": 16})
-    groups = model.tokeniser([Group("fuel " * 30, "", ["valve " * 20, "pad", "tap"], 0)])
+    groups = model.tokenizer([Group("fuel " * 30, "", ["valve " * 20, "pad", "tap"], 0)])
     assert [len(s.targets) for s in model.layout.for_scoring(groups, 1)] == [3]
     assert len(model.score(groups, CPU, 1)) == 3 and not caplog.text
 

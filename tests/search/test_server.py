@@ -4,6 +4,7 @@ import re
 import socket
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
 
 import cohere
 import httpx
@@ -309,3 +310,16 @@ def test_a_task_that_fails_or_is_cancelled_gives_up_its_turn():
     with pytest.raises(ZeroDivisionError):
         turns.run(Task(), lambda: 1 / 0)
     assert turns.run(Task(), lambda: "next") == "next"
+
+
+@pytest.mark.parametrize("model", ["model-4", "export-2"])
+def test_a_group_that_is_scored_in_one_call_pauses_between_its_batches(model):
+    matcher = Matcher.load(Path(__file__).parents[1] / "stored" / model)
+    turns, task = Turns(), Task()
+
+    def score_for_nobody():
+        turns.cancel(task)
+        return matcher.score("pump", TARGETS)
+
+    with pytest.raises(CancelledError):
+        turns.run(task, score_for_nobody)

@@ -113,7 +113,7 @@ def test_awp_waits_for_its_start(gradients):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_optimiser_sees_gradients_clipped_to_the_norm(precision, scorer):
+def test_the_optimizer_sees_gradients_clipped_to_the_norm(precision, scorer):
     trainer = trainer_of(*scorer(clip=0.01), Hardware(CPU.device, precision))
     for _ in range(20):  # fp16 may skip its first steps while the scale settles
         trainer.step(trainer.objective.epochs[0][:1], 20)

@@ -126,7 +126,7 @@ def test_a_student_is_cut_from_its_teacher(student, trained, distill):
 def test_theseus_runs_the_teachers_blocks_at_first_and_never_at_the_end(family, scorer, grouping):
     (teacher, _), (student, _) = (scorer(family, attention_links=True, dropout=0) for _ in "ab")
     student.network.keep_layers([0])
-    sequences = teacher.layout.for_scoring(teacher.tokeniser(grouping.groups[:2]), 1)
+    sequences = teacher.layout.for_scoring(teacher.tokenizer(grouping.groups[:2]), 1)
     batch, theseus = batch_of(teacher, sequences), Theseus(student.network, teacher.network)
     own = student.network(batch).logits
     # DeBERTa v2's convolution follows the student's first layer, and so both of the teacher's.
@@ -148,7 +148,7 @@ def test_theseus_runs_the_teachers_blocks_at_first_and_never_at_the_end(family, 
 def test_hidden_states_are_compared_block_by_block(scorer, grouping):
     (teacher, _), (same, _), (cut, _) = (scorer(dropout=0) for _ in range(3))
     cut.network.keep_layers([0])
-    batch = batch_of(teacher, teacher.layout.for_scoring(teacher.tokeniser(grouping.groups[:2]), 1))
+    batch = batch_of(teacher, teacher.layout.for_scoring(teacher.tokenizer(grouping.groups[:2]), 1))
     losses = []
     for student in (same.network, cut.network):
         task = HiddenStates(student, teacher, 1.0)

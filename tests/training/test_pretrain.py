@@ -52,7 +52,7 @@ def test_a_family_learns_its_own_task_and_is_then_a_backbone(
     assert record()["task"] == task and after < 0.9 * before
     (old, config), group = scorer(family), [Group("fuel valve", "", ["one-way tap"], 0)]
     new = Scorer.pretrained(config.model_copy(update={"backbone": "out"}))
-    assert new.tokeniser(group)[0].targets == old.tokeniser(group)[0].targets
+    assert new.tokenizer(group)[0].targets == old.tokenizer(group)[0].targets
     assert not next(new.network.layers[0].parameters()).equal(
         next(old.network.layers[0].parameters())
     )
@@ -75,10 +75,10 @@ def test_electra_takes_a_generator_of_its_vocabulary(pretraining, cli, backbone)
 )
 @pytest.mark.parametrize("family", ["bert", "roberta", "deberta-v3"])
 def test_masks_cover_whole_units_and_vary(masking, units, family, scorer):
-    tokeniser, text = scorer(family)[0].tokeniser, "a heat-sink xyzzy of the fuel valve, pad"
-    [passage] = passages([text], tokeniser.tokenizer, tokeniser.specials, 64, masking)
+    tokenizer, text = scorer(family)[0].tokenizer, "a heat-sink xyzzy of the fuel valve, pad"
+    [passage] = passages([text], tokenizer.backend, tokenizer.specials, 64, masking)
     runs = groupby(zip(passage.units[1:-1], passage.ids[1:-1], strict=True), lambda pair: pair[0])
-    spelt = ["".join(tokeniser.tokenizer.id_to_token(i) for _, i in run) for _, run in runs]
+    spelt = ["".join(tokenizer.backend.id_to_token(i) for _, i in run) for _, run in runs]
     if family != "deberta-v3":  # whose tiny vocabulary lacks some letters
         assert [text.translate(dict.fromkeys(map(ord, "#Ġ"))) for text in spelt] == units
     assert len(spelt) == len(units)

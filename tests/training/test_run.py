@@ -75,7 +75,7 @@ def test_each_setting_changes_the_model_and_none_the_folds(cli, training):
         assert not oof("changed").prediction.equals(oof().prediction), change
 
 
-def test_the_schedule_spans_the_optimiser_steps_under_accumulation(cli, training):
+def test_the_schedule_spans_the_optimizer_steps_under_accumulation(cli, training):
     cli(*training, "--accumulation", 3, "--warmup", 0)
     rates = metrics("step").learning_rate.tolist()
     assert rates == pytest.approx([3e-3 * (1 - step / len(rates)) for step in range(len(rates))])

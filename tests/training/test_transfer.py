@@ -36,7 +36,7 @@ METHODS = [
 
 def fitted(model, config, watch=None):
     config = config.model_copy(update={"epochs": 2, "batch_tokens": 96})
-    fit(model, Split.of(PAIRS, {}, "full", model.tokeniser), config, CPU, "test", watch=watch)
+    fit(model, Split.of(PAIRS, {}, "full", model.tokenizer), config, CPU, "test", watch=watch)
     return model
 
 
@@ -94,7 +94,7 @@ def test_a_section_s_token_leads_the_context_and_no_text_can_give_it(scorer):
     groups = group_pairs(
         pd.DataFrame({"anchor": "a", "target": "[f]", "context": ["F16", "f x"]}), {}
     )
-    coded, worded = model.tokeniser(groups.groups)
+    coded, worded = model.tokenizer(groups.groups)
     assert coded.prefix[3] == -6 and min(worded.prefix + worded.targets[0]) >= 0
 
 
@@ -158,7 +158,7 @@ def test_ratings_of_the_held_out_fold_are_not_read(scorer):
     pairs = PAIRS.assign(fold=(PAIRS.anchor == PAIRS.anchor[0]).astype(int))
     pairs.loc[pairs.fold == 1, "rating"] = "secret"
     pairs.loc[pairs.score == 0, "rating"] = ""
-    ratings = Split.of(pairs, {}, 1, scorer()[0].tokeniser).ratings
+    ratings = Split.of(pairs, {}, 1, scorer()[0].tokenizer).ratings
     assert set(ratings.tolist()) == {UNRATED, 0, 1, 2, 3}
 
 

@@ -14,7 +14,7 @@ import torch
 from scipy import stats
 
 from phrasematch import list_runs, read_oof, tune
-from phrasematch.features.tokens import Tokeniser
+from phrasematch.features.tokens import GroupTokenizer
 from phrasematch.model.network import Network
 from phrasematch.store.studies import StudyFolder
 from phrasematch.tuning.trials import TrialRunner
@@ -111,22 +111,22 @@ def test_trials_that_diverge_or_run_out_of_memory_are_recorded(cli, tuning, monk
 
 
 def test_tokens_are_prepared_once_and_no_network_outlives_its_trial(cli, tuning, monkeypatch):
-    tokenised, networks, alive = [], weakref.WeakSet(), []
-    tokenise, build = Tokeniser.__call__, Network.__init__
+    tokenized, networks, alive = [], weakref.WeakSet(), []
+    tokenize, build = GroupTokenizer.__call__, Network.__init__
 
     def counted(network, *arguments):
         alive.append(len(networks))
         networks.add(network)
         build(network, *arguments)
 
-    monkeypatch.setattr(Tokeniser, "__call__", lambda *a: tokenised.append(1) or tokenise(*a))
+    monkeypatch.setattr(GroupTokenizer, "__call__", lambda *a: tokenized.append(1) or tokenize(*a))
     monkeypatch.setattr(Network, "__init__", counted)
     gc.disable()  # so that only the search's own clearing counts
     try:
         cli(*tuning, 5, "--ema", 0.9, "--fgm", 0.01, "--gradient-checkpointing")
     finally:
         gc.enable()
-    assert len(tokenised) == 2  # the training rows, and the held-out ones
+    assert len(tokenized) == 2  # the training rows, and the held-out ones
     assert alive[2:] == [0] * 4 and "PRUNED" in set(table().state)
 
 

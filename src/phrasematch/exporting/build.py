@@ -143,7 +143,7 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
 
     folder.mkdir()
     shutil.copyfile(one.folder / FOLD_RECORD, folder / FOLD_RECORD)
-    write_tokenizer(folder, scorer.tokeniser.tokenizer)
+    write_tokenizer(folder, scorer.tokenizer.backend)
     write_graph(scorer, folder / GRAPH)
     result = check()
     if not result.largest_difference <= FLOAT_LIMIT:
@@ -166,7 +166,7 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
             spent.unlink()
     # From now on, loading compares with the export's own scores.
     exported, record = opened(), read_fold_record(folder)
-    record["probe"] = probe(exported.tokeniser, exported.score)
+    record["probe"] = probe(exported.tokenizer, exported.score)
     record["versions"]["onnxruntime"] = version("onnxruntime")
     record["files"] = file_checksums(folder, FOLD_RECORD)
     write_record(folder / FOLD_RECORD, record["format"], record)

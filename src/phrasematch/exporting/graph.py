@@ -38,12 +38,12 @@ class Scores(nn.Module):
 def write_graph(scorer: Scorer, path: Path) -> None:
     for module in ("onnx", "onnxscript"):
         extra(module)
-    [group] = scorer.tokeniser([PROBE])
+    [group] = scorer.tokenizer([PROBE])
     # Several targets, since the exporter takes a size of 1 for a constant.
     length = len(group.prefix) + sum(map(len, group.targets))
     sequence = Sequence(group, tuple(range(len(group.targets))), len(group.targets), length)
     example = collate(
-        pack([sequence], 0), scorer.tokeniser.specials.padding, torch.device("cpu")
+        pack([sequence], 0), scorer.tokenizer.specials.padding, torch.device("cpu")
     ).inputs
     any_size = torch.export.Dim.DYNAMIC
     axes = {"links": (1, 2), "neighbourhoods": (2, 3)}

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from phrasematch.data.groups import Grouping
 from phrasematch.features.batches import Row, arrays
 from phrasematch.features.layouts import Sequence
-from phrasematch.features.tokens import TokenisedGroup
+from phrasematch.features.tokens import TokenizedGroup
 from phrasematch.model import folders
 from phrasematch.runtime.extras import extra
+from phrasematch.runtime.turns import pause
 from phrasematch.store.exports import GRAPH
 from phrasematch.store.migrations import GRAPH_INPUTS
 from phrasematch.store.records import check_files
@@ -36,7 +37,7 @@ class ExportedScorer:
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self.threads = threads
         with folders.loading(folder, REMEDY):
-            self.tokeniser, self.layout = folders.text_parts(folders.read_tokenizer(folder), record)
+            self.tokenizer, self.layout = folders.text_parts(folders.read_tokenizer(folder), record)
             self.session = runtime.InferenceSession(
                 folder / GRAPH, options, providers=["CPUExecutionProvider"]
             )
@@ -49,17 +50,17 @@ class ExportedScorer:
         with folders.loading(folder, REMEDY):
             check_files(folder, record)
             scorer = cls(folder, threads)
-            folders.check_probe(folder, record, scorer.tokeniser, scorer.score, tolerance)
+            folders.check_probe(folder, record, scorer.tokenizer, scorer.score, tolerance)
         return scorer
 
     def score_rows(
         self, grouping: Grouping, orders: int, independent: bool = False
     ) -> NDArray[np.float64]:
-        scores = self.score(self.tokeniser(grouping.groups), orders, independent)
+        scores = self.score(self.tokenizer(grouping.groups), orders, independent)
         return scores[grouping.pair_of_row]
 
     def score(
-        self, groups: list[TokenisedGroup], orders: int = 1, independent: bool = False
+        self, groups: list[TokenizedGroup], orders: int = 1, independent: bool = False
     ) -> NDArray[np.float64]:
         sequences = self.layout.for_scoring(groups, orders, independent)
         totals = np.zeros((2, sum(len(group.targets) for group in groups)))
@@ -69,10 +70,11 @@ class ExportedScorer:
                 for pairs, scores in share(self._run, sequences[start : start + QUEUED]):
                     totals[0, pairs] += scores
                     totals[1, pairs] += 1
+                    pause()
         return np.asarray(totals[0] / totals[1])
 
     def _run(self, sequence: Sequence) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        batch = arrays([Row([sequence], sequence.length)], self.tokeniser.specials.padding)
+        batch = arrays([Row([sequence], sequence.length)], self.tokenizer.specials.padding)
         [scores] = self.session.run(
             None,
             {name: getattr(batch.inputs, GRAPH_INPUTS.get(name, name)) for name in self.wanted},

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from phrasematch.data.text import digest
-from phrasematch.features.tokens import TokenisedGroup
+from phrasematch.features.tokens import TokenizedGroup
 
 SMALL_GROUP_SIZES = (1, 2, 4, 8)
 
@@ -17,7 +17,7 @@ Piece = tuple[int, ...]
 
 
 class Sequence(NamedTuple):
-    group: TokenisedGroup
+    group: TokenizedGroup
     targets: Piece
     scored: int
     """The first `scored` targets get a score. The rest are only shown."""
@@ -58,7 +58,7 @@ class Layout:
     row_length: int = 0
 
     def for_training(
-        self, groups: list[TokenisedGroup], small_groups: float, chance: random.Random
+        self, groups: list[TokenizedGroup], small_groups: float, chance: random.Random
     ) -> list[Sequence]:
         """Every target once, shuffled, with a share of each group set apart in small pieces."""
         sequences: list[Sequence] = []
@@ -72,7 +72,7 @@ class Layout:
         return sequences
 
     def for_scoring(
-        self, groups: list[TokenisedGroup], orders: int, independent: bool = False
+        self, groups: list[TokenizedGroup], orders: int, independent: bool = False
     ) -> list[Sequence]:
         """Every target in up to `orders` orders, which depend on the group's text alone."""
         if independent:
@@ -90,14 +90,14 @@ class Layout:
                 sequences += self._arrange(group, order)
         return list(dict.fromkeys(sequences))
 
-    def _arrange(self, group: TokenisedGroup, order: Piece) -> Iterator[Sequence]:
+    def _arrange(self, group: TokenizedGroup, order: Piece) -> Iterator[Sequence]:
         for piece in self._split(group, order, self._limit(group) - len(group.prefix)):
             for shown, scored in LAYOUTS[self.name](piece):
                 length = len(group.prefix) + sum(len(group.targets[target]) for target in shown)
                 yield Sequence(group, shown, scored, length)
 
-    def _split(self, group: TokenisedGroup, piece: Piece, room: int) -> Iterator[Piece]:
-        """Even parts that each fit. One target always does: the tokeniser has seen to that."""
+    def _split(self, group: TokenizedGroup, piece: Piece, room: int) -> Iterator[Piece]:
+        """Even parts that each fit. One target always does: the tokenizer has seen to that."""
         tokens = sum(len(group.targets[target]) for target in piece)
         parts = math.ceil(max(len(piece) / self.max_targets, tokens / room))
         if parts == 1:
@@ -106,7 +106,7 @@ class Layout:
             for start, end in pairwise(len(piece) * part // parts for part in range(parts + 1)):
                 yield from self._split(group, piece[start:end], room)
 
-    def _limit(self, group: TokenisedGroup) -> int:
+    def _limit(self, group: TokenizedGroup) -> int:
         """Long phrases get more than a row, or each target would repeat the whole prefix."""
         pair = len(group.prefix) + max(map(len, group.targets))
         return min(max(self.row_length or self.max_length, 2 * pair), self.max_length)

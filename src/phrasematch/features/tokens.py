@@ -1,4 +1,4 @@
-"""Tokenises groups once. Layouts then only arrange the pieces."""
+"""Tokenizes groups once. Layouts then only arrange the pieces."""
 
 import logging
 import re
@@ -39,7 +39,7 @@ RUNNING = Arrangement()
 
 
 @dataclass(frozen=True, eq=False)
-class TokenisedGroup:
+class TokenizedGroup:
     text: Group
     prefix: list[int]
     """[CLS] anchor [SEP] context [SEP]"""
@@ -52,7 +52,7 @@ class TokenisedGroup:
     """Every target starts where the prefix ends."""
 
 
-class Tokeniser:
+class GroupTokenizer:
     """Places the special tokens itself, because some releases of transformers drop them."""
 
     def __init__(
@@ -66,12 +66,12 @@ class Tokeniser:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # "</s>" in a phrase is text
-        self.tokenizer, self.specials, self.max_length = tokenizer, specials, max_length
+        self.backend, self.specials, self.max_length = tokenizer, specials, max_length
         self.sections, self.arrangement = sections, arrangement
         # A Unigram vocabulary finds them in text all the same. A decoder's separator is plain text.
         self._barred = {at for at in specials if len(tokenizer.id_to_token(at) or "") > 1}
 
-    def __call__(self, groups: list[Group]) -> list[TokenisedGroup]:
+    def __call__(self, groups: list[Group]) -> list[TokenizedGroup]:
         words = self._words(
             word
             for group in groups
@@ -91,7 +91,7 @@ class Tokeniser:
             return ids[:limit], owners[:limit]
 
         start, separator = self.specials.start, self.specials.separator
-        end, tokenised = None if self.arrangement.separators else -1, []
+        end, tokenized = None if self.arrangement.separators else -1, []
         for group in groups:
             # No limit depends on other rows, so a pair is cut the same way in any company.
             context, context_words = encode(group.context, self.max_length // 4)
@@ -103,8 +103,8 @@ class Tokeniser:
             targets = [encode(text, self.max_length - len(prefix) - 1) for text in group.targets]
             prefix_words = ["", *anchor_words, "", *context_words, ""][: len(prefix)]
             owners = [[*own, ""][:end] for _, own in targets]
-            tokenised.append(
-                TokenisedGroup(
+            tokenized.append(
+                TokenizedGroup(
                     group,
                     prefix,
                     len(anchor),
@@ -121,13 +121,13 @@ class Tokeniser:
                 self.max_length,
                 quoted(min(cut)),
             )
-        return tokenised
+        return tokenized
 
     def _words(self, words: Iterable[str]) -> dict[str, Tokens]:
-        """Every family splits at spaces first, so each distinct word is tokenised only once."""
+        """Every family splits at spaces first, so each distinct word is tokenized only once."""
         # Byte-level vocabularies know a word in running text by the space before it.
         spaced = [f" {word}" for word in set(words)]
-        encodings = self.tokenizer.encode_batch(spaced, add_special_tokens=False)
+        encodings = self.backend.encode_batch(spaced, add_special_tokens=False)
         tokens = {}
         for text, encoding in zip(spaced, encodings, strict=True):
             word_at: dict[int, str] = {}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from phrasematch.data.groups import Group, Grouping
-from phrasematch.features.tokens import Tokeniser
+from phrasematch.features.tokens import GroupTokenizer
 from phrasematch.runtime.console import muted
 
 # The share of a window that the next one repeats, so that a phrase on the edge is whole in one.
@@ -20,11 +20,11 @@ OfRows = Callable[[Grouping, int, bool], NDArray[np.float64]]
 """From the rows, the number of orders and `independent`."""
 
 
-def of_best_window(read: OfRows, score: OfRows, tokeniser: Tokeniser) -> OfRows:
+def of_best_window(read: OfRows, score: OfRows, tokenizer: GroupTokenizer) -> OfRows:
     """`read`, which cuts long phrases, as it answers for the window that `score` puts first."""
 
     def whole(grouping: Grouping, orders: int, independent: bool) -> NDArray[np.float64]:
-        later, owners = _later_windows(grouping.groups, tokeniser)
+        later, owners = _later_windows(grouping.groups, tokenizer)
         if not later:
             return read(grouping, orders, independent)
         pairs = np.arange(grouping.pair_count)
@@ -65,21 +65,21 @@ def windows(text: str, tokenizer: Tokenizer, room: int) -> list[str]:
         start = max(int(edges.searchsorted(edges[end] - OVERLAP * room)), start + 1)
 
 
-def _later_windows(groups: list[Group], tokeniser: Tokeniser) -> tuple[list[Group], list[int]]:
+def _later_windows(groups: list[Group], tokenizer: GroupTokenizer) -> tuple[list[Group], list[int]]:
     """A group of one for each window after a pair's first, and the number of its pair."""
     later: list[Group] = []
     owners: list[int] = []
     for group in groups:
         # A token is at least a byte, which spares nearly all groups the count.
         longest = max(len(target.encode()) for target in group.targets)
-        if len(f"{group.anchor} {group.context}".encode()) + longest < tokeniser.max_length / 2 - 8:
+        if len(f"{group.anchor} {group.context}".encode()) + longest < tokenizer.max_length / 2 - 8:
             continue
         with muted():
-            [bare] = tokeniser([Group(group.anchor, group.context, ["-"], 0, group.section)])
-        anchors = windows(group.anchor, tokeniser.tokenizer, bare.anchor_length)
-        room = tokeniser.max_length - len(bare.prefix) - 1
+            [bare] = tokenizer([Group(group.anchor, group.context, ["-"], 0, group.section)])
+        anchors = windows(group.anchor, tokenizer.backend, bare.anchor_length)
+        room = tokenizer.max_length - len(bare.prefix) - 1
         for pair, text in enumerate(group.targets, group.first):
-            _, *others = product(anchors, windows(text, tokeniser.tokenizer, room))
+            _, *others = product(anchors, windows(text, tokenizer.backend, room))
             for anchor, target in others:
                 later.append(Group(anchor, group.context, [target], len(later), group.section))
                 owners.append(pair)

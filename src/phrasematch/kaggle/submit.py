@@ -23,7 +23,7 @@ from phrasematch.data.tables import Source, read_table
 from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError
 from phrasematch.kaggle.script import SUBMISSION
-from phrasematch.matcher import _torch_loader
+from phrasematch.matcher import torch_loader
 from phrasematch.metrics import Floats
 from phrasematch.runtime import atomic, hardware
 from phrasematch.runtime.console import console
@@ -95,7 +95,7 @@ def _take_gpu(free_gpus: "SimpleQueue[int]") -> None:
 def _score(model: FoldModel, pairs: pd.DataFrame) -> tuple[Floats, float]:
     gc.collect()  # the last model must be gone before this one comes
     # float32 even on a T4: the scores are then those that were rehearsed.
-    loaded = _torch_loader(validated({"precision": "fp32"}))(model.folder)
+    loaded = torch_loader(validated({"precision": "fp32"}))(model.folder)
     started = time.monotonic()
     grouping = group_pairs(pairs, model.manifest.titles)
     scores = loaded.scores(grouping, model.manifest.config.orders, False)

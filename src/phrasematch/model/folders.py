@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from phrasematch.data.groups import Group
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.features.layouts import Layout
-from phrasematch.features.tokens import Arrangement, Specials, TokenisedGroup, Tokeniser
+from phrasematch.features.tokens import Arrangement, GroupTokenizer, Specials, TokenizedGroup
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.store.records import unreadable
 
@@ -23,7 +23,7 @@ PROBE = Group("valve", "", ["tap", "a-2", "café"], 0, "F")
 # Devices and library versions differ by far less; a changed tokenizer or weight by far more.
 PROBE_TOLERANCE = 2e-3
 
-Score = Callable[[list[TokenisedGroup]], NDArray[np.float64]]
+Score = Callable[[list[TokenizedGroup]], NDArray[np.float64]]
 
 
 @contextmanager
@@ -49,28 +49,28 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
     (folder / TOKENIZER).write_text(tokenizer.to_str(), "utf-8")
 
 
-def text_parts(tokenizer: Tokenizer, record: dict[str, Any]) -> tuple[Tokeniser, Layout]:
+def text_parts(tokenizer: Tokenizer, record: dict[str, Any]) -> tuple[GroupTokenizer, Layout]:
     layout = Layout(**record["layout"])
     specials, sections = Specials(**record["specials"]), record["section_tokens"]
     arrangement = Arrangement(record["separators"], record["order_free"])
-    return Tokeniser(tokenizer, specials, layout.max_length, sections, arrangement), layout
+    return GroupTokenizer(tokenizer, specials, layout.max_length, sections, arrangement), layout
 
 
-def probe(tokeniser: Tokeniser, score: Score, group: Group = PROBE) -> dict[str, Any]:
-    [tokenised] = tokeniser([group])
-    ids = [tokenised.prefix, *tokenised.targets]
-    return {"group": asdict(group), "ids": ids, "scores": score([tokenised]).tolist()}
+def probe(tokenizer: GroupTokenizer, score: Score, group: Group = PROBE) -> dict[str, Any]:
+    [tokenized] = tokenizer([group])
+    ids = [tokenized.prefix, *tokenized.targets]
+    return {"group": asdict(group), "ids": ids, "scores": score([tokenized]).tolist()}
 
 
 def check_probe(
     folder: Path,
     record: dict[str, Any],
-    tokeniser: Tokeniser,
+    tokenizer: GroupTokenizer,
     score: Score,
     tolerance: float = PROBE_TOLERANCE,
 ) -> None:
     expected = record["probe"]
-    found = probe(tokeniser, score, Group(**expected["group"]))
+    found = probe(tokenizer, score, Group(**expected["group"]))
     if found["ids"] != expected["ids"] or not np.allclose(
         found["scores"], expected["scores"], rtol=0, atol=tolerance
     ):

@@ -11,13 +11,14 @@ from phrasematch.data.groups import Grouping
 from phrasematch.errors import PhraseMatchError, TrainingFailedError
 from phrasematch.features.batches import NO_PAIR, by_token_budget, pack
 from phrasematch.features.layouts import Layout
-from phrasematch.features.tokens import Arrangement, TokenisedGroup, Tokeniser
+from phrasematch.features.tokens import Arrangement, GroupTokenizer, TokenizedGroup
 from phrasematch.model import layers
 from phrasematch.model.backbones import dropouts, load_pretrained, longest_sequence
 from phrasematch.model.hub import untrained_backbone
 from phrasematch.model.network import Network, Parts, collate
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
+from phrasematch.runtime.turns import pause
 
 # A CPU is fastest while the activations fit its cache; a GPU needs more work to fill it.
 SCORING_TOKENS = {"cpu": 768, "mps": 4096, "cuda": 8192}
@@ -28,45 +29,45 @@ SCORING_ROW = 64
 @dataclass(frozen=True)
 class Scorer:
     network: Network
-    tokeniser: Tokeniser
+    tokenizer: GroupTokenizer
     layout: Layout
 
     @classmethod
     def pretrained(cls, config: Config, revision: str | None = None) -> "Scorer":
         """The backbone under a new head. Seed torch first."""
         folder = untrained_backbone(config.backbone, revision)
-        backbone, tokenizer, specials = load_pretrained(folder, **dropouts(config))
+        backbone, backend, specials = load_pretrained(folder, **dropouts(config))
         _drop_unread_layers(backbone, config)
         length = longest_sequence(backbone, config.max_length)
         network = Network(backbone, Parts(*(getattr(config, name) for name in Parts._fields)))
-        tokeniser = Tokeniser(
-            tokenizer, specials, length, config.section_tokens, network.arrangement
+        tokenizer = GroupTokenizer(
+            backend, specials, length, config.section_tokens, network.arrangement
         )
         layout = Layout(config.layout, length, config.max_targets, config.row_length)
-        return cls(network, tokeniser, layout)
+        return cls(network, tokenizer, layout)
 
     def arrange(self, wanted: Arrangement) -> None:
         """For a model that is about to be trained further."""
         self.network.parts = self.network.parts._replace(**wanted._asdict())
-        self.tokeniser.arrangement = self.network.arrangement
+        self.tokenizer.arrangement = self.network.arrangement
 
     def score_rows(
         self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
     ) -> NDArray[np.float64]:
-        scores = self.score(self.tokeniser(grouping.groups), hardware, orders, independent)
+        scores = self.score(self.tokenizer(grouping.groups), hardware, orders, independent)
         return scores[grouping.pair_of_row]
 
     def rate_rows(
         self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
     ) -> NDArray[np.float64]:
         """For each row, the probability of each of the network's `rating_names`."""
-        groups = self.tokeniser(grouping.groups)
+        groups = self.tokenizer(grouping.groups)
         totals = self.totals(groups, hardware, orders, independent, ratings=True)
         return np.asarray((totals[2:] / totals[1]).T[grouping.pair_of_row])
 
     def score(
         self,
-        groups: list[TokenisedGroup],
+        groups: list[TokenizedGroup],
         hardware: Hardware,
         orders: int,
         independent: bool = False,
@@ -76,7 +77,7 @@ class Scorer:
 
     def totals(
         self,
-        groups: list[TokenisedGroup],
+        groups: list[TokenizedGroup],
         hardware: Hardware,
         orders: int,
         independent: bool = False,
@@ -92,7 +93,8 @@ class Scorer:
         found = []  # left on the device, which then works while the next batch is made
         with memory_advice(), torch.no_grad(), hardware.autocast():
             for batched in by_token_budget(rows, SCORING_TOKENS[device.type], padded)[part]:
-                batch = collate(batched, self.tokeniser.specials.padding, device)
+                pause()
+                batch = collate(batched, self.tokenizer.specials.padding, device)
                 output = network(batch)
                 scores = output.logits[-1, ..., None].sigmoid()
                 values = [scores, torch.ones_like(scores)]

@@ -48,7 +48,7 @@ def save_scorer(
         # The layout of transformers, which goes on loading it when parameters are renamed.
         network.backbone.save_pretrained(draft, state_dict=state)
         save_file(_own_weights(network), draft / HEAD)
-        folders.write_tokenizer(draft, scorer.tokeniser.tokenizer)
+        folders.write_tokenizer(draft, scorer.tokenizer.backend)
         for name, content in _NOT_FOR_CROSS_ENCODER.items():
             atomic.write_json(draft / name, content)
 
@@ -70,8 +70,8 @@ def _record(scorer: Scorer, device: torch.device) -> dict[str, Any]:
         **network.parts._asdict(),
         **network.arrangement._asdict(),
         "ratings": network.rating_names,
-        "specials": scorer.tokeniser.specials._asdict(),
-        "probe": folders.probe(scorer.tokeniser, _in_float32(scorer, device)),
+        "specials": scorer.tokenizer.specials._asdict(),
+        "probe": folders.probe(scorer.tokenizer, _in_float32(scorer, device)),
     }
 
 
@@ -109,18 +109,18 @@ def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
     with folders.loading(folder, "retrain the fold"):
         check_files(folder, record)
         if "base" in record:
-            backbone, tokenizer = lora.merged(record["base"], folder / lora.FILE, **options)
+            backbone, backend = lora.merged(record["base"], folder / lora.FILE, **options)
         else:
             backbone = load_backbone(folder, stored=True, **options)
-            tokenizer = folders.read_tokenizer(folder)
-        tokeniser, layout = folders.text_parts(tokenizer, record)
+            backend = folders.read_tokenizer(folder)
+        tokenizer, layout = folders.text_parts(backend, record)
         parts = Parts(**{name: record[name] for name in Parts._fields})
         network = Network(backbone, parts)
         network.set_ratings(record["ratings"])
         stored = load_file(folder / HEAD)
         network.load_state_dict({name: stored[name] for name in _own_weights(network)}, False)
-        scorer = Scorer(network.to(device), tokeniser, layout)
-        folders.check_probe(folder, record, tokeniser, _in_float32(scorer, device))
+        scorer = Scorer(network.to(device), tokenizer, layout)
+        folders.check_probe(folder, record, tokenizer, _in_float32(scorer, device))
     return scorer
 
 

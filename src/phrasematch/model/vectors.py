@@ -13,7 +13,7 @@ from phrasematch.data.word_vectors import read_word_vectors
 from phrasematch.features.tokens import Specials
 from phrasematch.model.families import WORD_VECTORS
 
-# In capitals, which no phrase has by the time it is tokenised.
+# In capitals, which no phrase has by the time it is tokenized.
 SPECIALS = ("[CLS]", "[SEP]", "[PAD]", "[UNK]")
 LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
 ENDINGS = ("s", "es", "ed", "ing", "er", "or", "ion", "ation", "ment", "able", "al", "ic", "ly")

@@ -144,7 +144,7 @@ class FineTuning(Objective[Row, Labelled]):
         if shape and self.config.accumulation % self.world.size:  # processes then split batches
             part = -(-shape.rows // self.world.size)
             shape = shape._replace(rows=part) if len(batch) <= part else shape
-        tensors = collate(batch, self.scorer.tokeniser.specials.padding, self.device, shape)
+        tensors = collate(batch, self.scorer.tokenizer.specials.padding, self.device, shape)
         nudge = None
         if self.config.fgm:
             size = *tensors.inputs.ids.shape, self.network.word_embeddings.embedding_dim

@@ -101,7 +101,7 @@ class FoldTrainer:
 
     def start(self, fold: Fold) -> Start:
         scorer = untrained(self.job.config, self.job.manifest, fold)
-        return Start(scorer, Split.of(self.job.pairs, self.job.titles, fold, scorer.tokeniser))
+        return Start(scorer, Split.of(self.job.pairs, self.job.titles, fold, scorer.tokenizer))
 
     def train(self, fold: Fold) -> FoldResult:
         run, job, hardware = self.run, self.job, self.hardware

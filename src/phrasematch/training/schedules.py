@@ -1,4 +1,4 @@
-"""The learning rate at each optimiser step, as a share of its peak."""
+"""The learning rate at each optimizer step, as a share of its peak."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""One fold's training rows and held-out rows, tokenised once."""
+"""One fold's training rows and held-out rows, tokenized once."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from phrasematch.data.groups import group_pairs
-from phrasematch.features.tokens import TokenisedGroup, Tokeniser
+from phrasematch.features.tokens import GroupTokenizer, TokenizedGroup
 from phrasematch.metrics import pearson
 from phrasematch.model.scorer import Scorer, means
 from phrasematch.runtime.distributed import SINGLE_PROCESS, World
@@ -25,9 +25,11 @@ def with_predictions(rows: pd.DataFrame, scores: NDArray[np.float64]) -> pd.Data
 
 
 class HeldOut:
-    def __init__(self, rows: pd.DataFrame, titles: Mapping[str, str], tokeniser: Tokeniser) -> None:
+    def __init__(
+        self, rows: pd.DataFrame, titles: Mapping[str, str], tokenizer: GroupTokenizer
+    ) -> None:
         self.rows, self.grouping = rows, group_pairs(rows, titles)
-        self.tokenised = tokeniser(self.grouping.groups)
+        self.tokenized = tokenizer(self.grouping.groups)
 
     def quick_pearson(
         self, scorer: Scorer, hardware: Hardware, world: World = SINGLE_PROCESS
@@ -45,7 +47,7 @@ class HeldOut:
     def _scores(
         self, scorer: Scorer, hardware: Hardware, orders: int, world: World
     ) -> NDArray[np.float64]:
-        totals = world.sum(scorer.totals(self.tokenised, hardware, orders, part=world.part))
+        totals = world.sum(scorer.totals(self.tokenized, hardware, orders, part=world.part))
         return means(totals, hardware)[self.grouping.pair_of_row]
 
 
@@ -53,7 +55,7 @@ class HeldOut:
 class Split:
     fold: Fold
     rows: int
-    groups: list[TokenisedGroup]
+    groups: list[TokenizedGroup]
     labels: torch.Tensor
     weights: torch.Tensor
     """Of each pair in the loss. Their mean is 1."""
@@ -64,7 +66,7 @@ class Split:
 
     @classmethod
     def of(
-        cls, pairs: pd.DataFrame, titles: Mapping[str, str], fold: Fold, tokeniser: Tokeniser
+        cls, pairs: pd.DataFrame, titles: Mapping[str, str], fold: Fold, tokenizer: GroupTokenizer
     ) -> "Split":
         rows = pairs if fold == FULL else pairs[pairs["fold"] != fold]
         grouping = group_pairs(rows, titles)
@@ -80,10 +82,10 @@ class Split:
         return cls(
             fold,
             len(rows),
-            tokeniser(grouping.groups),
+            tokenizer(grouping.groups),
             torch.tensor(grouping.labels(rows["score"])),
             weights / weights.mean().clamp(min=1e-30),
             ratings,
             names,
-            None if fold == FULL else HeldOut(pairs[pairs["fold"] == fold], titles, tokeniser),
+            None if fold == FULL else HeldOut(pairs[pairs["fold"] == fold], titles, tokenizer),
         )

@@ -46,13 +46,13 @@ class MaskedWords(nn.Sequential):
     specials: Tensor
 
     def __init__(self, scorer: Scorer, share: float) -> None:
-        table, tokeniser = scorer.network.word_embeddings, scorer.tokeniser
+        table, tokenizer = scorer.network.word_embeddings, scorer.tokenizer
         hidden, width = scorer.network.backbone.config.hidden_size, table.embedding_dim
         super().__init__(nn.Linear(hidden, width), nn.GELU(), nn.LayerNorm(width))
         self.scorer, self.share = scorer, share
-        self.register_buffer("specials", torch.tensor(tokeniser.specials))
-        found = [at for at in map(tokeniser.tokenizer.token_to_id, MASK_TOKENS) if at is not None]
-        self.mask_id = found[0] if found else tokeniser.specials.unknown
+        self.register_buffer("specials", torch.tensor(tokenizer.specials))
+        found = [at for at in map(tokenizer.backend.token_to_id, MASK_TOKENS) if at is not None]
+        self.mask_id = found[0] if found else tokenizer.specials.unknown
         # Logits start with a spread of about 1, whatever the size of the embeddings.
         self.scale = 1 / float(table.weight.detach().norm(dim=1).mean())
 

@@ -81,13 +81,13 @@ class TrialRunner:
         return _defined(None if result.collapsed else result.pearson)
 
     def _split(self, job: Job, fold: int, scorer: Scorer) -> Split:
-        tokeniser = scorer.tokeniser
-        form = tokeniser.max_length, tokeniser.sections, tokeniser.arrangement
+        tokenizer = scorer.tokenizer
+        form = tokenizer.max_length, tokenizer.sections, tokenizer.arrangement
         key = (fold, job.config.backbone, *form, *job.pairs)
         if key not in self.splits:
             if len(self.splits) >= KEPT_TOKENISATIONS * len(self.folds):
                 del self.splits[next(iter(self.splits))]
-            self.splits[key] = Split.of(job.pairs, job.titles, fold, tokeniser)
+            self.splits[key] = Split.of(job.pairs, job.titles, fold, tokenizer)
         return self.splits[key]
 
 

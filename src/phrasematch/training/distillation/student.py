@@ -41,7 +41,7 @@ class StudentTrainer(FoldTrainer):
     def start(self, fold: Fold) -> Start:
         student = self._student(fold)
         guidance = self._guidance(student, fold)
-        split = Split.of(self._taught_rows(fold), self.job.titles, fold, student.tokeniser)
+        split = Split.of(self._taught_rows(fold), self.job.titles, fold, student.tokenizer)
         return Start(student, split, guidance)
 
     def _student(self, fold: Fold) -> Scorer:
@@ -87,8 +87,8 @@ class StudentTrainer(FoldTrainer):
             )
         replaced = Theseus(student.network, teacher.network) if theseus else None
         if weight:
-            own, other = student.tokeniser, teacher.tokeniser
-            if own.tokenizer.get_vocab() != other.tokenizer.get_vocab():
+            own, other = student.tokenizer, teacher.tokenizer
+            if own.backend.get_vocab() != other.backend.get_vocab():
                 problem = "has another vocabulary"
             elif own.sections != other.sections:
                 problem = "has other section tokens"
