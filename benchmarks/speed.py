@@ -121,6 +121,7 @@ def main():
     parser.add_argument("--release", type=Path, required=True, help="where it is installed")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--config", nargs="+", help="presets, on their real weights and on --data")
+    parser.add_argument("--backbone", default="", help="a folder with the preset's weights")
     parser.add_argument("--data", type=Path, help="holds train.csv and cpc_titles.csv")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--turns", type=int, default=5)
@@ -138,7 +139,9 @@ def main():
     for preset in arguments.config or SHAPES:
         with tempfile.TemporaryDirectory() as folder:
             pairs.to_csv(table := Path(folder, "pairs.csv"), index=False)
-            backbone = "" if arguments.config else random_backbone(preset, folder, arguments.layers)
+            backbone = arguments.backbone
+            if not arguments.config:
+                backbone = random_backbone(preset, folder, arguments.layers)
             result = measure(preset, backbone, table, arguments)
         print(f"\n{preset}\n{result.T.round(2).to_string()}", flush=True)
         rows = result[list(RECORDED)].round().astype(int).rename(columns=RECORDED)

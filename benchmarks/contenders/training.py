@@ -17,13 +17,11 @@ from phrasematch import read_pairs
 from phrasematch.data.contexts import read_titles
 from phrasematch.data.groups import group_pairs
 from phrasematch.model.scorer import Scorer
+from phrasematch.runtime import hardware
 from phrasematch.training.defaults import resolve
+from phrasematch.training.finetuning import FineTuning
 from phrasematch.training.split import Split
-
-try:
-    from phrasematch.runtime import hardware
-except ImportError:  # the release
-    from phrasematch import hardware
+from phrasematch.training.trainer import Trainer
 
 PEER_BATCH = 32
 WARM_STEPS = {"cpu": 2, "cuda": 6}
@@ -32,25 +30,14 @@ SCORED = {"cpu": 1 / 40, "cuda": 1 / 8}
 
 
 class Own:
+    """This code, or the baseline's if that comes first on the path."""
+
     def __init__(self, pairs, config, machine):
         self.config, self.machine, self.scorer = config, machine, Scorer.pretrained(config)
-        self.split = Split.of(pairs, read_titles(), "full", self.scorer.tokenizer)
+        split = Split.of(pairs, read_titles(), "full", self.scorer.tokenizer)
         self.scorer.network.word_embeddings.requires_grad_(not config.freeze_embeddings)
         self.layers = self.scorer.network.layers
-
-    def score(self, pairs):
-        """As `predict` does: in float32, with the preset's orders."""
-        exact = hardware.Hardware(self.machine.device)
-        self.scorer.score_rows(group_pairs(pairs, read_titles()), exact, self.config.orders)
-
-
-class Present(Own):
-    def __init__(self, pairs, config, machine):
-        from phrasematch.training.finetuning import FineTuning
-        from phrasematch.training.trainer import Trainer
-
-        super().__init__(pairs, config, machine)
-        objective = FineTuning(self.scorer, self.split, config, machine)
+        objective = FineTuning(self.scorer, split, config, machine)
         self.trainer, self.batches = Trainer(objective, config, machine), objective.epochs[0]
         self.tokens = sum(row.length for batch in self.batches for row in batch)
         self.padded = len(self.batches) * objective.shape.rows * objective.shape.length
@@ -58,27 +45,10 @@ class Present(Own):
     def step(self, batch):
         self.trainer.step([batch], 10**6)
 
-
-class Release(Own):
-    """13e3972."""
-
-    def __init__(self, pairs, config, machine):
-        from phrasematch.training.learner import Learner
-        from phrasematch.training.plan import Plan
-
-        super().__init__(pairs, config, machine)
-        steps = Plan(self.split.groups, self.scorer.layout, config, "full").epoch(0)
-        self.learner = Learner(self.scorer.network, config, machine)
-        self.batches = [batch for [batch] in steps]
-        self.tokens = sum(sequence.length for batch in self.batches for sequence in batch)
-        self.padded = sum(batch[0].length * len(batch) for batch in self.batches)
-
-    def step(self, batch):
-        from phrasematch.model.network import collate
-
-        batch = collate(batch, self.scorer.tokenizer.specials.padding, self.machine.device)
-        labels = self.split.labels[batch.pairs].to(self.machine.device)
-        self.learner.step([(batch, labels)], 0, 10**6)
+    def score(self, pairs):
+        """As `predict` does: in float32, with the preset's orders."""
+        exact = hardware.Hardware(self.machine.device)
+        self.scorer.score_rows(group_pairs(pairs, read_titles()), exact, self.config.orders)
 
 
 class Peer:
@@ -171,7 +141,7 @@ def main():
     settings |= {"compile": name == "compiled"} if name in ("eager", "compiled") else {}
     config, machine = resolve(preset, settings)[0], hardware.set_up(device, "auto", 0)
     pairs = read_pairs(table, labelled=True).assign(title=pd.read_csv(table).title)
-    contender = {"release": Release, "peer": Peer}.get(name, Present)(pairs, config, machine)
+    contender = (Peer if name == "peer" else Own)(pairs, config, machine)
     batches, parts = itertools.cycle(contender.batches), itertools.count()
     part_of_row = pd.factorize(pairs.anchor)[0] % round(1 / SCORED[device])
     for line in sys.stdin:
