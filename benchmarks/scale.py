@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tables import record
 
 from phrasematch import Matcher, read_pairs, stack, train
 from phrasematch.data.folds import make_folds
@@ -96,7 +95,7 @@ def main():
             for name, copies in {"before": 1, "large": COPIES, "after": 1}.items()
         )
         times = {"36,473 rows": (before + after) / 2, "364,730 rows": large}
-        record("scale", pd.DataFrame(times).round(2).reset_index(names="Seconds"))
+        print(pd.DataFrame(times).round(2).rename_axis("Seconds").to_string())
 
         os.chdir("before")
         # The stack that asks the least of the network and the most of the rest: one fold, trees.

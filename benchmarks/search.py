@@ -28,15 +28,6 @@ from phrasematch.cli.main import main
 assert main(sys.argv[1:]) == 0
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
-# The score does not affect the time, so one epoch on the sample gives the model.
-RELEASE = """
-import sys, time, phrasematch
-name = phrasematch.train(0, config="minilm-l6", epochs=1)
-matcher, phrases = phrasematch.Matcher.load(name), open(sys.argv[1]).read().splitlines()
-start = time.perf_counter()
-matcher.rank("check valve", phrases, "F16")
-print(time.perf_counter() - start)
-"""
 
 
 def scores(given):
@@ -90,9 +81,9 @@ def quality(given):
 def made_up(given, count):
     """A file of distinct phrases with the lengths and the words of the real ones."""
     real = [text.split() for text in read_pairs(given.data / "train.csv").target]
-    chance, phrases = random.Random(0), {}
+    rng, phrases = random.Random(0), {}
     while len(phrases) < count:
-        phrases[" ".join([*chance.choice(real)[:-1], chance.choice(real)[-1]])] = None
+        phrases[" ".join([*rng.choice(real)[:-1], rng.choice(real)[-1]])] = None
     Path(file := f"phrases-{count}.txt").write_text("\n".join(phrases), "utf-8")
     return file
 
@@ -110,17 +101,8 @@ def latency(given):
     file = made_up(given, 100_000)
     Index.build(file, "hundred-thousand")
     own = seconds_a_query("hundred-thousand", given.model)
-    there = os.environ | {"PYTHONPATH": str(given.release)}
-    old = float(
-        subprocess.check_output([sys.executable, "-c", RELEASE, file], env=there).split()[-1]
-    )
-    times = {"`search`, loaded": own, "The release's `rank` with `minilm-l6`": old}
-    rows = [
-        {"Work": f"100,000 phrases: {name}", "Seconds": f"{took:.2f}", "Peak memory, MiB": ""}
-        for name, took in times.items()
-    ]
-    record("search-time", rows)
-    print(f"{old / own:.0f} times as fast")
+    cells = {"Seconds": f"{own:.2f}", "Peak memory, MiB": ""}
+    record("search-time", [{"Work": "100,000 phrases: `search`, loaded", **cells}])
 
 
 def million(given):
@@ -141,9 +123,8 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (scores, quality, latency, million)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
-    for folder in ("data", "work", "release"):
-        needed = folder != "release" or "latency" in sys.argv
-        parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=needed)
+    for folder in ("data", "work"):
+        parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
     parser.add_argument("--model", default="pretrained")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)

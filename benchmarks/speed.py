@@ -1,8 +1,8 @@
-"""Training and scoring speed of this code, of a release and of CrossEncoder, in one run.
+"""Training and scoring speed of this code, of a baseline commit and of CrossEncoder, in one run.
 
 With no --config it needs no download and no data: the backbones have DeBERTa-v3-large's and
 RoBERTa-large's shapes with random weights, and the pairs are made up in train.csv's proportions.
-Install the release beside this code first: pip install --no-deps --target DIR RELEASE_CLONE
+Install the baseline beside this code first: pip install --no-deps --target DIR ITS_CLONE
 
 Each contender is a process, and they take turns, because a shared machine's speed drifts by more
 than one timing can bear. Keep the machine idle.
@@ -23,7 +23,7 @@ from tables import record
 
 from phrasematch.data.contexts import read_titles
 
-CONTENDERS = ["release", "eager", "compiled", "peer"]
+CONTENDERS = ["baseline", "eager", "compiled", "peer"]
 RECORDED = {
     "epoch, s": "Seconds an epoch",
     "real tokens, %": "Real tokens, %",
@@ -54,17 +54,17 @@ TITLE_WORDS = 9
 
 def made_up_pairs(count=36_473):
     """With about 21 targets to a group, and 2.4 tokens to a phrase."""
-    chance, rows, titles = random.Random(0), [], read_titles()
+    rng, rows, titles = random.Random(0), [], read_titles()
 
     def phrase(words):
-        return " ".join(chance.choices(words, k=chance.choices([1, 2, 3, 4], [15, 45, 28, 12])[0]))
+        return " ".join(rng.choices(words, k=rng.choices([1, 2, 3, 4], [15, 45, 28, 12])[0]))
 
     while len(rows) < count:
-        anchor, context = phrase(WORDS), chance.choice(sorted(titles))
-        near = [*anchor.split() * 8, *chance.sample(WORDS, 40)]
-        title = " ".join(chance.choices(WORDS, k=TITLE_WORDS))
-        for _ in range(1 + round(chance.gammavariate(2.5, 8.2))):
-            rows.append((anchor, phrase(near), context, chance.randrange(5) / 4, title))
+        anchor, context = phrase(WORDS), rng.choice(sorted(titles))
+        near = [*anchor.split() * 8, *rng.sample(WORDS, 40)]
+        title = " ".join(rng.choices(WORDS, k=TITLE_WORDS))
+        for _ in range(1 + round(rng.gammavariate(2.5, 8.2))):
+            rows.append((anchor, phrase(near), context, rng.randrange(5) / 4, title))
     return pd.DataFrame(rows[:count], columns=["anchor", "target", "context", "score", "title"])
 
 
@@ -86,7 +86,7 @@ def measure(preset, backbone, table, arguments):
     given = [table, preset, backbone, arguments.device, str(arguments.seconds)]
     processes = {}
     for name in arguments.only:
-        paths = [str(arguments.release)] * (name == "release") + sys.path
+        paths = [str(arguments.baseline)] * (name == "baseline") + sys.path
         processes[name] = subprocess.Popen(
             [*stage, name, *given],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
@@ -108,7 +108,7 @@ def measure(preset, backbone, table, arguments):
     for process in processes.values():
         process.communicate()
     result = pd.DataFrame(found).groupby("name", sort=False).median()
-    for rival in result.index.intersection(["release", "peer"]):
+    for rival in result.index.intersection(["baseline", "peer"]):
         result[f"epoch against {rival}"] = result["epoch, s"][rival] / result["epoch, s"]
         result[f"scoring against {rival}"] = (
             result["pairs a second"] / result["pairs a second"][rival]
@@ -118,7 +118,7 @@ def measure(preset, backbone, table, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--release", type=Path, required=True, help="where it is installed")
+    parser.add_argument("--baseline", type=Path, required=True, help="where it is installed")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--config", nargs="+", help="presets, on their real weights and on --data")
     parser.add_argument("--backbone", default="", help="a folder with the preset's weights")
@@ -128,8 +128,8 @@ def main():
     parser.add_argument("--seconds", type=float, default=1.5, help="of training in each turn")
     parser.add_argument("--layers", type=int, default=LARGE["num_hidden_layers"], help="to try it")
     arguments = parser.parse_args()
-    if not (arguments.release / "phrasematch").is_dir():
-        parser.error(f"no release is installed in {arguments.release}")
+    if not (arguments.baseline / "phrasematch").is_dir():
+        parser.error(f"nothing is installed in {arguments.baseline}")
     if arguments.data:
         pairs = pd.read_csv(arguments.data / "train.csv", dtype=str, keep_default_na=False)
         titles = pd.read_csv(arguments.data / "cpc_titles.csv").set_index("code").title

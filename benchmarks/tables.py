@@ -1,4 +1,4 @@
-"""Copies results/*.csv into the tables of docs/results.md, and draws docs/frontier.png.
+"""Copies results/*.csv into the tables of docs/results.md.
 
 The other commands write those files through `record`.
 """
@@ -11,7 +11,6 @@ from filelock import FileLock
 
 RESULTS = Path(__file__).resolve().with_name("results")
 DOCS = RESULTS.parents[1] / "docs"
-PEER, OWN = "#c2410c", "#1d4ed8"
 
 
 def read(name):
@@ -43,28 +42,6 @@ def filled(page):
     return re.sub(r"(<!-- (\S+)\.csv -->\n)(\|.*\n)*", lambda at: at[1] + shown(at[2]), page)
 
 
-def draw_frontier():
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import NullFormatter, StrMethodFormatter
-
-    rows, figure = read("release-frontier"), Figure(figsize=(10, 5.5), layout="constrained")
-    costs = ["Minutes of training steps", "Pairs a second"]
-    for axes, cost in zip(figure.subplots(1, 2, sharey=True), costs, strict=True):
-        for name, *point in rows[["Model", cost, "Pearson on fold 0"]].to_numpy():
-            point, colour = tuple(map(float, point)), PEER if "CrossEncoder" in name else OWN
-            axes.plot(*point, "o", color=colour)
-            label = {"xytext": (7, 0), "textcoords": "offset points", "va": "center"}
-            axes.annotate(name.replace("`", ""), point, color=colour, **label)
-        axes.set(xscale="log", xlabel=cost)
-        axes.set_xlim(right=8 * axes.get_xlim()[1])  # room for the names
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.grid(alpha=0.25)
-    figure.axes[0].set_ylabel("Pearson on fold 0")
-    figure.savefig(DOCS / "frontier.png", dpi=100)
-
-
 if __name__ == "__main__":
     results = DOCS / "results.md"
     results.write_text(filled(results.read_text("utf-8")), "utf-8")
-    draw_frontier()

@@ -50,7 +50,7 @@ def test_the_tables_of_results_are_those_of_the_data_files():
     page = PAGES[ROOT / "docs/results.md"]
     assert runpy.run_path(ROOT / "benchmarks/tables.py")["filled"](page) == page
     files = sorted(file.name for file in ROOT.glob("benchmarks/results/*.csv"))
-    assert sorted(re.findall(r"([\w-]+\.csv)(?: -->|` has the plotted)", page)) == files
+    assert sorted(re.findall(r"([\w-]+\.csv) -->", page)) == files
 
 
 def test_the_promised_functions_have_the_listed_arguments():

@@ -1,6 +1,6 @@
-"""Whether what a release stores, for each family, opens here with the same scores.
+"""Whether what another commit stores, for each family, opens here with the same scores.
 
-The release trains the tests' small models, stacks and exports them, and leaves folds unfinished.
+The baseline trains the tests' small models, stacks and exports them, and leaves folds unfinished.
 This code then scores the same rows and finishes those folds.
 """
 
@@ -56,7 +56,8 @@ def store():
         phrasematch.export("deberta-v3"),
     ]
     pd.DataFrame({name: scores(name) for name in names}).to_csv("scores.csv", index=False)
-    stop = mock.patch("phrasematch.training.loop._write_metrics", side_effect=KeyboardInterrupt)
+    after_a_checkpoint = "phrasematch.training.trainer.Trainer._write_metrics"
+    stop = mock.patch(after_a_checkpoint, side_effect=KeyboardInterrupt)
     for name, settings in UNFINISHED.items():
         with stop, suppress(KeyboardInterrupt):
             train(name, settings | {"epochs": 3})
@@ -74,15 +75,15 @@ def check():
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--release", type=Path, help="where 13e3972 is installed")
-release = parser.parse_args().release
+parser.add_argument("--baseline", type=Path, help="where 0ccf0c8 is installed")
+baseline = parser.parse_args().baseline
 logging.getLogger("phrasematch").setLevel(logging.ERROR)
-if os.environ.get("AS_THE_RELEASE"):
+if os.environ.get("AS_THE_BASELINE"):
     store()
-elif not release:
-    parser.error("give --release")
+elif not baseline:
+    parser.error("give --baseline")
 else:
-    there = os.environ | {"PYTHONPATH": str(release.resolve()), "AS_THE_RELEASE": "1"}
+    there = os.environ | {"PYTHONPATH": str(baseline.resolve()), "AS_THE_BASELINE": "1"}
     script = Path(__file__).resolve()
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         subprocess.run([sys.executable, script], env=there, check=True)
