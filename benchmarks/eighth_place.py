@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from phrasematch.features.batches import FIRST_TARGET, Row, Shape
 from phrasematch.model.network import Network
-from phrasematch.training.finetuning import FineTuning
+from phrasematch.training.fold import FineTuning
 from phrasematch.training.trainer import Trainer
 
 

@@ -16,11 +16,10 @@ from eighth_place import Adversary, Objective
 from phrasematch import read_pairs
 from phrasematch.data.groups import group_pairs
 from phrasematch.runtime import hardware
+from phrasematch.training.fold import Split
 from phrasematch.training.job import Job
-from phrasematch.training.objective import seed_for
-from phrasematch.training.split import Split
-from phrasematch.training.starts import untrained
-from phrasematch.training.transfer import transferring
+from phrasematch.training.trainer import seed_for
+from phrasematch.training.transfer import transferring, untrained
 
 
 def taken(settings, *names):

@@ -8,8 +8,7 @@ from phrasematch.features.batches import NO_PAIR, pack
 from phrasematch.features.layouts import Sequence
 from phrasematch.model.network import collate
 from phrasematch.runtime.hardware import Hardware
-from phrasematch.training.finetuning import FineTuning
-from phrasematch.training.split import Split
+from phrasematch.training.fold import FineTuning, Split
 from phrasematch.training.trainer import Trainer
 
 CPU = Hardware(torch.device("cpu"))

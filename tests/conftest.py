@@ -23,8 +23,7 @@ from phrasematch.data.contexts import read_titles
 from phrasematch.data.groups import group_pairs
 from phrasematch.model.scorer import Scorer
 from phrasematch.runtime.hardware import Hardware
-from phrasematch.training.fold import fit
-from phrasematch.training.split import Split
+from phrasematch.training.fold import Split, fit
 from phrasematch.training.trainer import Files
 
 # A network with none of the options, which every family can take. Tests turn on what they test.

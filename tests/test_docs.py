@@ -18,7 +18,7 @@ from phrasematch.store.runs import MODEL_FORMAT
 from phrasematch.store.stacks import STACK_FORMAT
 from phrasematch.store.studies import STUDY_FORMAT
 from phrasematch.training.checkpoints import CHECKPOINT_FORMAT
-from phrasematch.training.pretraining.run import PRETRAINING_FORMAT
+from phrasematch.training.pretraining import PRETRAINING_FORMAT
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

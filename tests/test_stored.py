@@ -13,8 +13,8 @@ from phrasematch.data.sources import SAMPLE
 from phrasematch.kaggle.bundle import check_replaceable
 from phrasematch.store import catalogue
 from phrasematch.store.studies import StudyFolder
-from phrasematch.training.defaults import resolve
-from phrasematch.training.distillation.teacher import Teacher
+from phrasematch.training.job import resolve
+from phrasematch.training.teacher import Teacher
 
 pytestmark = pytest.mark.slow
 

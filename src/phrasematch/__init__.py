@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from phrasematch.search.index import Index
     from phrasematch.search.reranker import Reranker
     from phrasematch.stacking.fit import stack
-    from phrasematch.training.distillation.distill import distill
-    from phrasematch.training.pretraining.run import pretrain
+    from phrasematch.training.distillation import distill
+    from phrasematch.training.pretraining import pretrain
     from phrasematch.training.run import train
     from phrasematch.tuning.tune import tune
 
@@ -53,11 +53,11 @@ _HOMES = {
     "Reranker": "search.reranker",
     "build_kernel": "kaggle.kernel",
     "compare": "report.comparison",
-    "distill": "training.distillation.distill",
+    "distill": "training.distillation",
     "download": "kaggle.client",
     "export": "exporting.build",
     "list_runs": "report.listing",
-    "pretrain": "training.pretraining.run",
+    "pretrain": "training.pretraining",
     "read_oof": "report.listing",
     "read_pairs": "data.pairs",
     "stack": "stacking.fit",

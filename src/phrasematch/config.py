@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
@@ -16,14 +16,15 @@ CONFIG_FORMAT = 3
 PRESET_FOLDER = Path(__file__).parent / "presets"
 
 ConfigSource = str | Path | Mapping[str, Any]
+_STRICT = ConfigDict(
+    extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+)
 
 
 class Config(BaseModel):
     """Stored runs lack a new setting: turn it off by default, or list it in the migrations."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = _STRICT
 
     member: Literal["network", "lexical", "frozen"] = "network"
     """A trained network, trees on wording alone, or trees on a frozen backbone's embeddings too."""
@@ -164,6 +165,51 @@ class Config(BaseModel):
         """Refuse settings that contradict each other, or of which one would do nothing."""
         if problem := _conflict(self):
             raise TrainingFailedError("settings that conflict", problem)
+
+
+class Teaching(BaseModel):
+    """The settings that `distill` has beyond those of `train`."""
+
+    model_config = _STRICT
+
+    student: Literal["backbone", "pruned", "theseus"] = "backbone"
+    """A pretrained backbone, some of the teacher's layers, or those as they take over from it."""
+    layers: int = Field(default=0, ge=0)
+    """Layers that the student keeps. 0: all of a backbone's, or half of the teacher's."""
+    teacher_weight: float = Field(default=0.5, ge=0, le=1)
+    """The teacher's share in the label of a labelled row."""
+    made_pairs: float = Field(default=2.0, ge=0)
+    """Unlabelled pairs to make for each training row, by turning targets into anchors."""
+    hidden_weight: float = Field(default=0.0, ge=0)
+    """Weight of a loss on the teacher's hidden states, such as 0.1. 0: off."""
+
+
+class Pretraining(BaseModel):
+    """The settings of `pretrain`."""
+
+    model_config = _STRICT
+    OF_MACHINE: ClassVar = ("device", "precision", "threads", "checkpoint_seconds")
+
+    backbone: str = Field(default=Config().backbone, min_length=1)
+    """Hub name or folder of the model to go on with."""
+    masking: Literal["token", "word", "phrase"] = "word"
+    """What is masked as a whole. The masks are drawn anew in every epoch."""
+    mask_share: float = Field(default=0.15, gt=0, lt=1)
+    """Share of the tokens that are masked."""
+    generator: str = ""
+    """For ELECTRA, the model that proposes replacements, in place of a small new one."""
+    epochs: int = Field(default=3, ge=1)
+    """Passes over the text."""
+    max_length: int = Field(default=128, ge=16)
+    """Most tokens in a sequence. A longer passage is split."""
+    batch_tokens: int = Field(default=2048, ge=1)
+    """Tokens in a step, padding included."""
+    learning_rate: float = Field(default=5e-5, gt=0)
+    """Peak rate of what is pretrained."""
+    head_learning_rate: float = Field(default=1e-3, gt=0)
+    """Peak rate of a head that the backbone lacks, and of a new generator."""
+    seed: int = Field(default=0, ge=0)
+    """Seed of the masks, the shuffling and the dropout."""
 
 
 # These suit a run to a machine, so they may change between folds and on resuming.

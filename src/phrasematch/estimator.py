@@ -24,9 +24,8 @@ from phrasematch.matcher import Matcher
 from phrasematch.runtime import hardware
 from phrasematch.runtime.cores import Device
 from phrasematch.store.runs import FULL, Run
-from phrasematch.training.defaults import resolve
-from phrasematch.training.job import Job
-from phrasematch.training.run import trainer_for
+from phrasematch.training.fold import fold_task
+from phrasematch.training.job import Job, resolve
 
 
 @contextmanager
@@ -97,7 +96,7 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         folder = tempfile.TemporaryDirectory(prefix="phrasematch-")
         run = Run(Path(folder.name, "fitted"))
         run.write_manifest(job.manifest)
-        trainer_for(run, job, machine).train(FULL)
+        fold_task(run, job, FULL, machine).train()
         self._scale, self._device, self._threads = reading.scale, config.device, config.threads
         self.n_features_in_ = X.shape[1]
         self.feature_names_in_ = np.array(list(map(str, X.columns)), dtype=object)

@@ -19,7 +19,7 @@ from phrasematch.data.groups import Group
 from phrasematch.errors import suggestion
 from phrasematch.model import hub, trees
 from phrasematch.stacking import fit
-from phrasematch.training.fold import FoldTrainer
+from phrasematch.training.fold import NetworkFold
 from phrasematch.training.trainer import Files
 
 pytestmark = pytest.mark.slow
@@ -96,7 +96,7 @@ def test_a_killed_overwrite_does_not_cancel_the_next(again, cli, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(FoldTrainer, "train", interrupt)
+        patch.setattr(NetworkFold, "train", interrupt)
         cli(*again, "--overwrite", ok=False)
     cli(*again)
     assert not list(Path("models/bert").glob(".over*"))

@@ -11,7 +11,7 @@ from limiting import file_size_limit
 
 from phrasematch import list_runs
 from phrasematch.store.studies import StudyFolder
-from phrasematch.training.fold import FoldTrainer
+from phrasematch.training.fold import NetworkFold
 from phrasematch.tuning.trials import TrialRunner
 from phrasematch.tuning.worker import Search
 
@@ -50,7 +50,7 @@ def both_folds(training, cli):
 def test_an_interrupted_train_keeps_the_old_run_and_resumes(changes, both_folds, cli, monkeypatch):
     before, command = visible(), [*both_folds, *changes, "--overwrite"]
     with monkeypatch.context() as patch:
-        patch.setattr(FoldTrainer, "train", interrupting(FoldTrainer.train, 1))
+        patch.setattr(NetworkFold, "train", interrupting(NetworkFold.train, 1))
         cli(*command, ok=False)
     assert visible() == before and list_runs().complete.tolist() == [True]
 
@@ -99,12 +99,12 @@ def test_a_stop_at_any_move_is_finished_by_the_same_command(changes, both_folds,
 def test_two_commands_replace_a_run_s_folds_between_them(both_folds, cli, monkeypatch):
     command = [*both_folds, "--seed", 1, "--overwrite"]
 
-    def after_the_other(trainer, fold, train=FoldTrainer.train):
-        if fold == 0:
+    def after_the_other(task, train=NetworkFold.train):
+        if task.fold == 0:
             cli(*command, "--fold", 1)
-        return train(trainer, fold)
+        return train(task)
 
-    monkeypatch.setattr(FoldTrainer, "train", after_the_other)
+    monkeypatch.setattr(NetworkFold, "train", after_the_other)
     cli(*command, "--fold", 0)
     assert cli(*both_folds, "--seed", 1).out.count("skipped") == 2 and not drafts()
 

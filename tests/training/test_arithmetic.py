@@ -12,8 +12,7 @@ from phrasematch.config import Config
 from phrasematch.features import layouts
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.losses import LOSSES
-from phrasematch.training.schedules import SCHEDULES, rate_share
-from phrasematch.training.techniques import EMA, awp, fgm
+from phrasematch.training.techniques import EMA, SCHEDULES, awp, fgm, rate_share
 
 
 @pytest.mark.parametrize(

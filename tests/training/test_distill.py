@@ -12,10 +12,9 @@ from safetensors.torch import load_file
 
 from phrasematch import Matcher, list_runs, read_oof
 from phrasematch.model.encoder import Route
-from phrasematch.training.distillation.guidance import HiddenStates, Theseus
-from phrasematch.training.distillation.teacher import Teacher
-from phrasematch.training.distillation.unlabelled import made_pairs
-from phrasematch.training.split import Split
+from phrasematch.training.distillation import made_pairs
+from phrasematch.training.fold import Split
+from phrasematch.training.teacher import HiddenStates, Teacher, Theseus
 from phrasematch.training.trainer import Trainer
 
 pytestmark = pytest.mark.slow
@@ -72,7 +71,7 @@ def test_the_held_out_labels_change_nothing_in_the_student(cli, training, distil
 def test_a_stack_teaches_a_fold_by_that_folds_models_alone(
     stacked, distill, taught_rows, monkeypatch
 ):
-    monkeypatch.setattr("phrasematch.training.distillation.teacher.REPORTED_PAIRS", 100)
+    monkeypatch.setattr("phrasematch.training.teacher.REPORTED_PAIRS", 100)
     distill("--teacher-weight", 0.25, teacher="stack")
     distill("--fold", "full", "--teacher-weight", 0.25, teacher="stack")
     in_fold, in_full = (rows[rows.fold == -1] for rows in taught_rows)

@@ -19,9 +19,9 @@ from waiting import free_port, read_until, wait_for, wait_until
 from phrasematch.config import Config
 from phrasematch.runtime.distributed import World
 from phrasematch.runtime.hardware import Hardware
-from phrasematch.training import capacity
+from phrasematch.training import workers
 from phrasematch.training.job import Job
-from phrasematch.training.processes import environment
+from phrasematch.training.workers import environment
 
 pytestmark = [
     pytest.mark.slow,
@@ -167,22 +167,22 @@ def test_a_workers_error_reaches_the_user(cli, training):
 def test_workers_follow_the_gpus_the_cores_and_the_memory(training, backbone, monkeypatch):
     job = Job.read(None, None, None, None, {"backbone": backbone(), "epochs": 1000})
     cpu, cuda = Hardware(torch.device("cpu")), Hardware(torch.device("cuda"))
-    need = capacity.needed_memory(Config(backbone=backbone()))
+    need = workers.needed_memory(Config(backbone=backbone()))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     cards = [(8, 0), (6, 0), (7, 5)]  # the second is too old for this build
     monkeypatch.setattr(torch.cuda, "device_count", cards.__len__)
     monkeypatch.setattr(torch.cuda, "get_device_capability", cards.__getitem__)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "compute_120"])
     for free, expected in ((9 * need, 4), (3 * need, 3), (need // 2, 1)):
-        monkeypatch.setattr(capacity, "free_memory", lambda free=free: free)
-        assert capacity.fold_workers(job, cpu) == expected
-    monkeypatch.setattr(capacity, "free_memory", lambda: 9 * need)
-    assert capacity.fold_workers(job, cuda) == 2
-    assert capacity.fold_workers(job.changed(threads=2), cpu) == 1
-    assert capacity.fold_workers(job.changed(epochs=2), cpu) == 1
+        monkeypatch.setattr(workers, "free_memory", lambda free=free: free)
+        assert workers.fold_workers(job, cpu) == expected
+    monkeypatch.setattr(workers, "free_memory", lambda: 9 * need)
+    assert workers.fold_workers(job, cuda) == 2
+    assert workers.fold_workers(job.changed(threads=2), cpu) == 1
+    assert workers.fold_workers(job.changed(epochs=2), cpu) == 1
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 6, 7")
-    assert [environment(at, capacity.gpus(cuda), 1)["CUDA_VISIBLE_DEVICES"] for at in range(3)] == [
+    assert [environment(at, workers.gpus(cuda), 1)["CUDA_VISIBLE_DEVICES"] for at in range(3)] == [
         "5",
         "7",
         "5",
@@ -191,9 +191,9 @@ def test_workers_follow_the_gpus_the_cores_and_the_memory(training, backbone, mo
 
 def test_a_containers_memory_limit_counts(tmp_path):
     (tmp_path / "memory.max").write_text("max\n")
-    assert capacity.free_memory(tmp_path) > 10**8
+    assert workers.free_memory(tmp_path) > 10**8
     (tmp_path / "memory.max").write_text("100000000\n")
-    assert capacity.free_memory(tmp_path) < 10**8
+    assert workers.free_memory(tmp_path) < 10**8
 
 
 @pytest.mark.gpu

@@ -13,7 +13,7 @@ from phrasematch.data.groups import Group
 from phrasematch.data.tables import Source
 from phrasematch.model.scorer import Scorer
 from phrasematch.training import trainer
-from phrasematch.training.pretraining.passages import drawn_mask, passages, read_texts
+from phrasematch.training.pretraining import drawn_mask, passages, read_texts
 
 pytestmark = pytest.mark.slow
 

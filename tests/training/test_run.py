@@ -89,13 +89,13 @@ def test_the_last_epoch_is_reported_unless_the_best_is_asked_for_and_labelled(cl
     pairs.to_csv("input/train.csv")
     command = [*training, "--folds-file", "input/train.csv", "--epochs", 6, "--orders", 1]
 
-    assert "flattered" not in cli(*command).out
+    assert "optimistic" not in cli(*command).out
     curve = metrics("epoch").pearson.tolist()
     assert oof().score.corr(oof().prediction) == pytest.approx(curve[-1], abs=1e-4)
-    assert "flattered" in cli(*command, "--keep", "best", "--overwrite").out
+    assert "optimistic" in cli(*command, "--keep", "best", "--overwrite").out
     assert oof().score.corr(oof().prediction) == pytest.approx(max(curve), abs=1e-4)
     assert max(curve) > curve[-1] + 0.01
-    assert "flattered" in cli("runs").out
+    assert "epoch picked" in cli("runs").out
 
 
 def test_a_finished_fold_is_skipped_and_its_lost_predictions_come_back(cli, training):

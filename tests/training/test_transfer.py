@@ -16,8 +16,7 @@ from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.runtime import extras
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FoldResult
-from phrasematch.training.fold import fit
-from phrasematch.training.split import UNRATED, Split
+from phrasematch.training.fold import UNRATED, Split, fit
 from phrasematch.training.techniques import EpochAverage
 
 pytestmark = pytest.mark.slow

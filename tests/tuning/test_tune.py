@@ -77,7 +77,7 @@ def test_the_pruners_steps_rise_through_the_folds_whatever_the_batches(cli, tuni
 
 def test_a_trial_that_starts_well_is_pruned_after_its_first_fold(cli, tuning, monkeypatch):
     # Scores within a fold are made equal, so that only a whole fold's can tell trials apart.
-    monkeypatch.setattr("phrasematch.training.split.HeldOut.quick_pearson", lambda *_: 0.5)
+    monkeypatch.setattr("phrasematch.training.fold.HeldOut.quick_pearson", lambda *_: 0.5)
     Path("space.toml").write_text("epochs = [1, 6]")
     Path("tiny.toml").write_text(Path("tiny.toml").read_text().replace("epochs = 2", "epochs = 6"))
     output = cli(*tuning, 5, "--fold", "0,1", "--space", "space.toml").out
@@ -230,7 +230,7 @@ def test_an_interrupted_confirmation_does_not_cost_an_overwriting_search(cli, tu
 
     command = [*tuning, 1, "--seeds", 2, "--overwrite"]
     with monkeypatch.context() as patch:
-        patch.setattr("phrasematch.training.fold.FoldTrainer.train", interrupt)
+        patch.setattr("phrasematch.training.fold.NetworkFold.train", interrupt)
         assert "resumes" in cli(*command, ok=False).err
     resumed = cli(*command).out
     assert "between seeds" in resumed and "trial 0: Pearson" not in resumed

@@ -8,12 +8,10 @@ from typing import Any, NoReturn, get_args
 from pydantic import BaseModel
 
 from phrasematch import __version__
-from phrasematch.config import Config, preset_names
+from phrasematch.config import Config, Pretraining, Teaching, preset_names
 from phrasematch.data.reading import Reading
 from phrasematch.data.text import tidy
 from phrasematch.errors import suggestion
-from phrasematch.training.distillation.settings import Teaching
-from phrasematch.training.pretraining.settings import Pretraining
 
 NAME_HELP = "A run, a stack or `pretrained`, or the path of a folder."
 SCORER_HELP = "A run, a stack, an export or `pretrained`, or the path of a folder."

@@ -1,36 +1,49 @@
-"""Trains one fold, and writes its model and its out-of-fold predictions."""
+"""One fold, from the table's rows to batches, a trained model and its out-of-fold file."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
+from torch import nn
 
 from phrasematch.config import Config
 from phrasematch.data.groups import group_pairs
+from phrasematch.errors import PhraseMatchError
+from phrasematch.features.batches import NO_PAIR, Batch, Row, Shape, by_token_budget, pack
+from phrasematch.features.layouts import Sequence
+from phrasematch.features.tokens import GroupTokenizer, TokenizedGroup
 from phrasematch.metrics import is_collapsed, pearson
-from phrasematch.model.forest import ForestScorer
-from phrasematch.model.members import load_model
-from phrasematch.model.scorer import Scorer
+from phrasematch.model.backbones import load_pretrained
+from phrasematch.model.embedder import Embedder
+from phrasematch.model.encoder import Block, Route, run_block
+from phrasematch.model.forest import Evidence, Forest, ForestScorer
+from phrasematch.model.hub import untrained_backbone
+from phrasematch.model.layers import levels
+from phrasematch.model.members import load_model, save_forest
+from phrasematch.model.network import collate, to_device
+from phrasematch.model.scorer import Scorer, means
 from phrasematch.model.storage import check_reloads, save_scorer
 from phrasematch.runtime import atomic
 from phrasematch.runtime.distributed import SINGLE_PROCESS, World
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FULL, Fold, FoldResult, Run
-from phrasematch.training.finetuning import NO_GUIDANCE, FineTuning, Guidance
+from phrasematch.training.compiling import CompiledBlock, can_compile
 from phrasematch.training.job import Job
-from phrasematch.training.losses import PairLoss
-from phrasematch.training.objective import seed_for
-from phrasematch.training.split import Split, with_predictions
-from phrasematch.training.starts import untrained
-from phrasematch.training.tasks import Ratings
-from phrasematch.training.tracking import Callback, trackers
-from phrasematch.training.trainer import Files, Trainer
-from phrasematch.training.transfer import check_transfer, transferring
+from phrasematch.training.losses import LOSSES, UNRATED, PairLoss, Ratings, auxiliary_tasks, summed
+from phrasematch.training.techniques import fgm
+from phrasematch.training.trainer import Callback, Files, Objective, Trainer, seed_for, trackers
+from phrasematch.training.transfer import check_transfer, transferring, untrained
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +51,237 @@ log = logging.getLogger(__name__)
 COLLAPSE_GROUPS = 100
 COLLAPSE_ROWS = 20
 MEMORY_ADVICE = "Add --gradient-checkpointing, or halve --batch-tokens and double --accumulation."
+
+
+def with_predictions(rows: pd.DataFrame, scores: NDArray[np.float64]) -> pd.DataFrame:
+    """Rounded as the out-of-fold file will hold them."""
+    return rows.assign(prediction=scores.round(7))
+
+
+class HeldOut:
+    def __init__(
+        self, rows: pd.DataFrame, titles: Mapping[str, str], tokenizer: GroupTokenizer
+    ) -> None:
+        self.rows, self.grouping = rows, group_pairs(rows, titles)
+        self.tokenized = tokenizer(self.grouping.groups)
+
+    def quick_pearson(
+        self, scorer: Scorer, hardware: Hardware, world: World = SINGLE_PROCESS
+    ) -> float | None:
+        """With one order, to follow the training."""
+        return pearson(self.rows["score"], self._scores(scorer, hardware, 1, world))
+
+    def predicted(
+        self, scorer: Scorer, hardware: Hardware, orders: int, world: World = SINGLE_PROCESS
+    ) -> pd.DataFrame:
+        """In float32, as `predict` scores."""
+        scores = self._scores(scorer, Hardware(hardware.device), orders, world)
+        return with_predictions(self.rows, scores)
+
+    def _scores(
+        self, scorer: Scorer, hardware: Hardware, orders: int, world: World
+    ) -> NDArray[np.float64]:
+        totals = world.sum(scorer.totals(self.tokenized, hardware, orders, part=world.part))
+        return means(totals, hardware)[self.grouping.pair_of_row]
+
+
+@dataclass(frozen=True)
+class Split:
+    fold: Fold
+    rows: int
+    groups: list[TokenizedGroup]
+    labels: torch.Tensor
+    weights: torch.Tensor
+    """Of each pair in the loss. Their mean is 1."""
+    ratings: torch.Tensor
+    """The number of each pair's class, or UNRATED."""
+    rating_names: list[str]
+    held_out: HeldOut | None
+
+    @classmethod
+    def of(
+        cls, pairs: pd.DataFrame, titles: Mapping[str, str], fold: Fold, tokenizer: GroupTokenizer
+    ) -> "Split":
+        rows = pairs if fold == FULL else pairs[pairs["fold"] != fold]
+        grouping = group_pairs(rows, titles)
+        ratings, names = torch.full([grouping.pair_count], UNRATED), []
+        if "rating" in rows:
+            classes, found = pd.factorize(rows["rating"].replace("", None), sort=True)
+            names = list(found)
+            # Of a repeated pair's classes, one that does not depend on the order of the rows.
+            ratings = torch.tensor(pd.Series(classes).groupby(grouping.pair_of_row).max().tolist())
+        weights = torch.ones(grouping.pair_count)
+        if "weight" in rows:
+            weights = torch.tensor(grouping.labels(rows["weight"]))
+        return cls(
+            fold,
+            len(rows),
+            tokenizer(grouping.groups),
+            torch.tensor(grouping.labels(rows["score"])),
+            weights / weights.mean().clamp(min=1e-30),
+            ratings,
+            names,
+            None if fold == FULL else HeldOut(pairs[pairs["fold"] == fold], titles, tokenizer),
+        )
+
+
+@dataclass(frozen=True)
+class TeacherHooks:
+    """What a teacher adds to a student's training, beside its labels."""
+
+    tasks: Mapping[str, nn.Module] = field(default_factory=dict)
+    """As `auxiliary_tasks` gives them."""
+    replaced: Callable[[float], Mapping[int, list[Block]]] | None = None
+    """From the progress to the blocks that stand in for some of the student's layers."""
+    shares_rows: bool = True
+    """False if the teacher reads the student's batches, and needs each sequence in its own row."""
+
+
+NO_TEACHER = TeacherHooks()
+
+
+class Labelled(NamedTuple):
+    batch: Batch[torch.Tensor]
+    pairs: torch.Tensor
+    shares: torch.Tensor
+    """Each slot's weight in the loss."""
+    nudge: torch.Tensor | None
+    """FGM's change to the embeddings. In the clean pass it is zero, and gathers their gradient."""
+
+
+class FineTuning(Objective[Row, Labelled]):
+    def __init__(
+        self,
+        scorer: Scorer,
+        split: Split,
+        config: Config,
+        hardware: Hardware,
+        world: World = SINGLE_PROCESS,
+        teacher: TeacherHooks = NO_TEACHER,
+        own_loss: PairLoss | None = None,
+    ) -> None:
+        self.scorer, self.fold, self.config, self.world = scorer, split.fold, config, world
+        self.of_pairs = summed(own_loss) if own_loss else LOSSES[config.loss]
+        self.device, self.teacher = hardware.device, teacher
+        self.network = network = scorer.network.to(self.device)
+        self.labels, self.shares = split.labels.to(self.device), split.weights.numpy()
+        self.tasks = nn.ModuleDict(
+            {**teacher.tasks, **auxiliary_tasks(scorer, split.ratings, config)}
+        )
+        self.weights = {
+            **network.trainable(),
+            **dict(self.tasks.to(self.device).named_parameters()),
+        }
+        world.align([*network.parameters(), *self.tasks.parameters()])
+        self.levels = {
+            f"backbone.{name}": at for name, at in levels(network.backbone, network.family).items()
+        }
+        self.blocks = network.blocks
+
+        self.shape: Shape | None = None
+        chances = [random.Random(self.seed("epoch", at)) for at in range(config.epochs)]
+        epochs = [scorer.layout.for_training(split.groups, config.small_groups, c) for c in chances]
+        for sequences, chance in zip(epochs, chances, strict=True):
+            chance.shuffle(sequences)
+        if config.row_length and network.shares_rows and teacher.shares_rows:
+            self.epochs = self._in_one_shape(epochs, chances)
+        else:
+            self.epochs = [by_token_budget(pack(each, 0), config.batch_tokens) for each in epochs]
+            for batches, chance in zip(self.epochs, chances, strict=True):
+                chance.shuffle(batches)
+
+        self.run: Callable[..., torch.Tensor] = run_block
+        if config.compile and can_compile(self.shape):
+            self.run = CompiledBlock()
+        varies = config.layer_drop or config.unfreeze or config.gradient_checkpointing or config.fgm
+        alone = teacher is NO_TEACHER and not own_loss and world.size == 1
+        self.static = bool(self.shape and alone and not varies)
+
+    def _in_one_shape(
+        self, epochs: list[list[Sequence]], chances: list[random.Random]
+    ) -> list[list[list[Row]]]:
+        tokens, length = self.config.batch_tokens, self.config.row_length
+        longest = max(sequence.length for sequences in epochs for sequence in sequences)
+        if longest > (length := min(length, tokens)):  # fewer rows, which still fill the batch
+            length = max(longest, tokens // max(tokens // longest, 1))
+        count, packed = max(tokens // length, 1), [pack(each, length) for each in epochs]
+        for rows, chance in zip(packed, chances, strict=True):
+            chance.shuffle(rows)  # the last ones are the emptiest
+        every = Shape.holding([row for rows in packed for row in rows])
+        self.shape = every._replace(rows=count, length=length)
+        self.pairs_per_token = self.size(packed[0]) / sum(row.length for row in packed[0])
+        return [[rows[at : at + count] for at in range(0, len(rows), count)] for rows in packed]
+
+    def seed(self, *occasion: object) -> int:
+        return seed_for(self.config, self.fold, *occasion)
+
+    def peak_rate(self, name: str) -> float:
+        """It falls from the top layer to the embeddings."""
+        config, level = self.config, self.levels.get(name)
+        if level is None:
+            return config.head_learning_rate
+        rate = config.head_learning_rate if ".lora_" in name else config.learning_rate
+        return rate * config.layer_decay ** (len(self.blocks) - level)
+
+    def begin_step(self, progress: float) -> None:
+        if not self.network.training:
+            self.network.train()
+        if self.config.unfreeze:  # ULMFiT's: the layers join at even intervals, the top one first
+            top = len(self.blocks)
+            for name in self.weights.keys() & self.levels.keys():
+                start = self.config.unfreeze * (top - self.levels[name]) / top
+                self.weights[name].requires_grad_(progress >= start)
+        replaced = self.teacher.replaced(progress) if self.teacher.replaced else {}
+        blocks = [replaced.get(at, [own]) for at, own in enumerate(self.blocks)]
+        if chance := self.config.layer_drop:  # drawn by the host, which so knows what to launch
+            draws = random.Random(torch.initial_seed())
+            blocks = [each if draws.random() >= chance else [] for each in blocks]
+        self.route = Route(blocks, self.config.gradient_checkpointing, self.run)
+
+    def size(self, batch: list[Row]) -> int:
+        return sum(row.scored for row in batch)
+
+    def collate(self, batch: list[Row]) -> Labelled:
+        shape = self.shape
+        if shape and self.config.accumulation % self.world.size:  # processes then split batches
+            part = -(-shape.rows // self.world.size)
+            shape = shape._replace(rows=part) if len(batch) <= part else shape
+        tensors = collate(batch, self.scorer.tokenizer.specials.padding, self.device, shape)
+        nudge = None
+        if self.config.fgm:
+            size = *tensors.inputs.ids.shape, self.network.word_embeddings.embedding_dim
+            nudge = torch.zeros(size, device=self.device, requires_grad=True)
+        shares = self.shares[tensors.pairs] * (tensors.pairs != NO_PAIR)
+        # A sequence counts by its tokens, as it does in batches of like length. The few pairs that
+        # come alone, and that teach `--independent`, would otherwise drown among the groups.
+        for at, row in enumerate(batch if self.shape else []):
+            shares[at, : row.scored] *= [
+                self.pairs_per_token * sequence.length / sequence.scored
+                for sequence in row.sequences
+                for _ in range(sequence.scored)
+            ]
+        pairs = to_device(tensors.pairs, self.device)
+        return Labelled(tensors, pairs, to_device(shares, self.device), nudge)
+
+    def tensors(self, batch: Labelled) -> list[torch.Tensor]:
+        return [*batch.batch.inputs, batch.pairs, batch.shares]
+
+    def attacked(self, batch: Labelled) -> Labelled:
+        assert batch.nudge is not None and batch.nudge.grad is not None
+        return batch._replace(nudge=fgm(batch.nudge.grad, batch.batch.inputs.mask, self.config.fgm))
+
+    def loss(self, batch: Labelled) -> torch.Tensor:
+        config, pairs = self.config, batch.pairs
+        output = self.network(batch.batch, self.route, batch.nudge)
+        labels = self.labels[pairs]
+        labels = labels + config.label_smoothing * (0.5 - labels)
+        with torch.autocast(self.device.type, enabled=False):
+            passes = [self.of_pairs(each, labels, batch.shares) for each in output.logits]
+        loss = torch.stack(passes).mean()
+        task: Any
+        for task in self.tasks.values():
+            loss = loss + task.loss(batch.batch, pairs, output, self.route)
+        return loss
 
 
 def fit(
@@ -48,9 +292,9 @@ def fit(
     label: str,
     *,
     world: World = SINGLE_PROCESS,
-    guidance: Guidance = NO_GUIDANCE,
+    teacher: TeacherHooks = NO_TEACHER,
     own_loss: PairLoss | None = None,
-    callbacks: Sequence[Callback] = (),
+    callbacks: Iterable[Callback] = (),
     files: Files | None = None,
     watch: Callable[[float, Trainer], None] | None = None,
 ) -> tuple[FoldResult, pd.DataFrame | None]:
@@ -60,8 +304,8 @@ def fit(
         validate = partial(held_out.quick_pearson, scorer, hardware, world)
     torch.manual_seed(seed_for(config, split.fold, "tutors"))
     with memory_advice(MEMORY_ADVICE), transferring(scorer.network, config):
-        objective = FineTuning(scorer, split, config, hardware, world, guidance, own_loss)
-        trainer = Trainer(objective, config, hardware, world, callbacks)
+        objective = FineTuning(scorer, split, config, hardware, world, teacher, own_loss)
+        trainer = Trainer(objective, config, hardware, world, list(callbacks))
         epoch, seconds = trainer.fit(label, files, validate, watch), trainer.state.seconds
     if config.rating_weight:
         scorer.network.set_ratings(split.rating_names, cast(Ratings, objective.tasks["ratings"]))
@@ -82,68 +326,138 @@ def fit(
     return result, oof
 
 
-class Start(NamedTuple):
-    scorer: Scorer
-    split: Split
-    guidance: Guidance = NO_GUIDANCE
-
-
 @dataclass(frozen=True)
-class FoldTrainer:
+class FoldTask(ABC):
+    """One fold of a run, to be trained and saved."""
+
     run: Run
     job: Job
+    fold: Fold
     hardware: Hardware
     world: World = SINGLE_PROCESS
 
-    def check(self, fold: Fold) -> None:
+    @abstractmethod
+    def check(self) -> None:
         """Refuse what could not start, without the slow parts of starting."""
-        check_transfer(untrained(self.job.config, self.job.manifest, fold).network, self.job.config)
 
-    def start(self, fold: Fold) -> Start:
-        scorer = untrained(self.job.config, self.job.manifest, fold)
-        return Start(scorer, Split.of(self.job.pairs, self.job.titles, fold, scorer.tokenizer))
+    @abstractmethod
+    def train(self) -> FoldResult: ...
 
-    def train(self, fold: Fold) -> FoldResult:
-        run, job, hardware = self.run, self.job, self.hardware
-        label = "full model" if fold == FULL else f"fold {fold}"
-        scorer, split, guidance = self.start(fold)
-        if scorer.network.adapter and self.world.is_main:
-            check_reloads(scorer, run.model(fold))
-        log.info("%s: training on %s rows.", label, f"{split.rows:,}")
-        files = Files(run.checkpoint(fold), run.metrics(fold))
-        own = [partial(_of_fold, callback, fold) for callback in job.callbacks]
-        name = f"{run.name}-{run.model(fold).name}"
-        with trackers(job.config, name, self.world.is_main) as tracking:
-            result, oof = fit(
-                *(scorer, split, job.config, hardware, label),
-                world=self.world,
-                guidance=guidance,
-                own_loss=job.own_loss,
-                callbacks=[*own, *tracking],
-                files=files,
-            )
-        if self.world.is_main:
-            save_scorer(scorer, hardware, run.tied(result, oof), run.model(fold))
-            if oof is not None:
-                run.write_oof(fold, oof)
-            self.complete(fold)
-        return result
+    @property
+    def label(self) -> str:
+        return "full model" if self.fold == FULL else f"fold {self.fold}"
 
-    def complete(self, fold: Fold) -> None:
-        """Do what is left for a fold whose model is saved, as after a kill just past the save."""
-        run = self.run
-        if fold != FULL and not run.oof(fold).exists():
-            model = load_model(run.model(fold), self.hardware.device)
-            run.write_oof(fold, self.predicted(model, fold))
+    @property
+    def folder(self) -> Path:
+        return self.run.model(self.fold)
+
+    def seed(self, occasion: str) -> int:
+        return seed_for(self.job.config, self.fold, occasion)
+
+    def complete(self, oof: pd.DataFrame | None = None) -> None:
+        """Do what is left once the model is saved. After a kill, the saved model predicts again."""
+        run, fold = self.run, self.fold
+        if oof is None and fold != FULL and not run.oof(fold).exists():
+            oof = self._predict(load_model(self.folder, self.hardware.device))
+        if oof is not None:
+            run.write_oof(fold, oof)
         atomic.discard(run.checkpoint(fold))
         atomic.discard(run.soft_labels(fold))
 
-    def predicted(self, model: Scorer | ForestScorer, fold: Fold) -> pd.DataFrame:
+    def _predict(self, model: Scorer | ForestScorer) -> pd.DataFrame:
         job = self.job
-        rows = job.pairs[job.pairs["fold"] == fold]
+        rows = job.pairs[job.pairs["fold"] == self.fold]
         grouping, exact = group_pairs(rows, job.titles), Hardware(self.hardware.device)
         return with_predictions(rows, model.score_rows(grouping, exact, job.config.orders))
 
 
-def _of_fold(callback: Callback, fold: Fold, entry: dict[str, Any]) -> None:
-    callback({**entry, "fold": fold})
+class NetworkFold(FoldTask):
+    def check(self) -> None:
+        check_transfer(self.untrained().network, self.job.config)
+
+    def train(self) -> FoldResult:
+        run, job, world = self.run, self.job, self.world
+        scorer = self.untrained()
+        teacher = self.teacher_hooks(scorer)
+        split = Split.of(self.rows(), job.titles, self.fold, scorer.tokenizer)
+        if scorer.network.adapter and world.is_main:
+            check_reloads(scorer, self.folder)
+        log.info("%s: training on %s rows.", self.label, f"{split.rows:,}")
+        with trackers(job.config, f"{run.name}-{self.folder.name}", world.is_main) as tracking:
+            result, oof = fit(
+                scorer,
+                split,
+                job.config,
+                self.hardware,
+                self.label,
+                world=world,
+                teacher=teacher,
+                own_loss=job.own_loss,
+                callbacks=[self._call_back, *tracking],
+                files=Files(run.checkpoint(self.fold), run.metrics(self.fold)),
+            )
+        if world.is_main:
+            save_scorer(scorer, self.hardware, run.tied(result, oof), self.folder)
+            self.complete(oof)
+        return result
+
+    # A student differs in these three.
+    def untrained(self) -> Scorer:
+        return untrained(self.job.config, self.job.manifest, self.fold)
+
+    def teacher_hooks(self, student: Scorer) -> TeacherHooks:
+        return NO_TEACHER
+
+    def rows(self) -> pd.DataFrame:
+        return self.job.pairs
+
+    def _call_back(self, entry: dict[str, Any]) -> None:
+        for callback in self.job.callbacks:
+            callback({**entry, "fold": self.fold})
+
+
+class ForestFold(FoldTask):
+    """Trees take too little time to need checkpoints."""
+
+    def check(self) -> None:
+        self._embedder()
+
+    def train(self) -> FoldResult:
+        job, embedder, started = self.job, self._embedder(), time.perf_counter()
+        rows = job.pairs[job.pairs["fold"] != self.fold]
+        grouping = group_pairs(rows, job.titles)
+        evidence = Evidence(grouping, embedder, self.hardware)
+        labels = grouping.labels(rows["score"]).astype(float)
+        forest = Forest.fit(evidence, labels, job.config.small_groups, self.seed("trees") % 2**31)
+        seconds = time.perf_counter() - started
+
+        scorer = ForestScorer(forest, embedder)
+        oof = None if self.fold == FULL else self._predict(scorer)
+        result = FoldResult(
+            self.fold,
+            None if oof is None else pearson(oof["score"], oof["prediction"]),
+            epoch=0,
+            picked_on_held_out=False,
+            collapsed=is_collapsed(forest.scores(evidence, independent=False)),
+            seconds=seconds,
+        )
+        save_forest(scorer, self.hardware, self.run.tied(result, oof), self.folder)
+        self.complete(oof)
+        return result
+
+    def _embedder(self) -> Embedder | None:
+        if self.job.config.member == "lexical":
+            return None
+        name = self.job.config.backbone
+        folder = untrained_backbone(name, self.job.manifest.revisions.get(name))
+        return Embedder(*load_pretrained(folder))
+
+
+def fold_task(
+    run: Run, job: Job, fold: Fold, hardware: Hardware, world: World = SINGLE_PROCESS
+) -> FoldTask:
+    if job.config.member == "network":
+        return NetworkFold(run, job, fold, hardware, world)
+    if world.size > 1:
+        raise PhraseMatchError("trees grow in one process. Start this without a launcher.")
+    return ForestFold(run, job, fold, hardware)

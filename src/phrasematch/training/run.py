@@ -1,7 +1,7 @@
 """From a user's request to trained folds."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,14 +13,13 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import evaluate, shown
 from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import console, muted
+from phrasematch.store import locks
 from phrasematch.store.runs import FULL, Fold, FoldResult, Manifest, Replacement, Run
-from phrasematch.training import capacity, locks
-from phrasematch.training.fold import FoldTrainer
-from phrasematch.training.forests import ForestTrainer
+from phrasematch.training.fold import FoldTask, fold_task
 from phrasematch.training.job import Job
-from phrasematch.training.processes import side_by_side
-from phrasematch.training.starts import clean_start, start_run
-from phrasematch.training.tracking import Callback
+from phrasematch.training.trainer import Callback
+from phrasematch.training.transfer import clean_start, start_run
+from phrasematch.training.workers import check_workers, fold_workers, side_by_side
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ def train(
     `loss` may be a function from scores and labels to each pair's loss. Each of the `callbacks`
     gets a dict for every step and epoch.
     """
-    capacity.check_workers(workers)
+    check_workers(workers)
     distributed.take_own_gpu()
     loss = settings.pop("loss") if callable(settings.get("loss")) else None
     with muted() if distributed.follows() else nullcontext():
@@ -78,52 +77,36 @@ def train(
         job = job.pinned(locks.begun_revisions(run, job.manifest, replaced))
     job = job.pinned(world.broadcast(job.manifest.revisions))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
-    trainer = trainer_for(run, job, machine, world)
-    if not world.is_main:
-        with muted():
-            while (ordered := world.broadcast(None)) is not None:
-                trainer.train(ordered)
-        return run.name
-
-    carry_out(trainer, wanted, overwrite, workers)
-    world.broadcast(None)
+    tasks = [fold_task(run, job, one, machine, world) for one in wanted]
+    if world.is_main:
+        train_folds(tasks, overwrite, workers)
+        world.broadcast(None)
+    else:
+        with muted():  # the main process alone reads the run, and so says which folds are left
+            while (next_fold := world.broadcast(None)) is not None:
+                tasks[wanted.index(next_fold)].train()
     return run.name
 
 
-def trainer_for(
-    run: Run,
-    job: Job,
-    machine: hardware.Hardware,
-    world: distributed.World = distributed.SINGLE_PROCESS,
-) -> FoldTrainer:
-    if job.config.member == "network":
-        return FoldTrainer(run, job, machine, world)
-    if world.size > 1:
-        raise PhraseMatchError("trees grow in one process. Start this without a launcher.")
-    return ForestTrainer(run, job, machine)
-
-
-def carry_out(
-    trainer: FoldTrainer, wanted: list[Fold], overwrite: bool, workers: int | None
-) -> None:
-    run, job, world = trainer.run, trainer.job, trainer.world
+def train_folds(tasks: Sequence[FoldTask], overwrite: bool, workers: int | None) -> None:
+    """Train those that are not finished. All are folds of one run."""
+    run, job, folds = tasks[0].run, tasks[0].job, [task.fold for task in tasks]
     start = job.config.start_from
     if start and start_run(start).folder.resolve() == run.folder.resolve():
         raise PhraseMatchError(f"{run.name} is the run to start from. Choose another --name.")
-    log.info(
-        "Run %s: %s, %s%s, on %s%s.\n%s",
-        *(run.name, *job.config.outline(), " layout" * (job.config.member == "network")),
-        trainer.hardware,
-        f", in each of {world.size} processes" * (world.size > 1),
-        job.describe_data(),
-    )
+    _announce(tasks[0])
     if overwrite:
-        trainer.check(wanted[0])  # a backbone that does not load must not cost a checkpoint
-    for fold in wanted if start else []:
-        if overwrite or not run.model(fold).exists():
-            clean_start(job.config, job.manifest, fold)  # now, and not after hours of other folds
-    with locks.overwriting(run, job.manifest, wanted) if overwrite else nullcontext(run) as target:
-        _train_folds(replace(trainer, run=target), wanted, workers)
+        tasks[0].check()  # a backbone that does not load must not cost a checkpoint
+    for task in tasks:
+        if start and (overwrite or not task.folder.exists()):
+            clean_start(job.config, job.manifest, task.fold)  # now, and not after hours of others
+
+    with locks.overwriting(run, job.manifest, folds) if overwrite else nullcontext(run) as target:
+        tasks = [replace(task, run=target) for task in tasks]
+        if len(tasks) == 1:
+            _train_fold(tasks[0])
+        else:
+            _train_several(tasks, workers)
     locks.end_overwrites(run)
 
 
@@ -136,78 +119,92 @@ def begun_with(run: Run, replaced: list[Fold]) -> Manifest | None:
     return manifest if locks.keeps_files(run, replaced) else None
 
 
-def _train_folds(trainer: FoldTrainer, wanted: list[Fold], workers: int | None) -> None:
-    run, job = trainer.run, trainer.job
-    left = list(wanted)
-    if len(wanted) > 1 and not distributed.launched():
+def _train_fold(task: FoldTask) -> None:
+    with locks.locked(task.run, task.job.manifest, task.fold):
+        if result := task.run.result(task.fold):
+            task.run.check_model(task.fold)
+            log.info("fold %s is finished, and skipped. --overwrite retrains it.", task.fold)
+            task.complete()
+        else:
+            task.world.broadcast(task.fold)
+            result = task.train()
+        _report(task, result)
+
+
+def _train_several(tasks: Sequence[FoldTask], workers: int | None) -> None:
+    run, job, machine = tasks[0].run, tasks[0].job, tasks[0].hardware
+    left = {task.fold: task for task in tasks}
+    if not distributed.launched():
         locks.register(run, job.manifest)
-        untrained = [fold for fold in wanted if not run.model(fold).exists()]
-        workers = workers or capacity.fold_workers(job, trainer.hardware)
+        untrained = [task.fold for task in tasks if not task.folder.exists()]
+        workers = workers or fold_workers(job, machine)
         # Folds take equally long, so they go in rounds. A lone last one gets all the cores here.
         for start in range(0, len(untrained), workers):
             if len(folds := untrained[start : start + workers]) > 1:
                 log.info("Folds %s train side by side.", ", ".join(map(str, folds)))
-                tasks = [partial(_train_apart, run, fold) for fold in folds]
-                side_by_side(tasks, job, trainer.hardware)
-                left = [fold for fold in left if fold not in folds]
-    for fold in left:
-        _train_fold(trainer, fold, may_skip=len(wanted) > 1)
-    for fold in wanted:
-        if run.result(fold) is None:
-            raise locks.FoldBusyError(run, fold)
-    if len(wanted) > 1:
-        line = _score_line(run, job.manifest, wanted, job.config.keep == "best")
-        log.info("%s, all folds: %s", run.name, line)
+                side_by_side([partial(_train_in_worker, run, fold) for fold in folds], job, machine)
+                left = {fold: task for fold, task in left.items() if fold not in folds}
+    for task in left.values():
+        _train_unless_busy(task)
+    for task in tasks:
+        if run.result(task.fold) is None:
+            raise locks.FoldBusyError(run, task.fold)
+    line = _score_line(run, job, [task.fold for task in tasks])
+    log.info("%s, all folds: %s", run.name, line)
 
 
-def _train_apart(run: Run, fold: Fold, job: Job, machine: hardware.Hardware) -> None:
-    _train_fold(trainer_for(run, job, machine), fold, may_skip=True)
+def _train_in_worker(run: Run, fold: Fold, job: Job, machine: hardware.Hardware) -> None:
+    _train_unless_busy(fold_task(run, job, fold, machine))
 
 
-def _train_fold(trainer: FoldTrainer, fold: Fold, may_skip: bool) -> None:
-    run, manifest = trainer.run, trainer.job.manifest
+def _train_unless_busy(task: FoldTask) -> None:
     try:
-        with locks.locked(run, manifest, fold):
-            if result := run.result(fold):
-                run.check_model(fold)
-                log.info("fold %s is finished, and skipped. --overwrite retrains it.", fold)
-                trainer.complete(fold)
-            _report(run, manifest, result or trainer.train(trainer.world.broadcast(fold)))
+        _train_fold(task)
     except locks.FoldBusyError:
-        if not may_skip:
-            raise
-        log.info("fold %s is being trained by another process; going on to the next.", fold)
+        log.info("%s is being trained by another process; going on to the next.", task.label)
 
 
-def _report(run: Run, manifest: Manifest, result: FoldResult) -> None:
-    if result.fold == FULL:
-        note = " (SAMPLE data)" * manifest.sample
+def _announce(task: FoldTask) -> None:
+    backbone, layout = task.job.config.outline()
+    if task.job.config.member == "network":
+        layout += " layout"
+    machine = str(task.hardware)
+    if task.world.size > 1:
+        machine += f", in each of {task.world.size} processes"
+    data = task.job.describe_data()
+    log.info("Run %s: %s, %s, on %s.\n%s", task.run.name, backbone, layout, machine, data)
+
+
+def _report(task: FoldTask, result: FoldResult) -> None:
+    run = task.run
+    if task.fold == FULL:
+        note = " (SAMPLE data)" if task.job.manifest.sample else ""
         log.info("%s, full model%s: saved. It has no held-out score.", run.name, note)
     else:
-        line = _score_line(run, manifest, [result.fold], result.picked_on_held_out)
+        line = _score_line(run, task.job, [task.fold])
         epoch = f", epoch {result.epoch}" if result.epoch else ""
-        log.info("%s, fold %s%s: %s", run.name, result.fold, epoch, line)
+        log.info("%s, %s%s: %s", run.name, task.label, epoch, line)
         if not isinstance(run, Replacement):
-            file = run.oof(result.fold).name
-            log.info("Saved: models/%s and oof/%s/%s", run.name, run.name, file)
+            log.info("Saved: models/%s and oof/%s/%s", run.name, run.name, run.oof(task.fold).name)
         if result.pearson is None:
             log.warning("Pearson is undefined: the fold's labels, or its scores, are all equal.")
     if result.collapsed:
         log.warning(
             "fold %s collapsed: it gives every pair nearly the same score. Train again with a "
             "lower --learning-rate, a longer --warmup, more --epochs or another --seed.",
-            result.fold,
+            task.fold,
         )
 
 
-def _score_line(run: Run, manifest: Manifest, folds: list[Fold], picked: bool) -> str:
+def _score_line(run: Run, job: Job, folds: list[Fold]) -> str:
     oof = run.read_oof(folds)
-    found = evaluate(oof["score"], oof["prediction"], oof["anchor"])
-    return (
-        f"Pearson {shown(found.pearson, found.pearson_interval)} on {found.rows:,} held-out rows"
-        + " of the SAMPLE" * manifest.sample
-        + ", flattered: the best epoch was picked on these rows" * picked
-    )
+    scores = evaluate(oof["score"], oof["prediction"], oof["anchor"])
+    line = f"Pearson {shown(scores.pearson, scores.pearson_interval)} on {len(oof):,} held-out rows"
+    if job.manifest.sample:
+        line += " of the SAMPLE"
+    if job.config.keep == "best":
+        line += ", optimistic: the best epoch was picked on these rows"
+    return line
 
 
 def wanted_folds(fold: int | str, folds: list[int]) -> list[Fold]:

@@ -6,37 +6,87 @@ A step never waits for the device. Its loss stays there, and is read a few steps
 import json
 import logging
 import math
+import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
+from torch import nn
+from tqdm import tqdm
 
 from phrasematch.config import Config
+from phrasematch.data.text import digest
 from phrasematch.errors import TrainingFailedError
 from phrasematch.metrics import shown
 from phrasematch.runtime import atomic
 from phrasematch.runtime.distributed import SINGLE_PROCESS, World
+from phrasematch.runtime.extras import extra
 from phrasematch.runtime.hardware import Hardware, keep_freed_memory
 from phrasematch.runtime.interrupts import deferred_interrupts
+from phrasematch.store.runs import Fold
 from phrasematch.training.checkpoints import State, load_checkpoint, save_checkpoint
 from phrasematch.training.compiling import GraphedPass
-from phrasematch.training.objective import Objective
-from phrasematch.training.progress import Progress
-from phrasematch.training.schedules import rate_share
-from phrasematch.training.techniques import average_for, awp, substituted
-from phrasematch.training.tracking import Callback
+from phrasematch.training.techniques import average_for, awp, rate_share, substituted
 
 log = logging.getLogger(__name__)
+
 
 STEPS_BETWEEN_CHECKS = 10
 # On a GPU, a large model's state takes longer to save than an epoch takes to train.
 WORK_PER_SAVE = 5
+LINE_SECONDS = 30
+LOGS = Path("logs")
+
+Callback = Callable[[dict[str, Any]], object]
+"""It gets each line of the fold's metrics, for a step or an epoch."""
+Row = TypeVar("Row")
+Tensors = TypeVar("Tensors")
+
+
+class Objective(ABC, Generic[Row, Tensors]):
+    """What `Trainer` needs to know about the thing that it trains."""
+
+    weights: dict[str, nn.Parameter]
+    """Those that learn, under the names that a checkpoint gives them."""
+    epochs: list[list[list[Row]]]
+    """Each epoch's batches. They depend on the data and the settings alone."""
+    static = False
+    """Whether every pass runs the same kernels on `tensors` of the same shapes."""
+
+    @abstractmethod
+    def seed(self, *occasion: object) -> int: ...
+
+    @abstractmethod
+    def peak_rate(self, name: str) -> float: ...
+
+    @abstractmethod
+    def begin_step(self, progress: float) -> None:
+        """`progress` is the share of the steps that are done."""
+
+    @abstractmethod
+    def collate(self, batch: list[Row]) -> Tensors: ...
+
+    @abstractmethod
+    def loss(self, batch: Tensors) -> torch.Tensor:
+        """A sum of `size` terms, so that every term of a step counts equally."""
+
+    def size(self, batch: list[Row]) -> int:
+        return 1
+
+    def tensors(self, batch: Tensors) -> list[torch.Tensor]:
+        """All that differs between the batches of a `static` objective."""
+        raise NotImplementedError
+
+    def attacked(self, batch: Tensors) -> Tensors:
+        """The batch as FGM changes it, after its clean pass."""
+        raise NotImplementedError
 
 
 class Files(NamedTuple):
@@ -260,3 +310,68 @@ def _run_pass(
 
 def _in_steps(batches: list[Any], size: int) -> list[list[Any]]:
     return [batches[at : at + size] for at in range(0, len(batches), size)]
+
+
+def seed_for(config: Config, fold: Fold, *occasion: object) -> int:
+    return int(digest(config.seed, fold, *occasion), 16)
+
+
+class Progress:
+    """A bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self, label: str, done: int, total: int) -> None:
+        self.label, self.first, self.total = label, done, total
+        self.started = self.last_line = time.monotonic()
+        self.bar = tqdm(
+            desc=label,
+            initial=done,
+            total=total,
+            leave=False,
+            smoothing=0,
+            disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
+            bar_format="{desc} {percentage:3.0f}% |{bar}| {remaining} left{postfix}",
+        )
+
+    def update(self, done: int, loss: float) -> None:
+        if not self.bar.disable:
+            self.bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
+            self.bar.update(done - self.bar.n)
+        elif time.monotonic() - self.last_line > LINE_SECONDS:
+            self.last_line = time.monotonic()
+            left = self.left(done)
+            log.info("%s: step %d of %d, loss %.4f, %s", self.label, done, self.total, loss, left)
+
+    def epoch_ended(self, done: int, summary: str) -> None:
+        self.bar.clear()
+        self.last_line = time.monotonic()
+        log.info("%s: %s, %s", self.label, summary, self.left(done))
+
+    def left(self, done: int) -> str:
+        pace = (time.monotonic() - self.started) / max(done - self.first, 1)
+        return f"{tqdm.format_interval(pace * (self.total - done))} left"
+
+    def close(self) -> None:
+        self.bar.close()
+
+
+@contextmanager
+def trackers(config: Config, name: str, is_main: bool) -> Iterator[list[Callback]]:
+    """Passes the metrics to TensorBoard, MLflow or Weights & Biases, through accelerate."""
+    if config.report_to == "none" or not is_main:
+        yield []
+        return
+    extra(config.report_to)
+    kind = extra("accelerate.tracking").LOGGER_TYPE_TO_CLASS[config.report_to]
+    tracker = kind(name, LOGS) if kind.requires_logging_directory else kind(name)
+    tracker.start()
+
+    def report(entry: dict[str, Any]) -> None:
+        found = {key: entry.get(key) for key in ("loss", "learning_rate", "pearson")}
+        values = {f"{entry['kind']}/{key}": v for key, v in found.items() if v is not None}
+        tracker.log(values, step=entry["step"])
+
+    try:
+        tracker.store_init_configuration(config.recipe())
+        yield [report]
+    finally:
+        tracker.finish()

@@ -11,10 +11,10 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import interval, pearson, pearson_draws
 from phrasematch.runtime import atomic
 from phrasematch.runtime.hardware import Hardware
+from phrasematch.store import locks
 from phrasematch.store.runs import Run
 from phrasematch.store.studies import STUDY_FORMAT, Confirmation, StudyFolder, TrialRecord
-from phrasematch.training import locks
-from phrasematch.training.fold import FoldTrainer
+from phrasematch.training.fold import NetworkFold
 from phrasematch.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,8 @@ class Comparison:
                     with locks.locked(run, variant.manifest, fold):
                         if not run.oof(fold).exists():
                             log.info("Confirming: %s, seed %d.", side, variant.config.seed)
-                            trainer = FoldTrainer(run, variant, machine)
-                            (trainer.complete if run.result(fold) else trainer.train)(fold)
+                            task = NetworkFold(run, variant, fold, machine)
+                            (task.complete if run.result(fold) else task.train)()
                         atomic.discard(run.model(fold))
                         atomic.discard(run.checkpoint(fold))
                 except locks.FoldBusyError:

@@ -15,11 +15,10 @@ from phrasematch.model.scorer import Scorer
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.studies import FOLD_STEPS
-from phrasematch.training.fold import MEMORY_ADVICE, fit
+from phrasematch.training.fold import MEMORY_ADVICE, Split, fit
 from phrasematch.training.job import Job
-from phrasematch.training.split import Split
-from phrasematch.training.starts import untrained
 from phrasematch.training.trainer import Trainer
+from phrasematch.training.transfer import untrained
 from phrasematch.tuning.study import REDUCTION
 
 log = logging.getLogger(__name__)

@@ -18,10 +18,9 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import as_command, console
 from phrasematch.store.studies import Definition, StudyFolder, StudyRecord, TrialRecord
-from phrasematch.training import capacity
 from phrasematch.training.job import Job
-from phrasematch.training.processes import Task, side_by_side
-from phrasematch.training.starts import untrained
+from phrasematch.training.transfer import untrained
+from phrasematch.training.workers import Task, check_workers, gpus, side_by_side
 from phrasematch.tuning import summary
 from phrasematch.tuning.confirm import Comparison
 from phrasematch.tuning.space import Space, default_space, entries, read_space, size
@@ -61,7 +60,7 @@ def tune(
     for flag, value in {"trials": trials, "timeout": timeout, "seeds": seeds}.items():
         if value is not None and not value > 0:
             raise PhraseMatchError(f"--{flag} is {value}. Give a number above 0.")
-    capacity.check_workers(workers)
+    check_workers(workers)
     if distributed.launched():
         raise PhraseMatchError("tune needs no launcher. Use --workers, or --storage on each node.")
     stated = read_space(Path(space).expanduser()) if space else None
@@ -90,7 +89,7 @@ def tune(
     search = Search(folder, definition, searched, kept, trials, deadline)
 
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
-    workers = workers or max(len(capacity.gpus(machine)), 1)
+    workers = workers or max(len(gpus(machine)), 1)
     log.info(
         "Study %s: %s, on %s.\n%s", folder.name, job.config.backbone, machine, job.describe_data()
     )

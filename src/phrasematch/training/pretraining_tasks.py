@@ -10,13 +10,14 @@ import transformers
 from torch import nn
 from torch.nn import functional
 
+from phrasematch.config import Pretraining
 from phrasematch.errors import PhraseMatchError
 from phrasematch.model import backbones
 from phrasematch.model.hub import untrained_backbone
 from phrasematch.model.layers import family_of
-from phrasematch.training.pretraining.settings import Pretraining
 
 log = logging.getLogger(__name__)
+
 
 # BERT's shares of the chosen tokens that become the mask, and a random token. The rest stay.
 MASKED, RANDOM = 0.8, 0.1

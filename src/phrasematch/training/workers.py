@@ -1,9 +1,4 @@
-"""Runs tasks side by side, each in a process with a GPU or a share of the cores.
-
-multiprocessing would run the caller's script again, cannot show each process another GPU, and
-leaves its workers training when the parent is killed. Here a worker saves and stops as soon as
-its standard input closes, however that comes about.
-"""
+"""Trainings side by side: how many this machine should run, and with which GPU or cores."""
 
 import _thread
 import json
@@ -17,17 +12,73 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
+import psutil
 import torch
 
+from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
+from phrasematch.model.hub import backbone_folder, read_architecture
 from phrasematch.runtime import hardware
 from phrasematch.runtime.faults import explained, memory_advice
-from phrasematch.runtime.hardware import Hardware
-from phrasematch.training.capacity import gpus
+from phrasematch.runtime.hardware import Hardware, usable_gpus
 from phrasematch.training.job import Job
+from phrasematch.training.transfer import start_run
 
 log = logging.getLogger(__name__)
+
+# Below this many rows times epochs, starting a process costs more than it saves.
+WORTH_A_PROCESS = 30_000
+
+
+def check_workers(workers: int | None) -> None:
+    if workers is not None and workers < 1:
+        raise PhraseMatchError(f"--workers is {workers}. Give 1 or more.")
+
+
+def gpus(machine: Hardware) -> list[int]:
+    return usable_gpus() if machine.device.type == "cuda" else []
+
+
+def fold_workers(job: Job, machine: Hardware) -> int:
+    """On a CPU, folds side by side measure faster than threads within one."""
+    config = job.config
+    if config.member == "lexical" or len(job.pairs) * config.epochs < WORTH_A_PROCESS:
+        return 1
+    if machine.device.type != "cpu" or config.threads:  # given threads are all the user will spare
+        return max(len(gpus(machine)), 1)
+    return max(min(torch.get_num_threads(), free_memory() // needed_memory(config)), 1)
+
+
+def needed_memory(config: Config) -> int:
+    """Bytes for one fold on a CPU: an estimate, and half as much again."""
+    if config.start_from:  # its backbone may be long gone
+        run = start_run(config.start_from)
+        architecture = read_architecture(run.model(run.results()[0].fold))
+    else:
+        architecture = read_architecture(backbone_folder(config.backbone))
+    width, depth = architecture.get("hidden_size", 1024), architecture.get("num_hidden_layers", 24)
+    table = architecture.get("vocab_size", 128_000) * width
+    # A trained weight has a gradient and two moments, and may have copies.
+    copies = (
+        4
+        + bool(config.ema or config.average_epochs > 1)
+        + bool(config.awp)
+        + (config.keep == "best")
+    )
+    floats = 12 * width**2 * depth * copies + table * (1 if config.freeze_embeddings else copies)
+    activations = 30 * max(config.batch_tokens, config.max_length) * width * depth
+    return int(1.5 * (4 * (floats + activations) + 700e6))
+
+
+def free_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    limits = [int(psutil.virtual_memory().available)]
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # no such cgroup version, or a limit of "max"
+            limits.append(int((cgroup / file).read_text()) - psutil.Process().memory_info().rss)
+    return min(limits)
+
 
 Task = Callable[[Job, Hardware], None]
 MARK = "\x1e"

@@ -1,17 +1,24 @@
-"""Which of a teacher's models may teach which student, and what they say."""
+"""Which of a teacher's models may teach which student, with their scores or their layers."""
 
 import logging
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor, nn
 
 from phrasematch.data.groups import group_pairs, whole_anchors
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
+from phrasematch.features.batches import NO_PAIR, Batch
 from phrasematch.metrics import Floats
+from phrasematch.model.encoder import Block, Route
 from phrasematch.model.members import load_model
+from phrasematch.model.network import Network, Output
+from phrasematch.model.scorer import Scorer
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store.catalogue import Model
@@ -19,6 +26,7 @@ from phrasematch.store.migrations import hashed_settings
 from phrasematch.store.runs import FULL, Fold
 
 log = logging.getLogger(__name__)
+
 
 REPORTED_PAIRS = 10_000
 
@@ -80,3 +88,49 @@ def _scores(model: FoldModel, pairs: pd.DataFrame, hardware: Hardware) -> Floats
         if len(parts) > 1:
             log.info("%s has scored part %d of %d.", model, done, len(parts))
     return scores
+
+
+# Theseus: the chance that a student's layer runs rises from the first to 1, over the second's
+# share of the steps. From then on the student trains whole.
+FIRST_CHANCE, HANDOVER = 0.3, 0.5
+
+
+def even_runs(depth: int, count: int) -> list[range]:
+    """`depth` layers in `count` even runs."""
+    return [range(*ends) for ends in pairwise(depth * at // count for at in range(count + 1))]
+
+
+class HiddenStates(nn.ModuleList):
+    """TinyBERT's loss: each layer's output, projected, against that of its run of the teacher's."""
+
+    def __init__(self, student: Network, teacher: Scorer, share: float) -> None:
+        own, other = (network.backbone.config.hidden_size for network in (student, teacher.network))
+        super().__init__(
+            nn.Identity() if own == other else nn.Linear(own, other) for _ in student.layers
+        )
+        self.teacher, self.share = teacher, share
+        self.ends = [run[-1] for run in even_runs(len(teacher.network.layers), len(self))]
+
+    def loss(self, batch: Batch[Tensor], pairs: Tensor, output: Output, _: Route) -> Tensor:
+        with torch.no_grad():
+            taught = self.teacher.network(batch).layers
+        errors = [
+            (project(states).float() - taught[end].float()).square().mean(dim=2)
+            for project, states, end in zip(self, output.layers, self.ends, strict=True)
+        ]
+        real = batch.inputs.mask > 0
+        mean = (torch.stack(errors).mean(dim=0) * real).sum() / real.sum()
+        return self.share * (pairs != NO_PAIR).sum() * mean
+
+
+class Theseus:
+    """BERT-of-Theseus: in each step, some student layers give way to the teacher's."""
+
+    def __init__(self, student: Network, teacher: Network) -> None:
+        runs = even_runs(len(teacher.layers), len(student.layers))
+        self.runs = [[teacher.blocks[at] for at in run] for run in runs]
+
+    def __call__(self, progress: float) -> dict[int, list[Block]]:
+        chance = FIRST_CHANCE + (1 - FIRST_CHANCE) * progress / HANDOVER
+        draws = torch.rand(len(self.runs)).tolist()
+        return {at: run for at, run in enumerate(self.runs) if draws[at] >= chance}

@@ -1,1 +1,0 @@
-"""Trains a small student on what a run or a stack has learnt."""

@@ -1,1 +1,0 @@
-"""Continues a backbone's self-supervised training on the user's text."""
