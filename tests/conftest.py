@@ -147,6 +147,26 @@ def spawn():
 
 
 @pytest.fixture
+def fork():
+    """As `spawn`, without the seconds that importing torch takes."""
+    if sys.platform == "win32":
+        pytest.skip("Windows has no fork")
+    from killing import Command
+
+    started = []
+
+    def start(*arguments):
+        started.append(Command(arguments))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+        process.stdout.close()
+
+
+@pytest.fixture
 def training(backbone):
     """A short training command, with its data in input/. Later flags override its own."""
     Path("input").mkdir()

@@ -1,9 +1,10 @@
-"""Runs a command in a process that dies, without any clean-up, at a chosen moment."""
+"""Runs a command in a process of its own, to be sent signals or to die at a chosen moment."""
 
 import multiprocessing
 import os
 import signal
 import sys
+from pathlib import Path
 
 from phrasematch.cli.main import main
 
@@ -16,6 +17,40 @@ CONTEXT.set_forkserver_preload(
         *("transformers.models.bert.modeling_bert", "lightgbm"),
     ]
 )
+
+
+class Command:
+    """As `subprocess.Popen` of the command, with both of its outputs in `stdout`."""
+
+    def __init__(self, arguments):
+        ours, theirs = CONTEXT.Pipe(duplex=False)
+        given = [str(argument) for argument in arguments], Path.cwd(), dict(os.environ), theirs
+        self.process = CONTEXT.Process(target=_run_into, args=given)
+        with ours, theirs:
+            self.process.start()
+            self.stdout = os.fdopen(os.dup(ours.fileno()))
+        self.pid, self.kill = self.process.pid, self.process.kill
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def poll(self):
+        return self.process.exitcode
+
+    def wait(self):
+        self.process.join()
+        return self.poll()
+
+
+def _run_into(arguments, folder, environment, output):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(output.fileno(), stream.fileno())
+    sys.stdout = sys.stderr = os.fdopen(output.fileno(), "w", buffering=1, closefd=False)
+    sys.exit(main(arguments))
 
 
 def run(arguments, folder, change=None, delay=0.0):

@@ -110,7 +110,7 @@ class Config(BaseModel):
     reinit_layers: int = Field(default=0, ge=0)
     """Top layers that start from random weights."""
     layer_drop: float = Field(default=0.0, ge=0, lt=1)
-    """Chance that a layer is skipped in a training pass."""
+    """Probability that a layer is skipped in a training pass."""
     lora_rank: int = Field(default=0, ge=0)
     """Train LoRA adapters of this rank in place of the backbone's layers. 0: off."""
     awp: float = Field(default=0.0, ge=0)
@@ -124,7 +124,7 @@ class Config(BaseModel):
     average_epochs: int = Field(default=1, ge=1)
     """The model is the mean of the weights after this many last epochs."""
     keep: Literal["last", "best"] = "last"
-    """Which epoch to keep. `best` is picked on the held-out fold, which flatters its score."""
+    """Which epoch to keep. `best` is picked on the held-out fold, so its score is optimistic."""
     seed: int = Field(default=0, ge=0)
     """Seed of the head, the shuffling and the dropout. The folds do not depend on it."""
     folds: int = Field(default=5, ge=2)
@@ -298,7 +298,7 @@ def _entries(path: Path, example: str) -> dict[str, Any]:
         raise PhraseMatchError(f"{path} gives one setting in two spellings. Remove one.")
     if (version := entries.get("format", 1)) not in range(1, CONFIG_FORMAT + 1):
         raise PhraseMatchError(
-            f"{path} has format {version!r}, and this release reads up to format {CONFIG_FORMAT}. "
+            f"{path} has format {version!r}, and this version reads up to format {CONFIG_FORMAT}. "
             "Upgrade phrasematch."
         )
     return entries

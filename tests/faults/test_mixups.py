@@ -38,7 +38,7 @@ def again(stacked, backbone):
     return ["train", "--config", "bert.toml", "--fold", 0, "--device", "cpu", "--precision", "fp32"]
 
 
-@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("untied", [False, True])
 @pytest.mark.parametrize(
     "damage",
     [
@@ -46,8 +46,8 @@ def again(stacked, backbone):
         lambda: shutil.copyfile("oof/bert/fold1.csv", "oof/bert/fold0.csv"),
     ],
 )
-def test_another_run_s_predictions_are_refused_by_every_reader(damage, released, again, cli):
-    if released:
+def test_another_run_s_predictions_are_refused_by_every_reader(damage, untied, again, cli):
+    if untied:
         edit_json(
             "models/bert/fold0/fold.json", lambda r: [r["result"].pop(k) for k in ("run", "rows")]
         )

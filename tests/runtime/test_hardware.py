@@ -7,27 +7,17 @@ import torch
 
 from phrasematch import Matcher, PhraseMatchError
 from phrasematch.runtime import hardware
-from phrasematch.runtime.cores import available_cores
 from phrasematch.runtime.faults import memory_advice
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(
-    ("files", "limited"),
-    [
-        ({"cpu.max": "50000 100000"}, True),
-        ({"cpu.max": "max 100000"}, False),
-        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, True),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, False),
-    ],
-)
-def test_threads_follow_a_container_s_quota(files, limited):
-    free = available_cores(Path())
-    Path("cpu").mkdir()
-    for name, content in files.items():
-        Path(name).write_text(content)
-    assert available_cores(Path()) == (1 if limited else free)
+def test_threads_follow_the_cores_that_are_available(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes it as it takes a container's quota
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setattr(torch, "set_num_threads", (chosen := []).append)
+    hardware.set_up("cpu", "fp32", 0)
+    assert chosen == [1]
 
 
 @pytest.mark.parametrize(("major", "best"), [(6, "fp32"), (7, "fp16"), (8, "bf16"), (9, "bf16")])

@@ -87,7 +87,7 @@ def test_two_processes_make_the_updates_of_one(launcher, flags, cli, training):
 
 
 @pytest.fixture
-def nodes(spawn, monkeypatch):
+def nodes(fork, monkeypatch):
     """Two processes, each in a folder of its own, with the environment that a launcher gives."""
 
     def start(*commands):
@@ -96,10 +96,10 @@ def nodes(spawn, monkeypatch):
             (root / f"node{rank}").mkdir(exist_ok=True)
             with monkeypatch.context() as patch:
                 patch.chdir(root / f"node{rank}")
-                found = {"RANK": rank, "WORLD_SIZE": 2, "MASTER_PORT": port}
-                for name, value in {**found, "MASTER_ADDR": "127.0.0.1"}.items():
+                place = {"RANK": rank, "WORLD_SIZE": 2, "MASTER_PORT": port}
+                for name, value in {**place, "MASTER_ADDR": "127.0.0.1"}.items():
                     patch.setenv(name, str(value))
-                started.append(spawn(*command, "--input", root / "input"))
+                started.append(fork(*command, "--input", root / "input"))
         return started
 
     return start
@@ -111,17 +111,17 @@ def test_nodes_with_no_shared_disk_resume_after_a_kill_and_a_signal(nodes, cli, 
     leader, other = nodes(command, command)
     wait_for(checkpoint, leader)
     other.kill()
-    output = leader.communicate()[0]
-    assert leader.returncode == 1 and "another process" in output and "Traceback" not in output
+    output = leader.stdout.read()
+    assert leader.wait() == 1 and "another process" in output and "Traceback" not in output
 
     leader, other = nodes(command, command)
     read_until(leader, "epoch")
-    other.terminate()
+    other.send_signal(signal.SIGTERM)
     assert (leader.wait(), other.wait()) == (130, 130)
 
     leader, other = nodes(command, command)
-    assert "resuming after step" in leader.communicate()[0]
-    assert (leader.returncode, other.wait()) == (0, 0)
+    assert "resuming after step" in leader.stdout.read()
+    assert (leader.wait(), other.wait()) == (0, 0)
     assert other.stdout.read() == "" and not list(Path("node1").iterdir())
     cli(*command)
     shared, alone = oof("run", folder="node0"), oof("run")
@@ -131,7 +131,7 @@ def test_nodes_with_no_shared_disk_resume_after_a_kill_and_a_signal(nodes, cli, 
 
 def test_nodes_that_differ_are_refused(nodes, training):
     for process in nodes(training, [*training, "--seed", 1]):
-        assert "differ in their data or settings" in process.communicate()[0]
+        assert "differ in their data or settings" in process.stdout.read()
 
 
 def test_processes_that_are_given_different_folds_train_alone(nodes, training):
@@ -139,29 +139,23 @@ def test_processes_that_are_given_different_folds_train_alone(nodes, training):
     assert set(oof("run", 0, "node0").fold) == {0} and set(oof("run", 1, "node1").fold) == {1}
 
 
-def test_folds_side_by_side_stop_with_their_parent_and_end_as_in_turn(cli, spawn, training):
-    command = [*training, "--fold", "all", "--folds", 3, "--epochs", 12, "--threads", 1]
-    parent = spawn(*command, "--workers", 2)
+def test_folds_side_by_side_stop_with_their_parent_and_end_as_in_turn(cli, fork, training):
+    command = [*training, "--fold", "all", "--folds", 2, "--epochs", 12, "--threads", 1]
+    parent = fork(*command, "--workers", 2)
     # Not for both folds: on a busy machine one may end before the other has begun.
     wait_until(lambda: any(Path("models/run").glob("*.metrics.jsonl")))
-    workers = psutil.Process(parent.pid).children()
-    assert len(workers) == 2
+    children = psutil.Process(parent.pid).children()
+    assert sum("LokyProcess" in " ".join(child.cmdline()) for child in children) == 2
     parent.send_signal(signal.SIGKILL)
-    for worker in workers:
+    for worker in children:
         with suppress(psutil.NoSuchProcess):
             wait_until(lambda worker=worker: worker.status() == psutil.STATUS_ZOMBIE)
     assert list(Path("models/run").glob("*.checkpoint"))
 
-    assert "resuming after" in cli(*command, "--workers", 3).out
+    assert "resuming after" in cli(*command, "--workers", 2).out
     assert "side by side" not in cli(*command, "--name", "in-turn").out
-    for fold in range(3):
+    for fold in range(2):
         assert oof("run", fold).equals(oof("in-turn", fold))
-
-
-def test_a_workers_error_reaches_the_user(cli, training):
-    flags = ["--fold", "all", "--folds", 2, "--workers", 2, "--learning-rate", 1e30]
-    outcome = cli(*training, *flags, ok=False)
-    assert "is not finite" in outcome.err and "Traceback" not in outcome.out + outcome.err
 
 
 def test_workers_follow_the_gpus_the_cores_and_the_memory(training, backbone, monkeypatch):

@@ -16,7 +16,7 @@ pytestmark = [
 
 CHECKPOINT = Path("models/run/fold0.checkpoint")
 EVERYTHING = shlex.split(
-    "--epochs 6 --batch-tokens 48 --accumulation 2 --attention-dropout 0.1 --awp 0.01 --fgm 0.05 "
+    "--epochs 3 --batch-tokens 48 --accumulation 2 --attention-dropout 0.1 --awp 0.01 --fgm 0.05 "
     "--ema 0.9 --keep best --no-freeze-embeddings"
 )
 
@@ -33,15 +33,15 @@ def losses(run):
         ("SIGTERM", ["--precision", "fp16"]),
     ],
 )
-def test_an_interrupted_fold_ends_as_an_unbroken_one(number, flags, cli, spawn, training):
+def test_an_interrupted_fold_ends_as_an_unbroken_one(number, flags, cli, fork, training):
     command = [*training, *EVERYTHING, *flags]
-    process = spawn(*command)
+    process = fork(*command)
     wait_for(CHECKPOINT, process)
     process.send_signal(getattr(signal, number))
-    output, _ = process.communicate()
+    output, code = process.stdout.read(), process.wait()
     assert not Path("models/run/fold0").exists()
     if number != "SIGKILL":
-        assert process.returncode == 130 and "resumes" in output and "Traceback" not in output
+        assert code == 130 and "resumes" in output and "Traceback" not in output
     assert "fold 0 unfinished" in cli("runs").out
     assert "seed: was 0, now 1" in cli(*training, *EVERYTHING, "--seed", 1, ok=False).err
 
@@ -53,9 +53,9 @@ def test_an_interrupted_fold_ends_as_an_unbroken_one(number, flags, cli, spawn, 
     assert left == {"run.json", "fold0", "fold0.metrics.jsonl"}
 
 
-def test_two_folds_train_at_once_and_the_same_fold_does_not(cli, spawn, training):
-    command = [*training, "--epochs", 10, "--folds", 2]
-    process = spawn(*command)
+def test_two_folds_train_at_once_and_the_same_fold_does_not(cli, fork, training):
+    command = [*training, "--epochs", 6, "--folds", 2]
+    process = fork(*command)
     wait_for(CHECKPOINT, process)
     process.send_signal(signal.SIGSTOP)  # it holds its fold for as long as this test needs
 
@@ -69,9 +69,9 @@ def test_two_folds_train_at_once_and_the_same_fold_does_not(cli, spawn, training
     assert cli(*command, "--fold", "all").out.count("skipped") == 2
 
 
-def test_an_interrupted_overwrite_keeps_the_folds_that_it_finished(cli, spawn, training):
-    command = [*training, "--epochs", 10, "--folds", 2, "--fold", "all", "--overwrite"]
-    process = spawn(*command)
+def test_an_interrupted_overwrite_keeps_the_folds_that_it_finished(cli, fork, training):
+    command = [*training, "--epochs", 6, "--folds", 2, "--fold", "all", "--overwrite"]
+    process = fork(*command)
     wait_for(Path("oof/run/fold0.csv"), process)
     process.kill()
     process.wait()

@@ -208,13 +208,13 @@ def test_a_loss_is_known_by_what_it_computes(backbone, capsys):
         again(power(1.9))
 
     edit_json("models/own/run.json", lambda record: record.pop("own_loss_probe"))
-    assert "skipped" in again(power(1.9)), "an earlier release recorded only its name"
+    assert "skipped" in again(power(1.9)), "without a probe, only its name counts"
     again(power(1.9), overwrite=True)
     with pytest.raises(PhraseMatchError, match="computes other values"):
         again(power(2))
 
 
-def test_a_loss_s_settings_count_and_its_chance_and_state_do_not():
+def test_a_loss_s_settings_count_and_its_randomness_and_state_do_not():
     def probe(loss):
         return job._probe(loss, torch.device("cpu"))
 

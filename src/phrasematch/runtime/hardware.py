@@ -115,16 +115,17 @@ def _why_cuda_is_missing() -> str:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return ""
-    if done.returncode or not (found := re.match(r"(.+), ((\d+)[\d.]*)", done.stdout)):
-        broken = "mismatch" in done.stdout + done.stderr
-        return "NVIDIA's driver was updated and is not loaded. Restart the machine." * broken
-    card, driver, cuda = found[1], found[2], torch.version.cuda
+    if done.returncode or not (match := re.match(r"(.+), ((\d+)[\d.]*)", done.stdout)):
+        if "mismatch" in done.stdout + done.stderr:
+            return "NVIDIA's driver was updated and is not loaded. Restart the machine."
+        return ""
+    card, driver, cuda = match[1], match[2], torch.version.cuda
     if cuda is None:
         return (
             f"this torch ({torch.__version__}) was built without CUDA, and cannot use the {card}. "
             f"Install a CUDA build: {OTHER_BUILDS}"
         )
-    if int(found[3]) < (least := LEAST_DRIVER.get(int(cuda.partition(".")[0]), 0)):
+    if int(match[3]) < (least := LEAST_DRIVER.get(int(cuda.partition(".")[0]), 0)):
         return (
             f"the driver of the {card} ({driver}) is too old for this torch's CUDA {cuda}. Update "
             f"it to {least} or later, or install torch for an earlier CUDA: {OTHER_BUILDS}"

@@ -14,11 +14,11 @@ PRETRAINED = Run(Path(__file__).resolve().parents[1] / "pretrained")
 
 
 def find(name: str | Path) -> Model:
-    found = find_any(name)
-    if isinstance(found, Export):
-        source = found.record().source
-        raise PhraseMatchError(f"{found.name} is an export, which only scores. Name {source}.")
-    return found
+    model = find_any(name)
+    if isinstance(model, Export):
+        source = model.record().source
+        raise PhraseMatchError(f"{model.name} is an export, which only scores. Name {source}.")
+    return model
 
 
 def find_any(name: str | Path) -> Model | Export:

@@ -1,4 +1,9 @@
-"""Guards a run: one process to a fold, one recipe to a name, and no silent overwriting."""
+"""Guards a run: one process to a fold, one recipe to a name, and no silent overwriting.
+
+Where `--overwrite` would cost finished work, it trains in a hidden `Replacement` and moves the
+folds in at the end. Otherwise it trains in place. Either way a marker names its folds until they
+are done, so that the same command resumes and does not start again.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -29,7 +34,7 @@ class FoldBusyError(PhraseMatchError):
 @contextmanager
 def locked(run: Run, manifest: Manifest, fold: Fold) -> Iterator[None]:
     """Hold one fold of the run. The system frees the lock if the process is killed."""
-    lock = _fold_lock(run, fold)
+    lock = FileLock(run.locks() / f"fold-{fold}", timeout=0)
     with run.lock():
         _register(run, manifest)
         try:
@@ -61,23 +66,26 @@ def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[Run
         refuse_foreign(run.folder / RUN_RECORD, "a run")
         atomic.sweep(run.folder)
         atomic.sweep(draft.folder)
-        mixes = _goes_on(run, manifest, folds)
-        _refuse_busy(run, folds if mixes else None)
-        if mixes:
+        # It takes a new record, such as with a newer backbone, only if nothing of it remains.
+        keeps_record = _has_recipe(run, manifest) and (
+            _outlasts(run, folds) or asdict(run.manifest()) == asdict(manifest)
+        )
+        _refuse_busy(run, folds if keeps_record else None)
+        if keeps_record:
             at_stake = any(run.model(fold).exists() for fold in folds)
             at_stake &= not _was_interrupted(run, folds)
         else:
             at_stake = any(run.folder.glob(f"*/{FOLD_RECORD}")) or any(run.oof_folder.glob("*.csv"))
         if at_stake or draft.folder.exists():
             target: Run = draft
-            fits = _same_record(draft, run) if mixes else _has_recipe(draft, manifest)
+            reusable = _same_record(draft, run) if keeps_record else _has_recipe(draft, manifest)
         else:
-            target, fits = run, mixes
-        _refuse_busy(target, folds if fits else None)
-        if not fits:
+            target, reusable = run, keeps_record
+        _refuse_busy(target, folds if reusable else None)
+        if not reusable:
             atomic.discard(target.oof_folder)
             atomic.discard(target.folder)
-            if mixes:  # a fold is tied to the very record that it was trained under
+            if keeps_record:  # a fold is tied to the very record that it was trained under
                 atomic.write_bytes(draft.folder / RUN_RECORD, _record_bytes(run))
         elif _was_interrupted(target, folds):
             log.info("This command was interrupted, so --overwrite goes on where it stopped.")
@@ -93,23 +101,26 @@ def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[Run
     _marker(run, folds).unlink(missing_ok=True)
 
 
+def kept_manifest(run: Run, replaced: list[Fold]) -> Manifest | None:
+    """The record of the run, unless there is none, or no file of a fold would remain."""
+    try:
+        manifest = run.manifest()
+    except PhraseMatchError:
+        return None
+    kept = [fold for fold in manifest.models if fold not in replaced]
+    return manifest if any(path.exists() for fold in kept for path in run.files(fold)) else None
+
+
 def begun_revisions(run: Run, manifest: Manifest, replaced: list[Fold]) -> dict[str, str] | None:
     """Those of the work that this request goes on with. None if it starts afresh."""
     if not replaced:
-        with suppress(PhraseMatchError):  # there is no such run yet
-            # With another recipe it is about to be refused, which needs no download.
-            if keeps_files(run, []) or _has_recipe(run, manifest):
-                return run.manifest().revisions
-        return None
+        # With another recipe it is about to be refused, which needs no download.
+        goes_on = kept_manifest(run, []) or _has_recipe(run, manifest)
+        return run.manifest().revisions if goes_on else None
     if _has_recipe(run, manifest) and _outlasts(run, replaced):
         return run.manifest().revisions
     draft = Replacement.of(run)
     return draft.manifest().revisions if _has_recipe(draft, manifest) else None
-
-
-def keeps_files(run: Run, replaced: list[Fold]) -> bool:
-    kept = [fold for fold in run.manifest().models if fold not in replaced]
-    return any(path.exists() for fold in kept for path in run.files(fold))
 
 
 def end_overwrites(run: Run) -> None:
@@ -122,27 +133,27 @@ def end_overwrites(run: Run) -> None:
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:
-    found = changes(old.config.recipe(), new.config.recipe())
-    found += changes(old.teaching, new.teaching)
+    changed = changes(old.config.recipe(), new.config.recipe())
+    changed += changes(old.teaching, new.teaching)
     if (old.data_digest, old.sample) != (new.data_digest, new.sample):
         was, now = (f"{m.source} ({m.rows:,} rows, digest {m.data_digest})" for m in (old, new))
-        found.append(f"data: was {was}, now {now}")
+        changed.append(f"data: was {was}, now {now}")
     elif moved := sum(new.anchor_folds[key] != fold for key, fold in old.anchor_folds.items()):
-        found.append(f"folds: {moved:,} anchors are in another fold")
-    found += changes(*({"own loss": m.own_loss or "none"} for m in (old, new)))
+        changed.append(f"folds: {moved:,} anchors are in another fold")
+    changed += changes(*({"own loss": m.own_loss or "none"} for m in (old, new)))
     if old.own_loss == new.own_loss and not _same_probe(old.own_loss_probe, new.own_loss_probe):
-        found.append(f"own loss: {new.own_loss} computes other values than it did")
+        changed.append(f"own loss: {new.own_loss} computes other values than it did")
     if old.ratings_digest and new.ratings_digest not in ("", old.ratings_digest):
-        found.append("the rows have other ratings")
+        changed.append("the rows have other ratings")
     for name in sorted(old.revisions.keys() & new.revisions.keys()):
-        found += changes(*({f"revision of {name}": m.revisions[name]} for m in (old, new)))
+        changed += changes(*({f"revision of {name}": m.revisions[name]} for m in (old, new)))
     if old.weights_digest != new.weights_digest:
-        found.append("the rows have other weights")
+        changed.append("the rows have other weights")
     if old.prior_anchors != new.prior_anchors:
-        found.append("the run that it starts from, or its teacher, has learnt from other anchors")
+        changed.append("the run that it starts from, or its teacher, has learnt from other anchors")
     if retitled := {code for code, _ in old.titles.items() ^ new.titles.items()}:
-        found.append(f"CPC titles: {len(retitled):,} differ")
-    return found
+        changed.append(f"CPC titles: {len(retitled):,} differ")
+    return changed
 
 
 def _same_probe(old: list[float], new: list[float]) -> bool:
@@ -158,18 +169,10 @@ def _has_recipe(run: Run, manifest: Manifest) -> bool:
 
 def _outlasts(run: Run, folds: list[Fold]) -> bool:
     """Whether any of its work stays when `folds` are overwritten."""
-    return keeps_files(run, folds) or _was_interrupted(run, folds) or bool(_busy_folds(run))
-
-
-def _goes_on(run: Run, manifest: Manifest, folds: list[Fold]) -> bool:
-    """Whether the run keeps its record. An earlier release's is renewed with the last fold."""
-    if not _has_recipe(run, manifest):
-        return False
-    return _outlasts(run, folds) or asdict(run.manifest()) == asdict(manifest)
+    return bool(kept_manifest(run, folds) or _was_interrupted(run, folds) or _busy_folds(run))
 
 
 def _marker(run: Run, folds: list[Fold]) -> Path:
-    """It outlives an interruption, so that the same command resumes and does not start again."""
     return run.folder / f".overwriting-{digest(*folds)}"
 
 
@@ -192,8 +195,8 @@ def _replace(run: Run, draft: Replacement, folds: list[Fold]) -> None:
     with run.lock():
         if not all(draft.model(fold).exists() for fold in folds):
             return  # a process that shared the work was first
-        mixes = _same_record(draft, run)
-        _refuse_busy(run, folds if mixes else None)
+        keeps_record = _same_record(draft, run)
+        _refuse_busy(run, folds if keeps_record else None)
         with ExitStack() as staging:  # nothing is moved in before all is written
 
             def staged(path: Path) -> Path:
@@ -206,7 +209,7 @@ def _replace(run: Run, draft: Replacement, folds: list[Fold]) -> None:
                 atomic.copy(file, staged(run.oof(fold)))
             parts = [path for k in folds for path in (draft.metrics(k), draft.model(k))]
             parts = [path for path in parts if path.exists()]
-            if mixes:
+            if keeps_record:
                 for part in parts:
                     atomic.copy(part, staged(run.folder / part.name))
                 kinds = (run.oof, run.checkpoint, run.soft_labels)
@@ -244,14 +247,14 @@ def _register(run: Run, manifest: Manifest) -> None:
     record = run.folder / RUN_RECORD
     has_oof = any(run.oof_folder.glob("*.csv"))
     if record.exists():
-        found = differences(run.manifest(), manifest)
-        if not found:
+        changed = differences(run.manifest(), manifest)
+        if not changed:
             return
         # A run that failed before it saved anything has nothing to protect.
         if has_oof or _busy_folds(run) or set(run.folder.glob("[!.]*")) != {record}:
             raise PhraseMatchError(
                 f"the run {run.name} exists with other settings or data:\n  "
-                + "\n  ".join(found)
+                + "\n  ".join(changed)
                 + "\nGive this one another --name, or replace all of that one with --overwrite."
             )
     elif has_oof:
@@ -271,7 +274,3 @@ def _busy_folds(run: Run) -> list[str]:
         except Timeout:
             busy.append(file.name.removeprefix("fold-"))
     return busy
-
-
-def _fold_lock(run: Run, fold: Fold) -> FileLock:
-    return FileLock(run.locks() / f"fold-{fold}", timeout=0)

@@ -33,7 +33,7 @@ def read_record(file: Path, newest: int) -> dict[str, Any]:
         raise _damaged(file, error) from None
     if version > newest:
         raise PhraseMatchError(
-            f"{file} has format {version}, and this release reads up to format {newest}. "
+            f"{file} has format {version}, and this version reads up to format {newest}. "
             "Upgrade phrasematch."
         )
     if record.pop("checksum", None) not in (None, _checksum(record)):
@@ -46,8 +46,8 @@ def read_record(file: Path, newest: int) -> dict[str, Any]:
 
 def identity(file: Path) -> str | None:
     """Of a record that has been read. None if it lacks a checksum, as after an edit on purpose."""
-    found: str | None = json.loads(file.read_bytes()).get("checksum")
-    return found
+    checksum: str | None = json.loads(file.read_bytes()).get("checksum")
+    return checksum
 
 
 def typed(kind: type[T], content: object, file: Path) -> T:

@@ -280,8 +280,8 @@ def write_oof(file: Path, rows: pd.DataFrame) -> None:
 
 
 def scores_as(oof: pd.DataFrame, recorded: float | None) -> bool:
-    found = pearson(oof["score"], oof["prediction"])
-    return abs((found or 0.0) - (recorded or 0.0)) <= PEARSON_TOLERANCE
+    measured = pearson(oof["score"], oof["prediction"])
+    return abs((measured or 0.0) - (recorded or 0.0)) <= PEARSON_TOLERANCE
 
 
 def read_fold_record(folder: Path) -> dict[str, Any]:

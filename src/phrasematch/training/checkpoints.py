@@ -91,10 +91,10 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     with safe_open(path, "pt") as file:
         record = json.loads(file.metadata()["record"])
         if record["format"] > CHECKPOINT_FORMAT:
-            raise PhraseMatchError(f"{path} is from a later release. Upgrade phrasematch.")
+            raise PhraseMatchError(f"{path} has a newer format. Upgrade phrasematch.")
         # Copies, so that the file is not held open when it is replaced.
         tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-    if record.pop("checksum", None) not in (None, _checksum(record, tensors)):  # once, it had none
+    if record.pop("checksum", None) not in (None, _checksum(record, tensors)):
         raise ValueError("its bytes are damaged")
     return record, tensors
 

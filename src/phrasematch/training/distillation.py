@@ -28,16 +28,16 @@ from phrasematch.store import catalogue, locks
 from phrasematch.store.runs import Run, anchor_key, data_digest
 from phrasematch.training.fold import NO_TEACHER, NetworkFold, TeacherHooks
 from phrasematch.training.job import Job, resolve
-from phrasematch.training.run import begun_with, train_folds, wanted_folds
+from phrasematch.training.run import train_folds, wanted_folds
 from phrasematch.training.teacher import HiddenStates, Teacher, Theseus, even_runs
-from phrasematch.training.transfer import (
-    INHERITED,
-    continued,
-    lasting_settings,
-    with_priors,
-)
+from phrasematch.training.transfer import INHERITED, continued, lasting_settings, with_priors
 
 log = logging.getLogger(__name__)
+
+COLUMNS = ["anchor", "target", "context"]
+# Added to a target's label to give its weight in the draw of anchors. A target close to the old
+# anchor makes a group like a real one, with close and distant targets.
+LEAST_WEIGHT = 0.1
 
 
 @console()
@@ -59,16 +59,17 @@ def distill(
     if distributed.launched():
         raise PhraseMatchError("distill trains in one process. Start it without a launcher.")
     teaching, reading = taken_from(Teaching, settings), taken_from(Reading, settings)
-    master = Teacher(catalogue.find(teacher))
-    run = Run.named(f"{master.stored.name[:92]}-student" if name is None else name)
-    if run.folder.resolve() == master.stored.folder:
+    loaded = Teacher(catalogue.find(teacher))
+    run = Run.named(f"{loaded.stored.name[:92]}-student" if name is None else name)
+    if run.folder.resolve() == loaded.stored.folder:
         raise PhraseMatchError(f"{run.name} is the teacher. Give the student another --name.")
-    wanted = wanted_folds(fold, master.ensemble.record.folds)
+    wanted = wanted_folds(fold, loaded.ensemble.record.folds)
     for one in wanted:
-        master.models(one)  # refuses now, and not after the first folds have trained
+        loaded.models(one)  # refuses now, and not after the first folds have trained
 
-    job = _job(master, _student_config(master, teaching, config, settings), input, reading)
-    job = job.requested(config, settings).continuing(begun_with(run, wanted if overwrite else []))
+    job = _job(loaded, _student_config(loaded, teaching, config, settings), input, reading)
+    replaced = wanted if overwrite else []
+    job = job.requested(config, settings).continuing(locks.kept_manifest(run, replaced))
     if job.config.member != "network":
         raise PhraseMatchError(
             f"a student is a network, and cannot be a {job.config.member} member."
@@ -78,21 +79,21 @@ def distill(
     if not taught and extra is None and teaching.student == "backbone":
         raise PhraseMatchError("with these settings the teacher teaches nothing. Use `train`.")
     record = {
-        "teacher": master.stored.name,
-        "teacher's recipe": master.recipe(),
+        "teacher": loaded.stored.name,
+        "teacher's recipe": loaded.recipe(),
         "unlabelled": None if extra is None else data_digest(extra.assign(id="", score=0)),
         **teaching.model_dump(),
     }
-    teachers = [one.manifest for one in master.ensemble.models]
+    teachers = [one.manifest for one in loaded.ensemble.models]
     job = replace(job, manifest=with_priors(replace(job.manifest, teaching=record), teachers))
     if teaching.student == "backbone":
-        job = job.pinned(locks.begun_revisions(run, job.manifest, wanted if overwrite else []))
+        job = job.pinned(locks.begun_revisions(run, job.manifest, replaced))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     tasks = [
-        StudentFold(run, job, one, machine, teacher=master, teaching=teaching, extra=extra)
+        StudentFold(run, job, one, machine, teacher=loaded, teaching=teaching, extra=extra)
         for one in wanted
     ]
-    log.info("Teacher: %s.", master.stored.name)
+    log.info("Teacher: %s.", loaded.stored.name)
     train_folds(tasks, overwrite, workers=1)
     return run.name
 
@@ -219,7 +220,7 @@ class StudentFold(NetworkFold):
         barred = set(map(canonical, pairs["anchor"]))
         parts = [made_pairs(rows, round(teaching.made_pairs * len(rows)), barred, seed)]
         if self.extra is not None:
-            parts.append(without_anchors(self.extra, barred))
+            parts.append(self.extra.loc[~self.extra["anchor"].map(canonical).isin(barred), COLUMNS])
             if dropped := len(self.extra) - len(parts[-1]):
                 log.warning("%d unlabelled pairs are left out: their anchor is labelled.", dropped)
         unlabelled = pd.concat(parts, ignore_index=True)
@@ -249,24 +250,18 @@ class StudentFold(NetworkFold):
         return scores
 
 
-COLUMNS = ["anchor", "target", "context"]
-# Added to a target's label to give its chance of becoming an anchor. A target close to the old
-# anchor makes a group like a real one, with close and distant targets.
-LEAST_CHANCE = 0.1
-
-
 def made_pairs(rows: pd.DataFrame, count: int, barred: Set[str], seed: int) -> pd.DataFrame:
     """About `count` new pairs: a target becomes the anchor of the other phrases of its group.
 
     `rows` are training rows, and none of the `barred` phrases becomes an anchor.
     """
     text = rows[COLUMNS].map(canonical).assign(score=rows["score"]).sort_values([*COLUMNS, "score"])
-    chance, phrases, candidates = random.Random(seed), {}, []
+    rng, phrases, candidates = random.Random(seed), {}, []
     for key, group in text.groupby(["anchor", "context"]):
         phrases[key] = {group["anchor"].iloc[0], *group["target"]}
         for target, score in zip(group["target"], group["score"], strict=True):
             # The earliest of exponential waits is a weighted draw without replacement.
-            candidates.append((chance.expovariate(LEAST_CHANCE + score), target, key))
+            candidates.append((rng.expovariate(LEAST_WEIGHT + score), target, key))
     made: list[tuple[str, str, str]] = []
     taken = set()
     for _, anchor, key in sorted(candidates):
@@ -275,7 +270,3 @@ def made_pairs(rows: pd.DataFrame, count: int, barred: Set[str], seed: int) -> p
             taken.add((anchor, context))
             made += [(anchor, target, context) for target in sorted(phrases[key] - {anchor})]
     return pd.DataFrame(made, columns=COLUMNS)
-
-
-def without_anchors(pairs: pd.DataFrame, barred: Set[str]) -> pd.DataFrame:
-    return pairs.loc[~pairs["anchor"].map(canonical).isin(barred), COLUMNS]

@@ -1,4 +1,8 @@
-"""One fold, from the table's rows to batches, a trained model and its out-of-fold file."""
+"""One fold, from the table's rows to a saved model and its out-of-fold file.
+
+`NetworkFold.train` is the whole way: it makes a `Split` of the rows, `fit` gives their batches to
+the `Trainer` as a `FineTuning`, and the model is saved.
+"""
 
 import logging
 import random
@@ -87,6 +91,8 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Split:
+    """One fold's training rows and held-out rows, tokenized once."""
+
     fold: Fold
     rows: int
     groups: list[TokenizedGroup]
@@ -106,8 +112,8 @@ class Split:
         grouping = group_pairs(rows, titles)
         ratings, names = torch.full([grouping.pair_count], UNRATED), []
         if "rating" in rows:
-            classes, found = pd.factorize(rows["rating"].replace("", None), sort=True)
-            names = list(found)
+            classes, uniques = pd.factorize(rows["rating"].replace("", None), sort=True)
+            names = list(uniques)
             # Of a repeated pair's classes, one that does not depend on the order of the rows.
             ratings = torch.tensor(pd.Series(classes).groupby(grouping.pair_of_row).max().tolist())
         weights = torch.ones(grouping.pair_count)
@@ -140,16 +146,18 @@ class TeacherHooks:
 NO_TEACHER = TeacherHooks()
 
 
-class Labelled(NamedTuple):
+class LabelledBatch(NamedTuple):
     batch: Batch[torch.Tensor]
     pairs: torch.Tensor
     shares: torch.Tensor
     """Each slot's weight in the loss."""
-    nudge: torch.Tensor | None
+    perturbation: torch.Tensor | None
     """FGM's change to the embeddings. In the clean pass it is zero, and gathers their gradient."""
 
 
-class FineTuning(Objective[Row, Labelled]):
+class FineTuning(Objective[Row, LabelledBatch]):
+    """Which rows each batch holds, and their loss."""
+
     def __init__(
         self,
         scorer: Scorer,
@@ -161,7 +169,7 @@ class FineTuning(Objective[Row, Labelled]):
         own_loss: PairLoss | None = None,
     ) -> None:
         self.scorer, self.fold, self.config, self.world = scorer, split.fold, config, world
-        self.of_pairs = summed(own_loss) if own_loss else LOSSES[config.loss]
+        self.loss_function = summed(own_loss) if own_loss else LOSSES[config.loss]
         self.device, self.teacher = hardware.device, teacher
         self.network = network = scorer.network.to(self.device)
         self.labels, self.shares = split.labels.to(self.device), split.weights.numpy()
@@ -179,16 +187,16 @@ class FineTuning(Objective[Row, Labelled]):
         self.blocks = network.blocks
 
         self.shape: Shape | None = None
-        chances = [random.Random(self.seed("epoch", at)) for at in range(config.epochs)]
-        epochs = [scorer.layout.for_training(split.groups, config.small_groups, c) for c in chances]
-        for sequences, chance in zip(epochs, chances, strict=True):
-            chance.shuffle(sequences)
+        rngs = [random.Random(self.seed("epoch", at)) for at in range(config.epochs)]
+        epochs = [scorer.layout.for_training(split.groups, config.small_groups, r) for r in rngs]
+        for sequences, rng in zip(epochs, rngs, strict=True):
+            rng.shuffle(sequences)
         if config.row_length and network.shares_rows and teacher.shares_rows:
-            self.epochs = self._in_one_shape(epochs, chances)
+            self.epochs = self._in_one_shape(epochs, rngs)
         else:
             self.epochs = [by_token_budget(pack(each, 0), config.batch_tokens) for each in epochs]
-            for batches, chance in zip(self.epochs, chances, strict=True):
-                chance.shuffle(batches)
+            for batches, rng in zip(self.epochs, rngs, strict=True):
+                rng.shuffle(batches)
 
         self.run: Callable[..., torch.Tensor] = run_block
         if config.compile and can_compile(self.shape):
@@ -198,22 +206,22 @@ class FineTuning(Objective[Row, Labelled]):
         self.static = bool(self.shape and alone and not varies)
 
     def _in_one_shape(
-        self, epochs: list[list[Sequence]], chances: list[random.Random]
+        self, epochs: list[list[Sequence]], rngs: list[random.Random]
     ) -> list[list[list[Row]]]:
         tokens, length = self.config.batch_tokens, self.config.row_length
         longest = max(sequence.length for sequences in epochs for sequence in sequences)
         if longest > (length := min(length, tokens)):  # fewer rows, which still fill the batch
             length = max(longest, tokens // max(tokens // longest, 1))
         count, packed = max(tokens // length, 1), [pack(each, length) for each in epochs]
-        for rows, chance in zip(packed, chances, strict=True):
-            chance.shuffle(rows)  # the last ones are the emptiest
+        for rows, rng in zip(packed, rngs, strict=True):
+            rng.shuffle(rows)  # the last ones are the emptiest
         every = Shape.holding([row for rows in packed for row in rows])
         self.shape = every._replace(rows=count, length=length)
         self.pairs_per_token = self.size(packed[0]) / sum(row.length for row in packed[0])
         return [[rows[at : at + count] for at in range(0, len(rows), count)] for rows in packed]
 
-    def seed(self, *occasion: object) -> int:
-        return seed_for(self.config, self.fold, *occasion)
+    def seed(self, *purpose: object) -> int:
+        return seed_for(self.config, self.fold, *purpose)
 
     def peak_rate(self, name: str) -> float:
         """It falls from the top layer to the embeddings."""
@@ -233,24 +241,26 @@ class FineTuning(Objective[Row, Labelled]):
                 self.weights[name].requires_grad_(progress >= start)
         replaced = self.teacher.replaced(progress) if self.teacher.replaced else {}
         blocks = [replaced.get(at, [own]) for at, own in enumerate(self.blocks)]
-        if chance := self.config.layer_drop:  # drawn by the host, which so knows what to launch
+        if (
+            probability := self.config.layer_drop
+        ):  # drawn by the host, which so knows what to launch
             draws = random.Random(torch.initial_seed())
-            blocks = [each if draws.random() >= chance else [] for each in blocks]
+            blocks = [each if draws.random() >= probability else [] for each in blocks]
         self.route = Route(blocks, self.config.gradient_checkpointing, self.run)
 
     def size(self, batch: list[Row]) -> int:
         return sum(row.scored for row in batch)
 
-    def collate(self, batch: list[Row]) -> Labelled:
+    def collate(self, batch: list[Row]) -> LabelledBatch:
         shape = self.shape
         if shape and self.config.accumulation % self.world.size:  # processes then split batches
             part = -(-shape.rows // self.world.size)
             shape = shape._replace(rows=part) if len(batch) <= part else shape
         tensors = collate(batch, self.scorer.tokenizer.specials.padding, self.device, shape)
-        nudge = None
+        perturbation = None
         if self.config.fgm:
             size = *tensors.inputs.ids.shape, self.network.word_embeddings.embedding_dim
-            nudge = torch.zeros(size, device=self.device, requires_grad=True)
+            perturbation = torch.zeros(size, device=self.device, requires_grad=True)
         shares = self.shares[tensors.pairs] * (tensors.pairs != NO_PAIR)
         # A sequence counts by its tokens, as it does in batches of like length. The few pairs that
         # come alone, and that teach `--independent`, would otherwise drown among the groups.
@@ -261,22 +271,24 @@ class FineTuning(Objective[Row, Labelled]):
                 for _ in range(sequence.scored)
             ]
         pairs = to_device(tensors.pairs, self.device)
-        return Labelled(tensors, pairs, to_device(shares, self.device), nudge)
+        return LabelledBatch(tensors, pairs, to_device(shares, self.device), perturbation)
 
-    def tensors(self, batch: Labelled) -> list[torch.Tensor]:
+    def tensors(self, batch: LabelledBatch) -> list[torch.Tensor]:
         return [*batch.batch.inputs, batch.pairs, batch.shares]
 
-    def attacked(self, batch: Labelled) -> Labelled:
-        assert batch.nudge is not None and batch.nudge.grad is not None
-        return batch._replace(nudge=fgm(batch.nudge.grad, batch.batch.inputs.mask, self.config.fgm))
+    def attacked(self, batch: LabelledBatch) -> LabelledBatch:
+        assert batch.perturbation is not None and batch.perturbation.grad is not None
+        return batch._replace(
+            perturbation=fgm(batch.perturbation.grad, batch.batch.inputs.mask, self.config.fgm)
+        )
 
-    def loss(self, batch: Labelled) -> torch.Tensor:
+    def loss(self, batch: LabelledBatch) -> torch.Tensor:
         config, pairs = self.config, batch.pairs
-        output = self.network(batch.batch, self.route, batch.nudge)
+        output = self.network(batch.batch, self.route, batch.perturbation)
         labels = self.labels[pairs]
         labels = labels + config.label_smoothing * (0.5 - labels)
         with torch.autocast(self.device.type, enabled=False):
-            passes = [self.of_pairs(each, labels, batch.shares) for each in output.logits]
+            passes = [self.loss_function(each, labels, batch.shares) for each in output.logits]
         loss = torch.stack(passes).mean()
         task: Any
         for task in self.tasks.values():
@@ -302,7 +314,7 @@ def fit(
     held_out, validate = split.held_out, None
     if held_out and (files or config.keep == "best"):  # or nothing would read an epoch's score
         validate = partial(held_out.quick_pearson, scorer, hardware, world)
-    torch.manual_seed(seed_for(config, split.fold, "tutors"))
+    torch.manual_seed(seed_for(config, split.fold, "tutors"))  # of the auxiliary tasks' weights
     with memory_advice(MEMORY_ADVICE), transferring(scorer.network, config):
         objective = FineTuning(scorer, split, config, hardware, world, teacher, own_loss)
         trainer = Trainer(objective, config, hardware, world, list(callbacks))
@@ -351,8 +363,8 @@ class FoldTask(ABC):
     def folder(self) -> Path:
         return self.run.model(self.fold)
 
-    def seed(self, occasion: str) -> int:
-        return seed_for(self.job.config, self.fold, occasion)
+    def seed(self, purpose: str) -> int:
+        return seed_for(self.job.config, self.fold, purpose)
 
     def complete(self, oof: pd.DataFrame | None = None) -> None:
         """Do what is left once the model is saved. After a kill, the saved model predicts again."""

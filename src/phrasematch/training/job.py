@@ -74,9 +74,9 @@ def resolve(source: ConfigSource | None, flags: Mapping[str, Any]) -> tuple[Conf
         name = preset
     else:
         place = Path(config.backbone).expanduser().resolve()
-        name = "frozen-" * (config.member == "frozen") + (
-            place.stem if place.is_file() else place.name
-        )
+        name = place.stem if place.is_file() else place.name
+        if config.member == "frozen":
+            name = f"frozen-{name}"
     return config, re.sub(r"[^\w.+-]+", "-", name)[:80].strip(".+-") or "run"
 
 
@@ -112,7 +112,7 @@ def _base(
 
 @cache
 def _presets_by_backbone() -> dict[str, str]:
-    # Not these two: runs of their backbones have other default names, and must keep them.
+    # Not these two: a run that is given their backbone by name is called after the backbone.
     stated = {name: read_settings(name) for name in set(preset_names()) - {"best", "cpu-best"}}
     return {
         settings["backbone"].removeprefix("FacebookAI/"): name
@@ -207,7 +207,9 @@ class Job:
         )
         if config.start_from:
             manifest = with_priors(manifest, [start_run(config.start_from).manifest()])
-        return cls(config, pairs, manifest, _run_name(name, manifest), source)._rated()
+        if sample:  # a trial on it must not take the name that the real data's run will want
+            name = f"sample-{name}"
+        return cls(config, pairs, manifest, name, source)._rated()
 
     @property
     def titles(self) -> dict[str, str]:
@@ -265,11 +267,15 @@ class Job:
 
     def describe_data(self) -> str:
         manifest = self.manifest
-        return (
+        line = (
             f"Data: {manifest.source}, {manifest.rows:,} rows, {len(manifest.anchor_folds):,} "
-            f"anchors, {len(manifest.folds)} folds{', no contexts' * (not manifest.has_contexts)}"
-            f"{', weighted' * bool(manifest.weights_digest)}."
+            f"anchors, {len(manifest.folds)} folds"
         )
+        if not manifest.has_contexts:
+            line += ", no contexts"
+        if manifest.weights_digest:
+            line += ", weighted"
+        return f"{line}."
 
 
 def _probe(loss: PairLoss, device: torch.device) -> list[float]:
@@ -291,8 +297,3 @@ def _probe(loss: PairLoss, device: torch.device) -> list[float]:
 
     first = answers()
     return first if first == answers() else []
-
-
-def _run_name(name: str, manifest: Manifest) -> str:
-    """A trial on the sample must not take the name that the real data's run will want."""
-    return f"sample-{name}" if manifest.sample else name

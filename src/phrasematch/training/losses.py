@@ -100,8 +100,8 @@ class MaskedWords(nn.Sequential):
         super().__init__(nn.Linear(hidden, width), nn.GELU(), nn.LayerNorm(width))
         self.scorer, self.share = scorer, share
         self.register_buffer("specials", torch.tensor(tokenizer.specials))
-        found = [at for at in map(tokenizer.backend.token_to_id, MASK_TOKENS) if at is not None]
-        self.mask_id = found[0] if found else tokenizer.specials.unknown
+        mask_ids = [at for at in map(tokenizer.backend.token_to_id, MASK_TOKENS) if at is not None]
+        self.mask_id = mask_ids[0] if mask_ids else tokenizer.specials.unknown
         # Logits start with a spread of about 1, whatever the size of the embeddings.
         self.scale = 1 / float(table.weight.detach().norm(dim=1).mean())
 

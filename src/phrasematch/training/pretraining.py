@@ -45,6 +45,21 @@ log = logging.getLogger(__name__)
 
 RECORD, PRETRAINING_FORMAT = "pretraining.json", 1
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 500
+LONGEST_PHRASE = 4
+# With these, what is left between breaks in a patent is mostly a noun phrase.
+BREAKS = SMALL_WORDS | {"is", "are", "be", "that", "which", "said", "wherein", "comprising"}
+NO_UNIT = -1
+_PIECE = re.compile(r"\w+(?:-\w+)*|\S")
+
+
+class Passage(NamedTuple):
+    ids: NDArray[np.int32]
+    units: NDArray[np.int32]
+    """Tokens with the same number are masked together. Special tokens have NO_UNIT."""
+
+    @property
+    def length(self) -> int:
+        return len(self.ids)
 
 
 @console()
@@ -136,23 +151,6 @@ def _train(
     log.info("Loss on %d held-out passage(s): %.3f before, %.3f after.", apart, before, after)
 
 
-LONGEST_PHRASE = 4
-# With these, what is left between breaks in a patent is mostly a noun phrase.
-BREAKS = SMALL_WORDS | {"is", "are", "be", "that", "which", "said", "wherein", "comprising"}
-NO_UNIT = -1
-_PIECE = re.compile(r"\w+(?:-\w+)*|\S")
-
-
-class Passage(NamedTuple):
-    ids: NDArray[np.int32]
-    units: NDArray[np.int32]
-    """Tokens with the same number are masked together. Special tokens have NO_UNIT."""
-
-    @property
-    def length(self) -> int:
-        return len(self.ids)
-
-
 def read_texts(source: Source) -> list[str]:
     """Of pairs, each group is one passage. Their scores are not read."""
     path = source.path
@@ -176,12 +174,12 @@ def passages(
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True
     for text in (f" {text}" for text in texts):
-        found = tokenizer.encode(text, add_special_tokens=False)
-        ids, units = found.ids, np.arange(len(found.ids))
+        encoding = tokenizer.encode(text, add_special_tokens=False)
+        ids, units = encoding.ids, np.arange(len(encoding.ids))
         if masking != "token":
             starts = list(_unit_starts(text, LONGEST_PHRASE if masking == "phrase" else 1))
             # A lone space, as some vocabularies have it, belongs to the word after it.
-            ends = [end + (text[end - 1] == " ") for _, end in found.offsets]
+            ends = [end + (text[end - 1] == " ") for _, end in encoding.offsets]
             units = np.searchsorted(starts, ends)
         for at in range(0, len(ids), length - 2):
             part = slice(at, at + length - 2)
@@ -191,10 +189,10 @@ def passages(
             )
 
 
-def drawn_mask(passage: Passage, share: float, chance: random.Random) -> NDArray[np.bool_]:
+def drawn_mask(passage: Passage, share: float, rng: random.Random) -> NDArray[np.bool_]:
     """Whole units, at least one, until about that share of the tokens is reached."""
     units, sizes = np.unique(passage.units[passage.units != NO_UNIT], return_counts=True)
-    order = chance.sample(range(len(units)), len(units))
+    order = rng.sample(range(len(units)), len(units))
     middles = sizes[order].cumsum() - sizes[order] / 2
     count = max(int((middles <= share * sizes.sum()).sum()), 1)
     return np.isin(passage.units, units[order[:count]])
@@ -224,8 +222,8 @@ class SelfSupervision(Objective[Passage, Text]):
         self.weights = dict(task.named_parameters())
         self.epochs = [self._batches(passages, epoch) for epoch in range(config.epochs)]
 
-    def seed(self, *occasion: object) -> int:
-        return int(digest(self.config.seed, *occasion), 16)
+    def seed(self, *purpose: object) -> int:
+        return int(digest(self.config.seed, *purpose), 16)
 
     def peak_rate(self, name: str) -> float:
         is_new = self.weights[name] in self.task.new
@@ -235,12 +233,12 @@ class SelfSupervision(Objective[Passage, Text]):
         self.task.train()
 
     def collate(self, batch: list[Passage]) -> Text:
-        chance = random.Random(torch.initial_seed())
+        rng = random.Random(torch.initial_seed())
         ids, mask, chosen = np.zeros((3, len(batch), batch[0].length), dtype=np.int64)
         ids[:] = self.padding
         for row, passage in enumerate(batch):
             ids[row, : passage.length], mask[row, : passage.length] = passage.ids, 1
-            chosen[row, : passage.length] = drawn_mask(passage, self.mask_share, chance)
+            chosen[row, : passage.length] = drawn_mask(passage, self.mask_share, rng)
         parts = ids, mask, np.flatnonzero(chosen)
         return Text(*(to_device(part, self.hardware.device) for part in parts))
 
@@ -258,8 +256,8 @@ class SelfSupervision(Objective[Passage, Text]):
                 losses.append(float(self.task(self.collate(batch))[1]))
         return fmean(losses, [sum(passage.length for passage in batch) for batch in batches])
 
-    def _batches(self, passages: list[Passage], occasion: object) -> list[list[Passage]]:
-        chance = random.Random(digest(self.config.seed, occasion))
-        shuffled = chance.sample(passages, len(passages))
+    def _batches(self, passages: list[Passage], purpose: object) -> list[list[Passage]]:
+        rng = random.Random(digest(self.config.seed, purpose))
+        shuffled = rng.sample(passages, len(passages))
         batches = by_token_budget(shuffled, self.config.batch_tokens)
-        return chance.sample(batches, len(batches))
+        return rng.sample(batches, len(batches))

@@ -14,7 +14,7 @@ from phrasematch.metrics import evaluate, shown
 from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import console, muted
 from phrasematch.store import locks
-from phrasematch.store.runs import FULL, Fold, FoldResult, Manifest, Replacement, Run
+from phrasematch.store.runs import FULL, Fold, FoldResult, Replacement, Run
 from phrasematch.training.fold import FoldTask, fold_task
 from phrasematch.training.job import Job
 from phrasematch.training.trainer import Callback
@@ -72,7 +72,7 @@ def train(
     elif world.size > 1 and workers not in (None, 1):
         raise PhraseMatchError("under a launcher, all processes share a fold. Leave out --workers.")
     replaced = wanted if overwrite else []
-    job = job.continuing(world.broadcast(begun_with(run, replaced)))
+    job = job.continuing(world.broadcast(locks.kept_manifest(run, replaced)))
     if world.is_main:
         job = job.pinned(locks.begun_revisions(run, job.manifest, replaced))
     job = job.pinned(world.broadcast(job.manifest.revisions))
@@ -108,15 +108,6 @@ def train_folds(tasks: Sequence[FoldTask], overwrite: bool, workers: int | None)
         else:
             _train_several(tasks, workers)
     locks.end_overwrites(run)
-
-
-def begun_with(run: Run, replaced: list[Fold]) -> Manifest | None:
-    """The record of the run, unless there is none, or nothing of it would remain."""
-    try:
-        manifest = run.manifest()
-    except PhraseMatchError:
-        return None
-    return manifest if locks.keeps_files(run, replaced) else None
 
 
 def _train_fold(task: FoldTask) -> None:

@@ -29,6 +29,9 @@ log = logging.getLogger(__name__)
 
 
 REPORTED_PAIRS = 10_000
+# Theseus: the probability that a student's layer runs rises from the first to 1, over the second's
+# share of the steps. From then on the student trains whole.
+FIRST_PROBABILITY, HANDOVER = 0.3, 0.5
 
 
 @dataclass(frozen=True)
@@ -46,19 +49,19 @@ class Teacher:
         every = self.ensemble.models
         if fold == FULL:
             return every
-        found = [one for one in every if one.fold == fold]
-        if not found:
+        models = [one for one in every if one.fold == fold]
+        if not models:
             raise PhraseMatchError(
                 f"{self.stored.name} has no usable fold {fold}, and its other models saw that "
                 "fold's labels. Train that fold of the teacher first."
             )
-        for one in found:
+        for one in models:
             if one.result.picked_on_held_out:
                 raise PhraseMatchError(
                     f"the epoch of {one} was picked on the labels of fold {fold}, so its student's "
-                    "score there would be flattered. Use a teacher with --keep last."
+                    "score there would be optimistic. Use a teacher with --keep last."
                 )
-        return found
+        return models
 
     def recipe(self) -> str:
         """It stays the same as a run gains folds."""
@@ -88,11 +91,6 @@ def _scores(model: FoldModel, pairs: pd.DataFrame, hardware: Hardware) -> Floats
         if len(parts) > 1:
             log.info("%s has scored part %d of %d.", model, done, len(parts))
     return scores
-
-
-# Theseus: the chance that a student's layer runs rises from the first to 1, over the second's
-# share of the steps. From then on the student trains whole.
-FIRST_CHANCE, HANDOVER = 0.3, 0.5
 
 
 def even_runs(depth: int, count: int) -> list[range]:
@@ -131,6 +129,6 @@ class Theseus:
         self.runs = [[teacher.blocks[at] for at in run] for run in runs]
 
     def __call__(self, progress: float) -> dict[int, list[Block]]:
-        chance = FIRST_CHANCE + (1 - FIRST_CHANCE) * progress / HANDOVER
+        probability = FIRST_PROBABILITY + (1 - FIRST_PROBABILITY) * progress / HANDOVER
         draws = torch.rand(len(self.runs)).tolist()
-        return {at: run for at, run in enumerate(self.runs) if draws[at] >= chance}
+        return {at: run for at, run in enumerate(self.runs) if draws[at] >= probability}

@@ -40,8 +40,8 @@ Weights = Mapping[str, torch.Tensor]
 def awp(weights: Iterable[torch.Tensor], size: float) -> Iterator[None]:
     """For a while, each matrix is moved uphill by `size` times its own norm."""
     # In place, since a CUDA graph knows the weights by their addresses.
-    found = [(w.detach(), w.grad) for w in weights if w.ndim > 1 and w.grad is not None]
-    matrices, gradients = map(list, zip(*found, strict=True))
+    moved = [(w.detach(), w.grad) for w in weights if w.ndim > 1 and w.grad is not None]
+    matrices, gradients = map(list, zip(*moved, strict=True))
     originals = torch._foreach_mul(matrices, 1)
     norms, slopes = (torch.stack(torch._foreach_norm(each)) for each in (matrices, gradients))
     factors = _finite(size * norms / slopes).unbind()

@@ -6,6 +6,7 @@ A step never waits for the device. Its loss stays there, and is read a few steps
 import json
 import logging
 import math
+import multiprocessing
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -61,7 +62,7 @@ class Objective(ABC, Generic[Row, Tensors]):
     """Whether every pass runs the same kernels on `tensors` of the same shapes."""
 
     @abstractmethod
-    def seed(self, *occasion: object) -> int: ...
+    def seed(self, *purpose: object) -> int: ...
 
     @abstractmethod
     def peak_rate(self, name: str) -> float: ...
@@ -109,7 +110,7 @@ class Trainer:
         self.weights = weights = objective.weights
         groups: dict[tuple[float, float], list[torch.Tensor]] = {}
         for name, weight in weights.items():
-            decay = config.weight_decay * (weight.ndim > 1)
+            decay = config.weight_decay if weight.ndim > 1 else 0.0
             groups.setdefault((objective.peak_rate(name), decay), []).append(weight)
         optimizer = torch.optim.AdamW(
             [
@@ -181,17 +182,17 @@ class Trainer:
 
     def check(self) -> None:
         """Wait for the device, note the last steps' losses, and stop if one was not finite."""
-        found = self.world.sum(torch.stack(self.unchecked).tolist())
+        values = self.world.sum(torch.stack(self.unchecked).tolist())
         self.unchecked = []
         # In fp16 an overflow is routine: the scaler skips the step and lowers its scale.
         routine = self.state.scaler.get_scale() > 1
-        for entry, (loss, norm) in zip(self.state.history[-len(found) :], found, strict=True):
+        for entry, (loss, norm) in zip(self.state.history[-len(values) :], values, strict=True):
             if not math.isfinite(loss):
                 raise self._diverged("loss", entry["step"])
             if not (math.isfinite(norm) or routine):
                 raise self._diverged("gradient", entry["step"])
             entry["loss"] = float(loss)
-            self._tell(entry)
+            self._call_back(entry)
 
     def fit(
         self,
@@ -229,7 +230,7 @@ class Trainer:
                     state.seconds += time.monotonic() - started
                     if ended:
                         progress.epoch_ended(state.step, self._end_epoch(epoch, first, validate))
-                        self._tell(state.history[-1])
+                        self._call_back(state.history[-1])
                     if files and (due or stopping):
                         started = time.monotonic()
                         save_checkpoint(files.checkpoint, state)
@@ -267,7 +268,7 @@ class Trainer:
                 state.best = {n: w.detach().to("cpu", copy=True) for n, w in self.weights.items()}
         return f"{summary}, Pearson {shown(pearson)} with one order"
 
-    def _tell(self, entry: dict[str, Any]) -> None:
+    def _call_back(self, entry: dict[str, Any]) -> None:
         for callback in self.callbacks:
             callback(dict(entry))
 
@@ -312,8 +313,8 @@ def _in_steps(batches: list[Any], size: int) -> list[list[Any]]:
     return [batches[at : at + size] for at in range(0, len(batches), size)]
 
 
-def seed_for(config: Config, fold: Fold, *occasion: object) -> int:
-    return int(digest(config.seed, fold, *occasion), 16)
+def seed_for(config: Config, fold: Fold, *purpose: object) -> int:
+    return int(digest(config.seed, fold, *purpose), 16)
 
 
 class Progress:
@@ -322,13 +323,15 @@ class Progress:
     def __init__(self, label: str, done: int, total: int) -> None:
         self.label, self.first, self.total = label, done, total
         self.started = self.last_line = time.monotonic()
+        # The bars of workers would overwrite each other.
+        has_terminal = sys.stderr.isatty() and multiprocessing.parent_process() is None
         self.bar = tqdm(
             desc=label,
             initial=done,
             total=total,
             leave=False,
             smoothing=0,
-            disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
+            disable=not (has_terminal and log.isEnabledFor(logging.INFO)),
             bar_format="{desc} {percentage:3.0f}% |{bar}| {remaining} left{postfix}",
         )
 
@@ -366,8 +369,8 @@ def trackers(config: Config, name: str, is_main: bool) -> Iterator[list[Callback
     tracker.start()
 
     def report(entry: dict[str, Any]) -> None:
-        found = {key: entry.get(key) for key in ("loss", "learning_rate", "pearson")}
-        values = {f"{entry['kind']}/{key}": v for key, v in found.items() if v is not None}
+        keys = [key for key in ("loss", "learning_rate", "pearson") if entry.get(key) is not None]
+        values = {f"{entry['kind']}/{key}": entry[key] for key in keys}
         tracker.log(values, step=entry["step"])
 
     try:

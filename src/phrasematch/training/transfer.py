@@ -27,11 +27,15 @@ from phrasematch.training.trainer import seed_for
 
 # A model that is made of another's weights cannot differ from it in these.
 INHERITED = (
-    *("member", "backbone", "max_length", "encoder_only", "head_layer"),
+    "member",
+    "backbone",
+    "max_length",
+    "encoder_only",
+    "head_layer",
     *(name for name in Parts._fields if name not in Arrangement._fields),  # which have no weights
 )
 # These made that model what it is, and are not to be done to it again unasked.
-SPENT = ("start_from", "reinit_layers")
+NOT_REPEATED = ("start_from", "reinit_layers")
 
 
 def untrained(config: Config, manifest: Manifest, fold: Fold) -> Scorer:
@@ -50,15 +54,17 @@ def continued(folder: Path, config: Config) -> Scorer:
 
 
 def start_run(name: str) -> Run:
-    found = catalogue.find(name)
-    if not isinstance(found, Run):
+    model = catalogue.find(name)
+    if not isinstance(model, Run):
         raise PhraseMatchError(f"{name} is a stack. Give --start-from one of its members.")
-    return found
+    return model
 
 
 def lasting_settings(manifest: Manifest) -> dict[str, object]:
     """The defaults of a run that goes on from this one."""
-    return {name: value for name, value in manifest.config.recipe().items() if name not in SPENT}
+    return {
+        name: value for name, value in manifest.config.recipe().items() if name not in NOT_REPEATED
+    }
 
 
 def clean_start(config: Config, manifest: Manifest, fold: Fold) -> Path:
