@@ -19,8 +19,6 @@ from phrasematch.data import limits
 from phrasematch.store.names import check_name, is_one_folder
 from phrasematch.store.runs import MODELS, Run
 
-pytestmark = pytest.mark.slow
-
 # The caps are a guard against reading it all, and far from any machine's speed.
 CAPPED = """
 import contextlib, io, json, resource, sys
@@ -44,6 +42,7 @@ def inflating(path, name, *others, stated=None):
             archive.writestr(other, "")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
 def test_past_a_limit_the_refusal_fits_caps_on_memory_and_time(trained):
     for name in ("huge.csv", "huge.txt"):
@@ -75,6 +74,7 @@ def test_past_a_limit_the_refusal_fits_caps_on_memory_and_time(trained):
         assert line.startswith("1 ") and message in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [("#" * (limits.CONFIG_BYTES + 1), "limit of 1 MB"), ("epochs = " + "[" * 5000, "Write TOML")],
@@ -85,6 +85,7 @@ def test_an_outsized_config_is_refused(content, message, cli, training):
     assert message in cli(*training, "--config", "mine.toml", ok=False).err
 
 
+@pytest.mark.slow
 def test_a_phrase_at_the_limit_is_scored_and_a_longer_one_refused(trained, caplog):
     longest, loaded = "tap " * (limits.PHRASE_LETTERS // 4), Matcher.load("run")
     assert len(loaded.score(longest, [longest[4:], "tap"], "F16")) == 2
@@ -103,6 +104,7 @@ def test_a_format_in_a_sheet_s_far_corner_costs_nothing():
     assert read_pairs("far.xlsx").target.tolist() == ["valve"]
 
 
+@pytest.mark.slow
 def test_a_table_scores_in_parts_as_it_does_whole(stacked, monkeypatch):
     pairs, loaded = (
         pd.read_csv("input/test.csv").sample(frac=1, random_state=0),
@@ -126,6 +128,7 @@ def test_a_name_is_refused_or_stays_in_its_folder(name):
     assert run.folder.resolve().parent == MODELS.resolve() and is_one_folder(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["stack", "export bert", "distill bert --fold 0", "tune --trials 1"]
 )

@@ -9,9 +9,8 @@ import torch
 from phrasematch.model.network import Network
 from phrasematch.runtime import atomic
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_a_full_or_read_only_disk_is_named_and_loses_nothing(stacked, backbone, namespace, cli):
     settings = ["--backbone", backbone(), "--epochs", "2", "--device", "cpu", "--name", "new"]
     # With the bytes that are left free: enough to fail early, and in the middle of a save.
@@ -40,6 +39,7 @@ def test_a_full_or_read_only_disk_is_named_and_loses_nothing(stacked, backbone, 
         assert Path("after", file).read_bytes() == Path(file).read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["to", "forward"])
 def test_a_gpu_out_of_memory_gets_a_remedy_and_no_blame_on_the_model(
     method, trained, backbone, cli, monkeypatch

@@ -22,8 +22,6 @@ from phrasematch.stacking import fit
 from phrasematch.training.fold import NetworkFold
 from phrasematch.training.trainer import Files
 
-pytestmark = pytest.mark.slow
-
 
 def cut_short(file, size=None):
     content = Path(file).read_bytes()
@@ -38,6 +36,7 @@ def again(stacked, backbone):
     return ["train", "--config", "bert.toml", "--fold", 0, "--device", "cpu", "--precision", "fp32"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("untied", [False, True])
 @pytest.mark.parametrize(
     "damage",
@@ -61,12 +60,14 @@ def test_another_run_s_predictions_are_refused_by_every_reader(damage, untied, a
     assert Path("oof/bert/fold0.csv").read_text() == expected
 
 
+@pytest.mark.slow
 def test_a_lost_row_and_a_stack_s_foreign_file_are_refused(stacked):
     shutil.copyfile("oof/bert/fold0.csv", "oof/stack/fold0.csv")
     cut_short("oof/bert/fold0.csv")
     assert list_runs().name.tolist() == ["roberta"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["roberta/fold0", "bert/fold1"])
 def test_a_fold_from_elsewhere_is_refused(origin, again, cli):
     shutil.rmtree("models/bert/fold0")
@@ -75,6 +76,7 @@ def test_a_fold_from_elsewhere_is_refused(origin, again, cli):
         assert "copied from another run or fold" in cli(*command, ok=False).err
 
 
+@pytest.mark.slow
 def test_cut_weights_are_neither_finished_nor_stacked(again, cli):
     cut_short("models/bert/fold0/model.safetensors", 1000)
     for command in (again, ["stack", "bert", "--name", "x"]):
@@ -82,6 +84,7 @@ def test_cut_weights_are_neither_finished_nor_stacked(again, cli):
     assert not Path("models/x").exists()
 
 
+@pytest.mark.slow
 def test_a_member_that_is_retrained_meanwhile_is_not_stacked(again, cli, monkeypatch):
     def retraining(*given, own=fit._fit):
         cli(*again, "--overwrite")
@@ -91,6 +94,7 @@ def test_a_member_that_is_retrained_meanwhile_is_not_stacked(again, cli, monkeyp
     assert "while it was being stacked" in cli("stack", "bert", "--name", "x", ok=False).err
 
 
+@pytest.mark.slow
 def test_a_killed_overwrite_does_not_cancel_the_next(again, cli, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

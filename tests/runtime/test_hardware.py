@@ -9,8 +9,6 @@ from phrasematch import Matcher, PhraseMatchError
 from phrasematch.runtime import hardware
 from phrasematch.runtime.faults import memory_advice
 
-pytestmark = pytest.mark.slow
-
 
 def test_threads_follow_the_cores_that_are_available(monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes it as it takes a container's quota
@@ -86,6 +84,7 @@ def test_running_out_of_memory_gives_the_remedy():
 MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "deberta-v3"])
 @pytest.mark.parametrize(
     ("device", "precision"),

@@ -17,8 +17,6 @@ from phrasematch.training.fold import Split
 from phrasematch.training.teacher import HiddenStates, Teacher, Theseus
 from phrasematch.training.trainer import Trainer
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def distill(cli, backbone):
@@ -43,6 +41,7 @@ def predictions(name="student"):
     return read_oof(name).prediction.tolist()
 
 
+@pytest.mark.slow
 def test_a_student_learns_from_the_teacher_alone_and_is_an_ordinary_run(trained, distill):
     distill("--teacher-weight", 1, "--epochs", 10, family="roberta")
     oof = read_oof("student")
@@ -53,6 +52,7 @@ def test_a_student_learns_from_the_teacher_alone_and_is_an_ordinary_run(trained,
     assert not Path("models/student/fold0.lesson").exists()
 
 
+@pytest.mark.slow
 def test_the_held_out_labels_change_nothing_in_the_student(cli, training, distill):
     found = []
     pairs = pd.read_csv("input/train.csv", dtype={"id": str})
@@ -68,6 +68,7 @@ def test_the_held_out_labels_change_nothing_in_the_student(cli, training, distil
     assert found[0] == found[1]
 
 
+@pytest.mark.slow
 def test_a_stack_teaches_a_fold_by_that_folds_models_alone(
     stacked, distill, taught_rows, monkeypatch
 ):
@@ -88,6 +89,7 @@ def test_a_stack_teaches_a_fold_by_that_folds_models_alone(
         np.testing.assert_allclose(scores, share * mean + (1 - share) * rows.score, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_no_held_out_anchor_comes_in_as_unlabelled(trained, distill, taught_rows):
     held_out = read_oof("run").anchor[0]
     extra = pd.DataFrame({"anchor": [held_out.upper(), "new"], "target": "pad", "context": "F16"})
@@ -108,6 +110,7 @@ def test_made_pairs_turn_targets_into_anchors():
     assert made_pairs(rows, 0, set(), seed=0).empty
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("student", ["pruned", "theseus"])
 def test_a_student_is_cut_from_its_teacher(student, trained, distill):
     distill("--student", student, "--epochs", 3, "--hidden-weight", 0.1, family=None)
@@ -155,6 +158,7 @@ def test_hidden_states_are_compared_block_by_block(scorer, grouping):
     assert losses[0] == 0 and losses[1] > 1e-4
 
 
+@pytest.mark.slow
 def test_a_narrower_student_resumes_with_its_projections(trained, distill, monkeypatch):
     monkeypatch.setitem(tiny.SIZE, "hidden_size", 16)
     flags = ["--backbone", tiny.build("bert", Path("narrow")), "--checkpoint-seconds", 0]
@@ -179,6 +183,7 @@ def test_a_narrower_student_resumes_with_its_projections(trained, distill, monke
     assert "made_pairs: was 0.5, now 1.0" in distill(*flags, "--made-pairs", 1, ok=False).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -198,6 +203,7 @@ def test_refusals(flags, message, trained, distill):
     assert not Path("oof/student").exists() and Path("oof/run/fold0.csv").exists()
 
 
+@pytest.mark.slow
 def test_hidden_states_need_the_same_tokens(trained, distill):
     assert "another vocabulary" in distill("--hidden-weight", 1, family="roberta", ok=False).err
 

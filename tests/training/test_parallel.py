@@ -23,10 +23,7 @@ from phrasematch.training import workers
 from phrasematch.training.job import Job
 from phrasematch.training.workers import environment
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals"),
-]
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 
 PROGRAMS = Path(sys.executable).parent
@@ -51,6 +48,7 @@ def test_a_team_shares_out_every_sequence_once(lengths, size):
     assert sorted(dealt) == [sequence for batch in step for sequence in batch]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("launcher", "flags"),
     [
@@ -105,6 +103,7 @@ def nodes(fork, monkeypatch):
     return start
 
 
+@pytest.mark.slow
 def test_nodes_with_no_shared_disk_resume_after_a_kill_and_a_signal(nodes, cli, training):
     command = [*training, "--dropout", 0, "--epochs", 4, "--batch-tokens", 48, "--ema", 0.9]
     checkpoint = Path("node0/models/run/fold0.checkpoint")
@@ -129,16 +128,19 @@ def test_nodes_with_no_shared_disk_resume_after_a_kill_and_a_signal(nodes, cli, 
     assert shared.prediction.tolist() == pytest.approx(alone.prediction, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_nodes_that_differ_are_refused(nodes, training):
     for process in nodes(training, [*training, "--seed", 1]):
         assert "differ in their data or settings" in process.stdout.read()
 
 
+@pytest.mark.slow
 def test_processes_that_are_given_different_folds_train_alone(nodes, training):
     assert [process.wait() for process in nodes(training, [*training, "--fold", 1])] == [0, 0]
     assert set(oof("run", 0, "node0").fold) == {0} and set(oof("run", 1, "node1").fold) == {1}
 
 
+@pytest.mark.slow
 def test_folds_side_by_side_stop_with_their_parent_and_end_as_in_turn(cli, fork, training):
     command = [*training, "--fold", "all", "--folds", 2, "--epochs", 12, "--threads", 1]
     parent = fork(*command, "--workers", 2)
@@ -190,6 +192,7 @@ def test_a_containers_memory_limit_counts(tmp_path):
     assert workers.free_memory(tmp_path) < 10**8
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @two_gpus
 def test_each_gpu_trains_a_fold(cli, training):

@@ -15,8 +15,6 @@ from phrasematch.model.scorer import Scorer
 from phrasematch.training import trainer
 from phrasematch.training.pretraining import drawn_mask, passages, read_texts
 
-pytestmark = pytest.mark.slow
-
 LINES = [
     f"the {noun} {grade} of claim {n}"
     for n in range(4)
@@ -101,6 +99,7 @@ def test_text_comes_from_lines_a_column_or_pairs():
     assert read_texts(Source.of("pairs.csv")) == ["a; b; c"]
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_unbroken_result_and_keeps_finished_work(pretraining, cli, monkeypatch):
     def save_and_stop(*arguments, save=trainer.save_checkpoint):
         save(*arguments)
@@ -119,6 +118,7 @@ def test_it_resumes_to_the_unbroken_result_and_keeps_finished_work(pretraining, 
     assert record()["settings"]["epochs"] == 1 and not list(Path().glob(".*.checkpoint"))
 
 
+@pytest.mark.slow
 def test_what_cannot_work_is_refused(pretraining, cli, backbone, trained):
     Path("other.csv").write_text("name,size\na,1\n")
     for flags, message in [

@@ -14,8 +14,6 @@ import phrasematch
 from phrasematch import Matcher, PhraseMatchError, train
 from phrasematch.training import job
 
-pytestmark = pytest.mark.slow
-
 
 def oof(run="run", fold=0):
     return pd.read_csv(f"oof/{run}/fold{fold}.csv", dtype={"id": str})
@@ -26,6 +24,7 @@ def metrics(kind):
     return pd.DataFrame([entry for entry in entries if entry["kind"] == kind])
 
 
+@pytest.mark.slow
 def test_all_folds_predict_each_row_once_and_the_full_model_joins_them(cli, training):
     out = cli(*training, "--fold", "all", "--folds", 3).out
     rows = pd.concat([oof(fold=fold) for fold in range(3)])
@@ -46,6 +45,7 @@ def test_all_folds_predict_each_row_once_and_the_full_model_joins_them(cli, trai
     assert joined.tolist() == pytest.approx(((3 * folds + full) / 4).tolist())
 
 
+@pytest.mark.slow
 def test_held_out_labels_and_row_order_do_not_reach_the_model(cli, training):
     pairs = tiny.pairs()
     pairs["fold"] = pd.factorize(pairs.anchor)[0] % 2
@@ -59,6 +59,7 @@ def test_held_out_labels_and_row_order_do_not_reach_the_model(cli, training):
     assert oof("flipped").sort_values("id").prediction.tolist() == oof().prediction.tolist()
 
 
+@pytest.mark.slow
 def test_each_setting_changes_the_model_and_none_the_folds(cli, training):
     base = [*training, "--epochs", 1]
     cli(*base)
@@ -82,6 +83,7 @@ def test_the_schedule_spans_the_optimizer_steps_under_accumulation(cli, training
     assert metrics("epoch").step.tolist()[-1] == len(rates)
 
 
+@pytest.mark.slow
 def test_the_last_epoch_is_reported_unless_the_best_is_asked_for_and_labelled(cli, training):
     pairs = tiny.pairs()
     pairs["fold"] = pd.factorize(pairs.anchor)[0] % 2
@@ -109,6 +111,7 @@ def test_a_finished_fold_is_skipped_and_its_lost_predictions_come_back(cli, trai
     pd.testing.assert_frame_equal(oof(), before)
 
 
+@pytest.mark.slow
 def test_other_settings_or_data_are_refused_until_overwritten(cli, training):
     cli(*training)
     cli(*training, "--fold", 1)
@@ -169,6 +172,7 @@ def test_a_user_s_titles_travel_with_the_model(cli, training):
     assert first == same != other
 
 
+@pytest.mark.slow
 def test_one_s_own_loss_trains_and_callbacks_get_the_metrics(cli, training):
     cli(*training, "--epochs", 1, "--loss", "mse")
     settings, seen = json.loads(Path("models/run/run.json").read_text())["settings"], []

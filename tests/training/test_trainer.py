@@ -15,8 +15,6 @@ from phrasematch import PhraseMatchError
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.trainer import STEPS_BETWEEN_CHECKS, Files
 
-pytestmark = pytest.mark.slow
-
 EVERYTHING = {
     **PACKED,
     **{"awp": 0.01, "awp_start": 0, "fgm": 0.1, "ema": 0.9, "loss": "pearson", "layer_drop": 0.2},
@@ -79,6 +77,7 @@ def graphs_in_a_run(trainer):
     return counters["stats"]["unique_graphs"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "deberta-v3"])
 def test_the_layer_is_one_graph_for_a_whole_run(family, scorer, monkeypatch):
     """Tracing decides both, so the slow writing of kernels is left out."""
@@ -92,6 +91,7 @@ def test_the_layer_is_one_graph_for_a_whole_run(family, scorer, monkeypatch):
     assert graphs_in_a_run(trainer_of(*scorer(family, **settings, compile=True), anchors=9)) == 1
 
 
+@pytest.mark.slow
 def test_compiled_kernels_give_the_plain_gradients(scorer, needs, caplog):
     needs(shutil.which("g++") or shutil.which("clang++"), "a C++ compiler")
     plain, compiled = (trainer_of(*scorer(**PACKED, dropout=0, compile=c)) for c in (False, True))
@@ -101,6 +101,7 @@ def test_compiled_kernels_give_the_plain_gradients(scorer, needs, caplog):
     assert counters["stats"]["unique_graphs"] == 1 and "cannot be compiled" not in caplog.text
 
 
+@pytest.mark.slow
 def test_without_a_compiler_training_goes_on(spawn, training, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.fspath(Path("cache").absolute()))
@@ -110,11 +111,13 @@ def test_without_a_compiler_training_goes_on(spawn, training, monkeypatch):
     assert "Traceback" not in output and Path("oof/run/fold0.csv").exists()
 
 
+@pytest.mark.slow
 def test_compiling_what_has_no_fixed_shape_says_so(cli, training, backbone):
     flags = ["--backbone", backbone("gpt2"), "--compile", "--epochs", 1]
     assert "needs batches of one shape" in cli(*training, *flags).err
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_a_gpu_is_never_waited_for(precision, scorer):
@@ -129,6 +132,7 @@ def test_a_gpu_is_never_waited_for(precision, scorer):
     assert trainer.state.history[-1]["loss"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize(("family", "compiled"), [("bert", False), ("deberta-v3", True)])
 def test_cuda_graphs_give_the_cpu_s_gradients_over_several_passes(family, compiled, scorer, caplog):
@@ -142,6 +146,7 @@ def test_cuda_graphs_give_the_cpu_s_gradients_over_several_passes(family, compil
     assert graphed.run_pass.graph and "cannot be compiled" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_a_graph_s_dropout_follows_the_step_alone(precision, scorer):
@@ -159,6 +164,7 @@ def test_a_graph_s_dropout_follows_the_step_alone(precision, scorer):
     assert losses[2] == pytest.approx(losses[0][2:], rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", ["bert", "distilbert"])
 def test_links_learn_on_a_gpu_above_frozen_layers(family, cli, training, backbone):

@@ -19,8 +19,6 @@ from phrasematch.store.runs import FoldResult
 from phrasematch.training.fold import UNRATED, Split, fit
 from phrasematch.training.techniques import EpochAverage
 
-pytestmark = pytest.mark.slow
-
 CPU = Hardware(torch.device("cpu"))
 PAIRS = tiny.pairs(4).assign(fold=0, rating=lambda rows: rows.score.astype(str))
 METHODS = [
@@ -47,6 +45,7 @@ def snapshot(network):
     return {name: weight.clone() for name, weight in network.state_dict().items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", METHODS, ids=str)
 def test_a_method_changes_the_model_resumes_ignores_padding_and_reloads(
     settings, scorer, interrupted, grouping
@@ -64,6 +63,7 @@ def test_a_method_changes_the_model_resumes_ignores_padding_and_reloads(
     assert alone == pytest.approx(scores[first.index], abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["deberta-v3", "albert", "xlnet", "gpt2", "t5"])
 @pytest.mark.parametrize("method", [{"lora_rank": 2}, {"reinit_layers": 1}], ids=str)
 def test_the_methods_work_together_in_unlike_families(family, method, scorer, interrupted):
@@ -161,6 +161,7 @@ def test_ratings_of_the_held_out_fold_are_not_read(scorer):
     assert set(ratings.tolist()) == {UNRATED, 0, 1, 2, 3}
 
 
+@pytest.mark.slow
 def test_the_command_reads_the_ratings_or_asks_for_them(cli, training):
     assert "no column `rating`" in cli(*training, "--rating-weight", 0.1, ok=False).err
     tiny.pairs().assign(Rating=lambda rows: 4 * rows.score).to_csv("input/train.csv")
@@ -171,6 +172,7 @@ def test_the_command_reads_the_ratings_or_asks_for_them(cli, training):
     assert not read_oof("run").prediction.equals(read_oof("other").prediction)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "flags", "message"),
     [
@@ -189,6 +191,7 @@ def test_a_setting_that_cannot_work_is_refused(family, flags, message, cli, trai
     assert message in cli(*training, "--backbone", backbone(family), *flags.split(), ok=False).err
 
 
+@pytest.mark.slow
 def test_lora_without_peft_names_the_extra(cli, training, monkeypatch):
     monkeypatch.setitem(sys.modules, "peft", None)
     extras.extra.cache_clear()
@@ -209,6 +212,7 @@ def going_on(cli, start, *flags, ok=True):
     return cli("train", "--start-from", start, "--fold", 0, *slowly, *flags, ok=ok)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_a_fold_that_has_not_seen_its_labels(cli, trained):
     going_on(cli, "run")
     first, second = (pd.read_csv(f"oof/{name}/fold0.csv") for name in ("run", "run-continued"))
@@ -222,6 +226,7 @@ def test_a_run_goes_on_from_a_fold_that_has_not_seen_its_labels(cli, trained):
     assert Path("models/run/fold0").exists()
 
 
+@pytest.mark.slow
 def test_a_fold_whose_epoch_was_picked_has_seen_its_labels(cli, trained):
     file = Path("models/run/fold0/fold.json")
     record = json.loads(file.read_text())
@@ -230,6 +235,7 @@ def test_a_fold_whose_epoch_was_picked_has_seen_its_labels(cli, trained):
     assert "has seen labels" in going_on(cli, "run", ok=False).err
 
 
+@pytest.mark.slow
 def test_labels_are_followed_through_a_run_on_other_anchors(cli, trained, caplog):
     tiny.pairs().assign(anchor=lambda rows: "new " + rows.anchor).to_csv("other.csv")
     going_on(cli, "run", "--input", "other.csv", "--name", "between", "--fold", 3)
