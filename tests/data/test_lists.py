@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from phrasematch import PhraseMatchError
-from phrasematch.data.candidates import read_candidates
-from phrasematch.data.pairs import read_queries
+from phrasematch.data.candidates import read_candidates, read_queries
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
 

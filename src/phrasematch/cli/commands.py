@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 import phrasematch
-from phrasematch.data.candidates import read_candidates
+from phrasematch.data.candidates import read_candidates, read_queries
 from phrasematch.data.outputs import output_path, write_results
-from phrasematch.data.pairs import pairs_of, read_numbers, read_queries
+from phrasematch.data.pairs import pairs_of, read_numbers
 from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
 from phrasematch.data.submissions import write_submission

@@ -14,19 +14,18 @@ from typing import Any
 
 from phrasematch.data import limits
 from phrasematch.data.reading import AS_IT_IS, Reading
-from phrasematch.data.text import LINE_END, decode
+from phrasematch.data.text import LINE_END, canonical, decode
 from phrasematch.errors import PhraseMatchError, first_line, some
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".zip")
 HEADER_SEARCH_ROWS = 50
 PARQUET_ROWS = 256
+WORKBOOK = "xl/workbook.xml"
 UNCALCULATED = "\0formula"
 """In place of a workbook's formula whose value was never stored."""
 
 Row = tuple[int, tuple[str, ...]]
 """Tuples, since the garbage collector would walk a million lists again and again."""
-HeaderRating = Callable[[Sequence[str]], int]
-"""How many of the wanted columns a row names. It picks the separator."""
 
 
 @dataclass
@@ -36,13 +35,18 @@ class Sheet:
     unit: str = "line"
 
 
-def read_sheets(path: Path, rate: HeaderRating, member: str, reading: Reading) -> list[Sheet]:
-    """`member` is the table to take from a zip that holds several, such as "train"."""
+def read_sheets(path: Path, names: set[str], member: str, reading: Reading) -> list[Sheet]:
+    """The wanted columns' `names` pick the separator, and `member` the table in a zip."""
     if path.is_dir():
         raise PhraseMatchError(f"{path} is a folder. Name the table in it.")
     if not path.exists():
         raise PhraseMatchError(f"{path} does not exist. Check the path.")
-    return _sheets(limits.read_file(path), str(path), rate, member, reading)
+    return _sheets(limits.read_file(path), str(path), names, member, reading)
+
+
+def named(cells: Iterable[str], names: set[str]) -> int:
+    """How many of the wanted columns a row names."""
+    return len(names.intersection(map(canonical, cells)))
 
 
 def read_lines(path: Path, reading: Reading = AS_IT_IS) -> list[str]:
@@ -74,7 +78,7 @@ def is_named(file_name: str, stem: str) -> bool:
 
 
 def _sheets(
-    content: bytes, origin: str, rate: HeaderRating, member: str, reading: Reading, depth: int = 0
+    content: bytes, origin: str, names: set[str], member: str, reading: Reading, depth: int = 0
 ) -> list[Sheet]:
     if content.startswith(b"PAR1"):
         return [_parquet(content, origin)]
@@ -83,15 +87,15 @@ def _sheets(
             f"{origin} is an .xls, password-protected or gzip file. Save it as .csv or .xlsx."
         )
     if not content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return [_delimited(_text(content, origin, reading), origin, rate, reading.separator)]
+        return [_delimited(_text(content, origin, reading), origin, names, reading.separator)]
     # A workbook's parts are unpacked once here, so that their size is known to be bearable.
-    if parts := zip_members(content, origin, lambda names: names * ("xl/workbook.xml" in names)):
+    if parts := zip_members(content, origin, lambda files: files if WORKBOOK in files else []):
         has_formulas = any(re.search(rb"<(\w+:)?f[ >]", part) for part in parts.values())
         del parts
         return _workbook(content, origin, has_formulas)
 
-    def pick(names: list[str]) -> list[str]:
-        tables = [name for name in names if name.lower().endswith(TABLE_SUFFIXES)]
+    def pick(files: list[str]) -> list[str]:
+        tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
         chosen = [name for name in tables if is_named(name, member)] or tables
         if len(chosen) != 1 or depth > 1:
             raise PhraseMatchError(
@@ -101,7 +105,7 @@ def _sheets(
         return chosen
 
     [(name, inner)] = zip_members(content, origin, pick).items()
-    return _sheets(inner, f"{origin}:{name}", rate, member, reading, depth + 1)
+    return _sheets(inner, f"{origin}:{name}", names, member, reading, depth + 1)
 
 
 def _text(content: bytes, origin: str, reading: Reading) -> str:
@@ -110,39 +114,38 @@ def _text(content: bytes, origin: str, reading: Reading) -> str:
     return decode(content, origin, reading.encoding)
 
 
-def _delimited(text: str, origin: str, rate: HeaderRating, separator: str) -> Sheet:
+def _delimited(text: str, origin: str, names: set[str], separator: str) -> Sheet:
     lines = io.StringIO(text, newline="").readlines()
-
-    def header(separator: str) -> tuple[int, str]:
-        rated = [(0, "")]
-        for line in islice(filter(str.strip, lines), HEADER_SEARCH_ROWS):
-            rated.append((rate([cell.strip('" \r\n') for cell in line.split(separator)]), line))
-        return max(rated, key=lambda entry: entry[0])
 
     first = list(islice(filter(str.strip, lines), HEADER_SEARCH_ROWS)) or [""]
 
+    def rating(line: str, mark: str) -> int:
+        return named((cell.strip('" \r\n') for cell in line.split(mark)), names)
+
     def likelihood(mark: str) -> tuple[float, ...]:
         """Where no header decides, a tab on every line does, or else what most lines have most."""
-        rating, counts = header(mark)[0], [line.count(mark) for line in first]
-        return rating, mark == "\t" and all(counts), min(counts), 0 if rating else median(counts)
+        best = max(rating(line, mark) for line in first)
+        counts = [line.count(mark) for line in first]
+        return best, mark == "\t" and all(counts), min(counts), 0 if best else median(counts)
 
     separator = separator or max(",\t;|", key=likelihood)
+    heading = max(first, key=lambda line: rating(line, separator))
+    header = heading if rating(heading, separator) else ""
+    start = lines.index(heading) if heading else 0
     # Spaces are part of an id, unless the header shows that they follow every separator.
-    spaced = f"{separator} " in header(separator)[1]
+    spaced = f"{separator} " in header
     if spaced:
         padding = re.compile(rf'(?<=[^"]") +(?={re.escape(separator)}|\r?$)')
         lines = [padding.sub("", line) if '" ' in line else line for line in lines]
     # Many programs write TSV with no quoting, so a quote mark may be just a character.
-    heading = header(separator)[1] or first[0]
-    may_lack_quoting = separator == "\t" and '"' not in header(separator)[1]
-    above = lines[: lines.index(heading)] if heading in lines else []
+    may_lack_quoting = separator == "\t" and '"' not in header
     try:
-        list(_split([*above, heading], origin, separator, spaced, quotes=True))
+        list(_split(lines[: start + 1], origin, separator, spaced, quotes=True))
     except PhraseMatchError:  # a title is free text, whose quote marks follow no rule
-        lines[: len(above)] = ["\n"] * len(above)
+        lines[:start] = ["\n"] * start
     try:
         rows = list(_split(lines, origin, separator, spaced, quotes=True))
-        if not (may_lack_quoting and _swallows_cells(rows, lines, heading)):
+        if not (may_lack_quoting and _swallows_cells(rows, lines[start:])):
             return Sheet(origin, rows)
     except PhraseMatchError:
         if not may_lack_quoting:
@@ -150,23 +153,18 @@ def _delimited(text: str, origin: str, rate: HeaderRating, separator: str) -> Sh
     return Sheet(origin, list(_split(lines, origin, separator, spaced, quotes=False)))
 
 
-def _swallows_cells(rows: list[Row], lines: list[str], heading: str) -> bool:
+def _swallows_cells(rows: list[Row], lines: list[str]) -> bool:
     """Whether quotes reach across tabs, although every line as it stands has all its cells."""
-    if not any("\t" in cell for _, cells in rows for cell in cells):
-        return False
-    body = filter(str.strip, lines[lines.index(heading) if heading in lines else 0 :])
-    return {line.count("\t") for line in body} == {heading.count("\t")}
+    widths = {line.count("\t") for line in lines if line.strip()}
+    return len(widths) == 1 and any("\t" in cell for _, cells in rows for cell in cells)
 
 
 def _split(
     lines: Sequence[str], origin: str, separator: str, spaced: bool, quotes: bool
 ) -> Iterator[Row]:
+    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(
-        lines,
-        delimiter=separator,
-        skipinitialspace=spaced,
-        strict=True,
-        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        lines, delimiter=separator, skipinitialspace=spaced, strict=True, quoting=quoting
     )
     line = 1
     try:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from phrasematch.data.limits import PHRASE_LETTERS
 from phrasematch.data.reading import Reading
-from phrasematch.data.tables import Source, Table, TableLike, read_list, read_table
+from phrasematch.data.tables import Source, Table, TableLike, read_table
 from phrasematch.data.text import canonical, tidy
 from phrasematch.errors import PhraseMatchError, quoted, validated_as
 
@@ -39,7 +39,7 @@ def read_pairs(path: TableLike, *, labelled: bool = False, **reading: Any) -> pd
 
 def pairs_of(source: Source, labelled: bool = False) -> pd.DataFrame:
     table = read_table(source, _required(labelled), OPTIONAL, "train" if labelled else "test")
-    return _checked(table, source.reading.scale)
+    return checked_pairs(table, source.reading.scale)
 
 
 def read_training_pairs(given: TableLike | Source) -> pd.DataFrame:
@@ -49,8 +49,8 @@ def read_training_pairs(given: TableLike | Source) -> pd.DataFrame:
     """
     source = Source.of(given)
     weighted = "weight" in source.reading.names
-    table = read_table(source, _required(True), [*OPTIONAL, *["weight"] * weighted])
-    pairs = _checked(table, source.reading.scale)
+    table = read_table(source, _required(True), (*OPTIONAL, "weight") if weighted else OPTIONAL)
+    pairs = checked_pairs(table, source.reading.scale)
     if weighted:
         pairs["weight"] = weights = finite(table, "weight")
         if min(weights) < 0 or not max(weights):
@@ -75,15 +75,6 @@ def read_numbers(source: Source, names: Sequence[str], member: str = "test") -> 
     return pd.DataFrame({name: finite(table, name) for name in names})
 
 
-def read_queries(source: Source) -> pd.DataFrame:
-    """Every row's anchor and context, from a table or a list, and its id if the table has ids."""
-    table = read_list(source, ["anchor"]) or read_table(source, ["anchor"], OPTIONAL, "test")
-    ids = table.columns.pop("id", None)
-    table.columns["target"] = table.columns["anchor"]  # so that they are checked as pairs are
-    queries = _checked(table)[["anchor", "context"]]
-    return queries if ids is None else queries.assign(id=ids)
-
-
 def read_ratings(path: Source) -> list[str]:
     """For each row of `read_training_pairs`, its class. An empty one is unknown."""
     cells = read_table(path, _required(True), (*OPTIONAL, "rating")).columns.get("rating", [])
@@ -101,7 +92,7 @@ def pairs_from_frame(frame: pd.DataFrame, *, labelled: bool = False) -> pd.DataF
         raise PhraseMatchError(
             f"expected a DataFrame and got {type(frame).__name__}. `read_pairs` reads a file."
         )
-    return _checked(read_table(frame, _required(labelled), ["context"]))
+    return checked_pairs(read_table(frame, _required(labelled), ["context"]))
 
 
 def number(text: str) -> float:
@@ -126,7 +117,7 @@ def _required(labelled: bool) -> tuple[str, ...]:
     return ("anchor", "target", "score") if labelled else ("anchor", "target")
 
 
-def _checked(table: Table, scale: float = 1.0) -> pd.DataFrame:
+def checked_pairs(table: Table, scale: float = 1.0) -> pd.DataFrame:
     rows = len(table.lines)
     columns = {"id": [str(row) for row in range(rows)], "context": [""] * rows, **table.columns}
     text = {name: list(map(tidy, columns[name])) for name in ("anchor", "target", "context")}

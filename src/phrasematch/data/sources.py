@@ -22,12 +22,11 @@ def locate(given: TableLike | None, stem: str, reading: Reading = AS_IT_IS) -> S
     source = Source.of(INPUT if given is None else given, reading)
     if not (path := source.path) or (given is not None and not path.is_dir()):
         return source
-    found = _search(path, stem)
-    if found is None:
+    if not (table := _search(path, stem)):
         raise PhraseMatchError(
             f"there is no {path / stem}.csv. Put it there, or name a table with --input."
         )
-    return Source(found, reading)
+    return Source(table, reading)
 
 
 def locate_training(given: TableLike | None, reading: Reading = AS_IT_IS) -> Source:
@@ -60,13 +59,13 @@ def _search(folder: Path, stem: str) -> Path | None:
         [file for file in zips if file.name.lower().startswith(COMPETITION)],
         [file for file in zips if _holds(file, stem)],
     )
-    for found in choices:
-        if len(found) > 1:
+    for matches in choices:
+        if len(matches) > 1:
             raise PhraseMatchError(
-                f"{folder} holds {some(file.name for file in found)}. Choose one with --input."
+                f"{folder} holds {some(file.name for file in matches)}. Choose one with --input."
             )
-        if found:
-            return found[0]
+        if matches:
+            return matches[0]
     return None
 
 

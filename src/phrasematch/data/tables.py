@@ -2,22 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
-from phrasematch.data.formats import (
-    HEADER_SEARCH_ROWS,
-    UNCALCULATED,
-    Row,
-    Sheet,
-    cell_text,
-    read_lines,
-    read_sheets,
-)
+from phrasematch.data import formats
+from phrasematch.data.formats import HEADER_SEARCH_ROWS, UNCALCULATED, Row, Sheet, cell_text
 from phrasematch.data.reading import AS_IT_IS, ROLES, Reading
-from phrasematch.data.text import canonical, tidy
+from phrasematch.data.text import canonical
 from phrasematch.errors import MissingColumnError, PhraseMatchError, some
 
 TableLike = str | Path | pd.DataFrame
@@ -65,111 +58,68 @@ class Table:
         return f"{self.unit} {self.lines[row]}"
 
 
-def read_list(source: Source, names: Sequence[str]) -> Table | None:
-    """A text file with a phrase on each line, as the column `names[0]`. None if it is a table.
-
-    Any of the `names` in a header stands for that column.
-    """
-    path, reading = source.path, source.reading
-    if not (path and path.is_file() and path.suffix.lower() in (".txt", "")):
-        return None
-    if reading.names or reading.separator:
-        return None
-    lines = read_lines(path, reading)
-    filled = {number: line for number, line in enumerate(lines, 1) if tidy(line)}
-    if not filled:
-        raise PhraseMatchError(f"{path} is empty. Write a phrase on each line.")
-    texts = list(filled.values())
-    if canonical(texts[0]).strip('"') == names[0]:  # with one column, no comma parts a phrase
-        return read_table(Source(path, reading.model_copy(update={"separator": "\t"})), names[:1])
-    if _has_header(texts, names):
-        return None
-    tabbed = [number for number, line in filled.items() if "\t" in line.strip()]
-    if len(tabbed) > len(filled) / 2:
-        raise PhraseMatchError(
-            f"{path}, line {tabbed[0]}: a tab parts this line into columns, and no header names "
-            f"{names[0]}. Say which is which, such as --columns id=1,{names[0]}=2, or by the names "
-            "in your header."
-        )
-    return Table(str(path), {names[0]: texts}, list(filled))
-
-
-def _has_header(lines: list[str], names: Sequence[str]) -> bool:
-    """Two known names make a header. One, as in `target, sputtering`, may be part of a phrase."""
-    for at, line in enumerate(lines[:HEADER_SEARCH_ROWS]):
-        for mark in ",;|\t":
-            cells = {canonical(cell).strip('"') for cell in line.split(mark)}
-            if len(cells) < 2 or not cells & {*names}:
-                continue
-            known = cells & {*ROLES, *names}
-            if len(known) > 1 and (at == 0 or cells & {"id", "context"}):
-                return True
-            if at == 0 and f"{mark} " not in line and all(mark in other for other in lines):
-                return True
-    return False
-
-
 def read_table(
     given: TableLike | Source,
     required: Sequence[str],
     optional: Sequence[str] = (),
     member: str = "train",
 ) -> Table:
+    """The columns of these roles. `member` is the table to take from a zip that holds several."""
     source = Source.of(given)
-    own, path = source.reading.names, source.place
-    # From each role to its column's name. One that the user has named must be there.
-    wanted = {role: canonical(own.get(role, role)) for role in (*required, *optional)}
+    path, own, numbered = source.place, source.reading.names, source.reading.numbered
+    # From each role to its column's name. A column that the user gave another role is taken.
     taken = set(map(canonical, own.values()))
-    wanted = {role: name for role, name in wanted.items() if role in own or name not in taken}
-    roles = required
+    roles = [role for role in (*required, *optional) if role in own or canonical(role) not in taken]
+    wanted = {role: canonical(own.get(role, role)) for role in roles}
     if lacking := [role for role in required if role not in wanted]:
         raise PhraseMatchError(f"{source}: add {lacking[0]} to --columns.")
-    required = [name for role, name in wanted.items() if role in required or role in own]
+    needed = [name for role, name in wanted.items() if role in required or role in own]
     if isinstance(path, pd.DataFrame):
-        return _of_frame(path, wanted, required, source.reading.numbered)
+        return _of_frame(path, wanted, needed, numbered)
 
-    def rate(cells: Sequence[str]) -> int:
-        return 0 if source.reading.numbered else len({*wanted.values()} & {*map(canonical, cells)})
-
-    sheets = read_sheets(path, rate, member, source.reading)
+    names = set() if numbered else set(wanted.values())
+    sheets, headed = formats.read_sheets(path, names, member, source.reading), []
     for sheet in sheets:
         sheet.rows = [row for row in sheet.rows if not _is_filler(row[1])]
-        if source.reading.numbered and sheet.rows:  # the columns' numbers become its header
+        if numbered and sheet.rows:  # the columns' numbers become its header
             line, cells = sheet.rows[0]
             sheet.rows.insert(0, (line, _numbers(len(cells))))
-    found = [(s, at) for s in sheets if (at := _header_index(s.rows, required)) is not None]
-    if len(found) > 1:
+        for at, (_, cells) in enumerate(sheet.rows[:HEADER_SEARCH_ROWS]):
+            if set(needed) <= set(map(canonical, cells)):
+                headed.append(replace(sheet, rows=sheet.rows[at:]))
+                break
+    if len(headed) > 1:
         raise PhraseMatchError(
-            f"{path} has {len(found)} sheets with the columns {', '.join(required)}. "
+            f"{path} has {len(headed)} sheets with the columns {', '.join(needed)}. "
             "Save the one to read as a file of its own."
         )
-    if found:
-        return _select(*found[0], wanted, source.reading.numbered)
+    if not headed:
+        raise _no_header(source, sheets, names, needed, required)
+    return _select(headed[0], wanted, numbered)
 
-    candidates = [row for sheet in sheets for row in sheet.rows[:HEADER_SEARCH_ROWS]]
-    if not candidates:
-        raise PhraseMatchError(f"{path} is empty. It needs the columns {', '.join(required)}.")
-    if source.reading.numbered:
-        line, cells = candidates[0]
-        absent = [name for name in required if name not in cells]
-        raise MissingColumnError(
-            f"{path}, {sheets[0].unit} {line}: no column is named {' or '.join(absent)}, as the "
-            f"last is number {len(cells)}. Correct --columns, or give the --separator."
-        )
+
+def _no_header(
+    source: Source, sheets: list[Sheet], names: set[str], needed: list[str], roles: Sequence[str]
+) -> PhraseMatchError:
+    rows = [row for sheet in sheets for row in sheet.rows[:HEADER_SEARCH_ROWS]]
+    if not rows:
+        return PhraseMatchError(f"{source} is empty. It needs the columns {', '.join(needed)}.")
     # The likeliest header: a title row fills few of its cells.
-    line, cells = max(candidates, key=lambda row: (rate(row[1]), sum(map(bool, row[1]))))
-    missing = [name for name in required if name not in map(canonical, cells)]
-    widest = max(len(row[1]) for row in candidates)
-    advice = ""
-    if widest < len(required):
-        advice = f" The file has only {widest} column(s): add the rest, or give its --separator."
-    elif {*roles} <= {*ROLES}:
+    line, cells = max(rows, key=lambda row: (formats.named(row[1], names), sum(map(bool, row[1]))))
+    missing = " or ".join(name for name in needed if name not in map(canonical, cells))
+    problem = f"{source}, {sheets[0].unit} {line}: no column is named {missing}"
+    if source.reading.numbered:
+        return MissingColumnError(
+            f"{problem}, as the last is number {len(cells)}. Correct --columns, or give the "
+            "--separator."
+        )
+    problem += f"; found {some(cells, 8)}. The header must name {', '.join(needed)}."
+    if (widest := max(len(cells) for _, cells in rows)) < len(needed):
+        problem += f" The file has only {widest} column(s): add the rest, or give its --separator."
+    elif set(roles) <= set(ROLES):
         numbers = ",".join(f"{role}={at}" for at, role in enumerate(roles, 1))
-        advice = f" Or give yours with --columns, by number if there is no header: {numbers}."
-    raise MissingColumnError(
-        f"{path}, {sheets[0].unit} {line}: no column is named {' or '.join(missing)}; "
-        f"found {some(cells, 8)}. The header must name {', '.join(required)}.{advice}"
-    )
+        problem += f" Or give yours with --columns, by number if there is no header: {numbers}."
+    return MissingColumnError(problem)
 
 
 def _of_frame(
@@ -207,15 +157,9 @@ def _is_filler(cells: Sequence[str]) -> bool:
     return not "".join(cells).strip() or (len(cells) == 1 and cells[0].startswith("```"))
 
 
-def _header_index(rows: list[Row], required: Sequence[str]) -> int | None:
-    for index, (_, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]):
-        if set(required) <= set(map(canonical, cells)):
-            return index
-    return None
-
-
-def _select(sheet: Sheet, header_index: int, wanted: Mapping[str, str], numbered: bool) -> Table:
-    header_line, header = sheet.rows[header_index]
+def _select(sheet: Sheet, wanted: Mapping[str, str], numbered: bool) -> Table:
+    """From a sheet whose first row is its header."""
+    header_line, header = sheet.rows[0]
     names = [canonical(cell) for cell in header]
     for name in wanted.values():
         if names.count(name) > 1:
@@ -224,7 +168,7 @@ def _select(sheet: Sheet, header_index: int, wanted: Mapping[str, str], numbered
                 "Rename or remove one."
             )
     # Files that were joined end to end repeat their header.
-    body = [row for row in sheet.rows[header_index + 1 :] if numbered or row[1] != header]
+    body = [row for row in sheet.rows[1:] if numbered or row[1] != header]
     if not body:
         raise PhraseMatchError(f"{sheet.origin} has a header and no rows. Add the rows.")
     positions = {role: names.index(name) for role, name in wanted.items() if name in names}

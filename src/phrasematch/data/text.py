@@ -10,11 +10,9 @@ from phrasematch.errors import PhraseMatchError, quoted
 log = logging.getLogger(__name__)
 
 WESTERN = "cp1252"
-ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
-    *(f"cp{page}" for page in range(1250, 1258)),
-    *("cp874", "cp932", "cp949", "gb18030", "big5"),
-)
+UTFS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+WINDOWS_PAGES = [f"cp{page}" for page in range(1250, 1258)]
+ENCODINGS = [*UTFS, *WINDOWS_PAGES, "cp874", "cp932", "cp949", "gb18030", "big5"]
 # A few words of French or Italian can pass for Czech, but not by this margin.
 MARGIN = 1.5
 LINE_END = re.compile(r"\r\n?|\n")
@@ -42,9 +40,8 @@ def decode(content: bytes, origin: str, given: str = "") -> str:
     if not (given or text.isascii() or encoding.startswith("utf")):
         word = next(word for word in re.split(r"[\s,;|]", text, flags=re.A) if not word.isascii())
         log.warning(
-            "%s is not UTF-8, and is read as %s, which gives %s. If that is wrong, save it as "
-            "UTF-8, or for a table give its --encoding.",
-            *(origin, encoding, quoted(word)),
+            f"{origin} is not UTF-8, and is read as {encoding}, which gives {quoted(word)}. If "
+            "that is wrong, save it as UTF-8, or for a table give its --encoding."
         )
     return text
 

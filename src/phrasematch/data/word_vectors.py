@@ -26,45 +26,36 @@ MOST_WORDS = 200_000
 FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
 REMEDY = "Give a backbone's folder, or a word2vec, GloVe or fastText file"
 
+DAMAGED = (OSError, EOFError, ValueError, struct.error, zipfile.BadZipFile)
+
 Vector = NDArray[np.float32]
 
 
 def read_word_vectors(path: Path) -> tuple[list[str], Vector]:
     """Single words in lower case. Of spellings that differ only in case, the first counts."""
-    found: dict[str, Vector] = {}
+    vectors: dict[str, Vector] = {}
     try:
         for word, vector in _entries(path):
             if (key := canonical(word)).isalnum() or len(key) == 1:
-                found.setdefault(key, vector)
-            if len(found) == MOST_WORDS:
+                vectors.setdefault(key, vector)
+            if len(vectors) == MOST_WORDS:
                 break
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        AssertionError,
-        NotImplementedError,
-        struct.error,
-        zipfile.BadZipFile,
-    ) as error:
+    except (*DAMAGED, AssertionError, NotImplementedError) as error:  # the last two are gensim's
         raise PhraseMatchError(f"{path} cannot be read ({first_line(error)}). {REMEDY}.") from None
-    if len(found) < 2:
+    if len(vectors) < 2:
         raise PhraseMatchError(f"{path} holds no word vectors. {REMEDY}.")
-    return list(found), np.stack(list(found.values()))
+    return list(vectors), np.stack(list(vectors.values()))
 
 
 def _entries(path: Path) -> Iterator[tuple[str, Vector]]:
-    opened: Any = {".gz": gzip.open, ".bz2": bz2.open, ".zip": _widest}.get(
-        path.suffix.lower(), open
-    )
-    with opened(path, "rb") as file:
+    openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".zip": _widest}
+    with openers.get(path.suffix.lower(), open)(path, "rb") as file:
         start = file.read(4096)
         file.seek(0)
         wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         if wide or not set(start) & set(range(9)):
-            yield from _from_text(
-                path, io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", "replace")
-            )
+            encoding = "utf-16" if wide else "utf-8-sig"
+            yield from _from_text(path, io.TextIOWrapper(file, encoding, "replace"))
             return
     if _is_fasttext(start):
         vectors = extra("gensim.models.fasttext").load_facebook_vectors(str(path.resolve()))

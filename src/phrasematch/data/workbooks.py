@@ -14,10 +14,8 @@ from phrasematch.runtime import atomic
 SHEET_ROWS, TITLE_LETTERS, CELL_LETTERS = 1_048_576, 31, 32_767
 # What XML cannot hold is written as _x0001_, and so is the start of text that looks like that.
 _ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-WIDTHS = {
-    **dict.fromkeys(("id", "query_id", "rows_digest"), 20),
-    **{"anchor": 32, "target": 40, "name": 24, "backbone": 44, "notes": 40},
-}
+WIDTHS = {"id": 20, "query_id": 20, "anchor": 32, "target": 40}
+WIDTHS |= {"rows_digest": 20, "name": 24, "backbone": 44, "notes": 40}  # the report's
 
 
 def is_own_workbook(path: Path, command: str) -> bool:

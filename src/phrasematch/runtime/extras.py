@@ -18,16 +18,6 @@ EXTRAS = {
     "vectors": ["gensim>=4.4"],
     "wandb": ["accelerate>=1.8", "wandb>=0.19"],
 }
-EXTRA_OF = {
-    **dict.fromkeys(("kaggle", "kagglehub"), "kaggle"),
-    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
-    **{name: name for name in ("mlflow", "tensorboard", "wandb")},
-    **dict.fromkeys(("fastapi", "uvicorn"), "serve"),
-    "accelerate": "tensorboard",
-    "gensim": "vectors",
-    "peft": "lora",
-    "psycopg": "postgres",
-}
 
 
 @cache
@@ -39,6 +29,6 @@ def extra(module: str) -> Any:
 
 
 def missing(library: str) -> PhraseMatchError:
-    name = EXTRA_OF[library]
+    name = next(name for name, needs in EXTRAS.items() if any(n.startswith(library) for n in needs))
     needed = " ".join(f'"{requirement}"' for requirement in EXTRAS[name])
     return PhraseMatchError(f"this needs the extra `{name}`. Run: pip install {needed}")

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 
 from phrasematch.config import Config, validated
-from phrasematch.data.pairs import read_queries
+from phrasematch.data.candidates import read_queries
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import canonical
@@ -23,7 +22,7 @@ from phrasematch.runtime import hardware
 from phrasematch.runtime.console import console
 from phrasematch.runtime.cores import Device, Precision
 from phrasematch.search.ids import shown_rows
-from phrasematch.search.indexing import add_phrases, cut_phrases, read_phrases
+from phrasematch.search.indexing import add_phrases, read_phrases
 from phrasematch.store import catalogue
 from phrasematch.store.indexes import IndexFolder
 
@@ -49,17 +48,16 @@ class Index:
         rows, owners = self._stored.rows(record), self._stored.owners(record)
         self._retriever = Retriever.load(self._stored.retriever(record))
         self._vectors = [torch.from_numpy(part) for part in self._stored.vectors(record)]
-        self._owners = torch.from_numpy(owners.phrases)
+        self._owners = torch.from_numpy(owners)
         shown = shown_rows(rows).drop(columns="automatic")
-        self._rows = shown[shown["phrase"].isin(owners.phrases)]
+        self._rows = shown[shown["phrase"].isin(owners)]
         name = self._stored.folder.name
         if record.unfinished:
             log.warning("%s is only partly indexed. Repeat its `index` command to finish.", name)
-        elif cut := cut_phrases(rows, owners, self._retriever):
+        elif truncated := self._stored.truncated(record, rows, self._retriever.is_long):
             log.warning(
-                "%s has %s long text(s) of which only the opening can be found. Repeat its `index` "
-                "command, or add any phrase, and the rest is embedded too.",
-                *(name, f"{len(cut):,}"),
+                f"{name} has {len(truncated):,} long text(s) of which only the opening can be "
+                "found. Repeat its `index` command, or add any phrase, to embed the rest."
             )
 
     @classmethod
@@ -135,17 +133,13 @@ class Index:
         if context is not None:
             anchor = anchor.assign(context=[context] * len(anchor))
         queries = read_queries(Source.of(anchor))
+        options: dict[str, Any] = {"top": top, "independent": independent, "relations": relations}
 
         @cache
         def best(text: str, code: str) -> pd.DataFrame:
             """One query at a time, so that its scores do not depend on another's candidates."""
-            ranked = self._matcher.rank(
-                *(text, self._nearest(text, max(candidates, top)), code),
-                top=top,
-                independent=independent,
-                keep_rows=True,
-                relations=relations,
-            )
+            nearest = self._nearest(text, max(candidates, top))
+            ranked = self._matcher.rank(text, nearest, code, keep_rows=True, **options)
             return ranked.assign(anchor=text, context=code, rank=np.arange(len(ranked)) + 1)
 
         columns = ["query_id", *COLUMNS] if "id" in queries else COLUMNS
@@ -173,5 +167,5 @@ class Index:
         # Phrases are embedded in the order of their numbers, so these have no gaps.
         nearest = torch.full([int(self._owners.numpy().max(initial=-1)) + 1], -torch.inf)
         nearest.scatter_reduce_(0, self._owners, cosines, "amax")
-        phrases: NDArray[np.int64] = nearest.topk(min(count, len(nearest))).indices.numpy()
+        phrases = nearest.topk(min(count, len(nearest))).indices.numpy()
         return self._rows[np.isin(self._rows["phrase"].to_numpy(), phrases)]

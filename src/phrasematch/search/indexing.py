@@ -7,26 +7,26 @@ import json
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from itertools import product
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
 
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.reading import Reading
-from phrasematch.data.tables import Source
+from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.model.backbones import load_pretrained
 from phrasematch.model.embedder import Embedder
 from phrasematch.model.hub import pinned_folder
-from phrasematch.model.retriever import PASSAGE_TOKENS, Recipe, Retriever
+from phrasematch.model.retriever import Recipe, Retriever
 from phrasematch.runtime import atomic
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.search.ids import new_rows, shown_rows
+from phrasematch.store import migrations
 from phrasematch.store.guard import is_kept
-from phrasematch.store.indexes import NO_ROWS, RECORD, IndexFolder, IndexRecord, Owners
+from phrasematch.store.indexes import NO_ROWS, RECORD, IndexFolder, IndexRecord
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +42,7 @@ def read_phrases(given: object, reading: Reading) -> tuple[pd.DataFrame, str]:
     """The rows, and what to call them in a message."""
     if isinstance(given, pd.Series):
         given = given.to_frame("target").assign(id=given.index)
-    elif isinstance(given, Iterable) and not isinstance(
-        given, str | bytes | Mapping | pd.DataFrame
-    ):
+    elif isinstance(given, Iterable) and not isinstance(given, TableLike | bytes | Mapping):
         given = pd.DataFrame({"target": pd.Series(list(given), dtype=object)})
     source = Source.of(given, reading)
     return read_candidates(source), str(source)
@@ -58,25 +56,12 @@ def add_phrases(
     retriever: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    request = _request(overwrite, retriever, rows)
+    request = digest(overwrite, retriever, *rows.to_numpy().ravel())
     with index.lock():
         atomic.sweep(index.folder)
-        current = IndexRecord("", {})
-        with suppress(PhraseMatchError):  # there is no index, or its record is damaged
-            current = index.record()
-
-        def same() -> bool:
-            return retriever in (None, index.record().retriever)
-
-        # An index that this very request began is resumed, and not begun again.
-        overwrite = overwrite and not (current.unfinished == request and _is_sound(index))
-        target, exists = index, is_kept(index.folder / RECORD, "an index", same, overwrite)
+        target, exists = _destination(index, request, retriever, overwrite)
         if exists:
-            _refuse_other_rows(index, current, rows)
-        elif (index.folder / RECORD).exists():  # it stays in use until its replacement is whole
-            target = IndexFolder(index.folder / digest(request, current.folder))
-            exists = _is_sound(target)
-
+            migrations.check_index_addition(index.folder.name, asdict(target.record()), rows)
         known = target.rows(target.record()) if exists else NO_ROWS
         new = new_rows(rows, known, origin)
         if len(new) < len(rows):
@@ -99,20 +84,26 @@ def add_phrases(
     log.info("%s holds %s rows.", index.folder.name, f"{total:,}")
 
 
-def cut_phrases(rows: pd.DataFrame, owners: Owners, retriever: Retriever) -> list[int]:
-    """The long texts of which format 1 embedded only the opening, and which still lack the rest."""
-    old = rows[rows["phrase"] < owners.openings].drop_duplicates("phrase")
-    old = old[~old["phrase"].isin(owners.phrases[owners.openings :])]
-    # No token is shorter than a byte, which spares most phrases the tokenizer.
-    return [
-        phrase
-        for phrase, text in zip(old["phrase"].tolist(), old["target"].tolist(), strict=True)
-        if len(text.encode()) > PASSAGE_TOKENS - 4 and retriever.is_long(canonical(text))
-    ]
+def _destination(
+    index: IndexFolder, request: str, retriever: str | None, overwrite: bool
+) -> tuple[IndexFolder, bool]:
+    """The folder to write to, and whether it holds an index to go on with."""
+    record = IndexRecord("", {})
+    with suppress(PhraseMatchError):  # there is no index, or its record is damaged
+        record = index.record()
+    if overwrite and record.unfinished == request and _is_sound(index):
+        return index, True  # this very request began it
 
+    def same() -> bool:
+        return retriever in (None, index.record().retriever)
 
-def _request(overwrite: bool, retriever: str | None, rows: pd.DataFrame) -> str:
-    return digest(overwrite, retriever, *rows.to_numpy().ravel())
+    if is_kept(index.folder / RECORD, "an index", same, overwrite):
+        return index, True
+    if not (index.folder / RECORD).exists():
+        return index, False
+    # The old index stays in use until its replacement is whole.
+    draft = IndexFolder(index.folder / digest(request, record.folder))
+    return draft, _is_sound(draft)
 
 
 def _is_sound(index: IndexFolder) -> bool:
@@ -122,17 +113,6 @@ def _is_sound(index: IndexFolder) -> bool:
     except PhraseMatchError:
         return False
     return True
-
-
-def _refuse_other_rows(index: IndexFolder, record: IndexRecord, rows: pd.DataFrame) -> None:
-    """Format 1 stored rows with their vectors, so only its own file can finish such an index."""
-    if record.format == 1 and record.unfinished:
-        flags = product([False, True], [None, record.retriever])
-        if all(_request(*given, rows) != record.unfinished for given in flags):
-            raise PhraseMatchError(
-                f"{index.folder.name} is only partly indexed, from another file. Repeat that "
-                "`index` command first, or start anew with --overwrite."
-            )
 
 
 def _create(index: IndexFolder, name: str, rows: pd.DataFrame, request: str) -> None:
@@ -151,11 +131,9 @@ def _create(index: IndexFolder, name: str, rows: pd.DataFrame, request: str) -> 
 def _embed(index: IndexFolder, hardware: Hardware, request: str) -> None:
     """Make the vectors that the index lacks, whichever command stored their rows."""
     record = index.record()
-    rows, owners = index.rows(record), index.owners(record)
-    retriever = Retriever.load(index.retriever(record))
-    phrases = rows["phrase"]
-    lacking = ~phrases.isin(owners.phrases) | phrases.isin(cut_phrases(rows, owners, retriever))
-    wanted, done = rows[lacking].drop_duplicates("phrase"), 0
+    rows, retriever = index.rows(record), Retriever.load(index.retriever(record))
+    embedded = np.setdiff1d(index.owners(record), index.truncated(record, rows, retriever.is_long))
+    wanted, done = rows[~rows["phrase"].isin(embedded)].drop_duplicates("phrase"), 0
     for _, part in wanted.groupby(wanted["target"].str.len().cumsum() // PART_LETTERS):
         with hardware.autocast():
             vectors, counts = retriever.documents(list(map(canonical, part["target"])), hardware)

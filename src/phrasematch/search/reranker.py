@@ -21,10 +21,7 @@ PART_CHARACTERS = 4_000
 # CrossEncoder's arguments that would change no score here. Batches go by tokens, one label has no
 # softmax, a model is read from its folder, and no code in that folder is ever run.
 TOLERATED = {"batch_size", "show_progress_bar", "num_workers", "chunk_size", "apply_softmax"}
-TOLERATED_AT_LOADING = {
-    *("trust_remote_code", "local_files_only", "token"),
-    *("cache_folder", "cache_dir"),
-}
+AT_LOADING = {"trust_remote_code", "local_files_only", "token", "cache_folder", "cache_dir"}
 # Any other is refused, unless it is None, False, empty, or has this value.
 NEUTRAL = {"num_labels": 1, "backend": "torch"}
 
@@ -80,14 +77,14 @@ class Reranker:
         self, name: str | Path = "pretrained", *, context: str | None = None, **machine: Any
     ) -> None:
         name = machine.pop("model_name_or_path", machine.pop("model_name", name))
-        former = machine.pop("default_activation_function", None)  # before version 4
-        self.activation_fn = machine.pop("activation_fn", former)
+        activation_fn = machine.pop("default_activation_function", None)  # CrossEncoder's alias
+        self.activation_fn = machine.pop("activation_fn", activation_fn)
         self.max_length = machine.pop("max_length", None)
         if self.max_length is not None:
             check_count("max_length", self.max_length)
         device: Any = str(machine.pop("device", None) or "auto").removesuffix(":0")
         own = {k: machine.pop(k) for k in ("precision", "threads", "keep_loaded") if k in machine}
-        _check_options(machine, TOLERATED_AT_LOADING)
+        _check_options(machine, AT_LOADING)
         self._matcher, self._context = Matcher.load(name, device=device, **own), context
         self.num_labels, self.model_card_data = 1, ModelCard()
 
@@ -137,14 +134,11 @@ class Reranker:
             raise PhraseMatchError("expected a list of texts as the documents.")
         texts = list(documents)
         scores = list(map(float, self.predict([(query, text) for text in texts], **options)))
-        return [
-            {
-                "corpus_id": at,
-                "score": scores[at],
-                **({"text": texts[at]} if return_documents else {}),
-            }
-            for at in sorted(range(len(texts)), key=lambda at: -scores[at])[:top_k]
-        ]
+        results: list[dict[str, Any]]
+        results = [{"corpus_id": at, "score": score} for at, score in enumerate(scores)]
+        if return_documents:
+            results = [{**one, "text": text} for one, text in zip(results, texts, strict=True)]
+        return sorted(results, key=lambda result: -result["score"])[:top_k]
 
 
 def _is_pair(pair: object) -> bool:

@@ -153,7 +153,6 @@ def _search(index: Index, asked: Searching) -> dict[str, Any]:
 def _rerank(matcher: Matcher, asked: Reranking) -> dict[str, Any]:
     if asked.documents is None:
         raise PhraseMatchError("documents: Field required.")
-    documents = [{"text": each} if isinstance(each, str) else each for each in asked.documents]
     texts = []
     for at, document in enumerate(asked.documents):
         if not isinstance(document, str):
@@ -163,9 +162,11 @@ def _rerank(matcher: Matcher, asked: Reranking) -> dict[str, Any]:
     best = (-scores).argsort(kind="stable").tolist()
     if asked.top_n and asked.top_n > 0:  # clients ask for all with 0 or -1
         best = best[: asked.top_n]
-    results = [{"index": at, "relevance_score": scores[at]} for at in best]
+    results: list[dict[str, Any]] = [{"index": at, "relevance_score": scores[at]} for at in best]
     if asked.return_documents:
-        results = [{**result, "document": documents[result["index"]]} for result in results]
+        for result in results:
+            document = asked.documents[result["index"]]
+            result["document"] = {"text": document} if isinstance(document, str) else document
     words = sum(len(text.split()) for text in [asked.query, *texts])
     return {"results": results, "usage": {"total_tokens": words}}
 

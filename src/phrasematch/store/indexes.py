@@ -1,10 +1,11 @@
 """An index's files: its retriever, and its phrases and vectors in parts that never change."""
 
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from pydantic import Field
 
 from phrasematch.errors import PhraseMatchError, quoted, some, suggestion
 from phrasematch.runtime import atomic
+from phrasematch.store import migrations
 from phrasematch.store.names import check_name
 from phrasematch.store.records import check_files, file_checksum, read_record, typed, write_record
 
@@ -22,7 +24,7 @@ INDEX_FORMAT = 2
 RECORD, RETRIEVER_RECORD = "index.json", "retriever.json"
 _PART = re.compile(r"\.?part\d+\.(parquet|npy|phrases\.npy)(\..*\.partial)?")
 # `phrase` numbers the distinct phrases through all parts. `automatic` tells ids that were counted
-# out from those that the user gave, and is missing where format 1 leaves that open.
+# out from those that the user gave, and is missing where an id may be either.
 NO_ROWS = pd.DataFrame(columns=["id", "target", "phrase", "automatic"]).astype(
     {"id": "str", "target": "str", "phrase": int, "automatic": "boolean"}
 )
@@ -34,20 +36,13 @@ class IndexRecord:
     files: dict[str, str]
     """Each part's checksums. A part counts only once it is listed here."""
     unfinished: str = ""
-    """The digest of the last request, while phrases lack their vectors. In format 1, rows too."""
+    """The digest of the last request, while phrases lack their vectors."""
     folder: Annotated[str, Field(pattern=r"^\w*$")] = ""
     """Where the files stand, so that writing this record replaces them all at once."""
     format: int = INDEX_FORMAT
 
     def parts(self, suffix: str) -> list[str]:
         return list(takewhile(self.files.__contains__, (f"part{at}{suffix}" for at in count())))
-
-
-class Owners(NamedTuple):
-    phrases: NDArray[np.int64]
-    """For each vector, its phrase's number."""
-    openings: int
-    """The first so many vectors are of format 1, which embedded only a text's first passage."""
 
 
 @dataclass(frozen=True)
@@ -90,27 +85,29 @@ class IndexFolder:
 
     def rows(self, record: IndexRecord) -> pd.DataFrame:
         """Also checks every part's files."""
-        folder = self.folder / record.folder
-        check_files(folder, asdict(record))
-        parts = [pd.read_parquet(folder / name) for name in record.parts(".parquet")]
-        rows = pd.concat([NO_ROWS, *parts], ignore_index=True)
-        if (old := rows["automatic"].isna()).any():
-            # Format 1 counted from 0, so an id outside that run is the user's.
-            counted = takewhile(set(rows.loc[old, "id"]).__contains__, map(str, count()))
-            rows.loc[old & ~rows["id"].isin(list(counted)), "automatic"] = False
-        return rows
+        check_files(self.folder / record.folder, asdict(record))
+        parts = [pd.read_parquet(file) for file in self._parts(record, ".parquet")]
+        return migrations.index_rows(pd.concat([NO_ROWS, *parts], ignore_index=True))
 
     def vectors(self, record: IndexRecord) -> list[NDArray[np.float16]]:
-        return [np.load(self.folder / record.folder / name) for name in record.parts(".npy")]
+        return [np.load(file) for file in self._parts(record, ".npy")]
 
-    def owners(self, record: IndexRecord) -> Owners:
-        folder, parts, openings = self.folder / record.folder, [], 0
-        for at, name in enumerate(record.parts(".npy")):
-            if (own := f"part{at}.phrases.npy") in record.files:
-                parts.append(np.load(folder / own))
-            else:  # format 1 has one vector for each phrase
-                openings += len(np.load(folder / name, mmap_mode="r"))
-        return Owners(np.concatenate([np.arange(openings), *parts]), openings)
+    def owners(self, record: IndexRecord) -> NDArray[np.int64]:
+        """For each vector, its phrase's number."""
+        vector_files = self._parts(record, ".npy")
+        files = [file.with_suffix(".phrases.npy") for file in vector_files]
+        listed = [np.load(file) for file in files if file.name in record.files]
+        return np.concatenate([migrations.index_owners(vector_files), *listed])
+
+    def truncated(
+        self, record: IndexRecord, rows: pd.DataFrame, is_long: Callable[[str], bool]
+    ) -> list[int]:
+        """The phrases whose vectors do not cover all of their text."""
+        files = self._parts(record, ".npy")
+        return migrations.truncated_phrases(files, rows, self.owners(record), is_long)
+
+    def _parts(self, record: IndexRecord, suffix: str) -> list[Path]:
+        return [self.folder / record.folder / name for name in record.parts(suffix)]
 
     def append_rows(self, rows: pd.DataFrame, unfinished: str) -> None:
         """The caller holds the lock, as for every change."""
