@@ -28,7 +28,7 @@ def assert_alike(folder):
     index, reference = IndexFolder.find("parts"), SentenceTransformer(folder, device="cpu")
     record, options = index.record(), {"normalize_embeddings": True, "batch_size": 1}
     reference.tokenizer.pad_token = reference.tokenizer.pad_token or reference.tokenizer.eos_token
-    _, wholes = np.unique(index.owners(record).phrases, return_index=True)
+    _, wholes = np.unique(index.owners(record), return_index=True)
     expected = reference.encode_document(TEXTS, **options)
     np.testing.assert_allclose(index.vectors(record)[0][wholes], expected, atol=1e-3)
     query = Retriever.load(index.retriever(record)).query(TEXTS[0], CPU)

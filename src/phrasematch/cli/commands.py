@@ -1,4 +1,7 @@
-"""The commands that print. Their flags are the arguments. Input is checked before torch loads."""
+"""The commands that print. Input is checked before torch loads.
+
+Each takes out the flags that it needs, and passes the rest on to the method of the same name.
+"""
 
 from collections.abc import Hashable
 from dataclasses import asdict
@@ -29,41 +32,27 @@ from phrasematch.store.runs import Stored
 from phrasematch.store.stacks import Stack
 
 
-def predict(
-    name: str,
-    input: str | None,
-    output: str | None,
-    overwrite: bool,
-    independent: bool,
-    orders: int | None,
-    relations: bool,
-    **machine: Any,
-) -> None:
-    run, source = catalogue.find_any(name), locate(input, "test", taken_from(Reading, machine))
-    pairs = _pairs_for(run, source, independent)
+def predict(name: str, input: str | None, output: str | None, **flags: Any) -> None:
+    run, source = catalogue.find_any(name), locate(input, "test", taken_from(Reading, flags))
+    pairs = _pairs_for(run, source, flags["independent"], labelled=False)
     given = output or Path("submissions", f"{run.name}.csv")
-    path = output_path(given, "predict", source.path, overwrite)
-    matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
-    related = (
-        matcher.relations(pairs, independent=independent, orders=orders) if relations else None
-    )
-    scores = matcher.predict(pairs, independent=independent, orders=orders)
-    if related is None:
-        write_submission(path, pairs["id"], scores)
+    path = output_path(given, "predict", source.path, flags.pop("overwrite"))
+    matcher = _load(run, flags)
+    if flags.pop("relations"):
+        relations = matcher.relations(pairs, **flags)  # first, as a model may lack them
+        table = pd.concat([pairs["id"], matcher.predict(pairs, **flags), relations], axis=1)
+        atomic.write_csv(path, list(table.columns), table.round(7).itertuples(index=False))
     else:
-        table = pd.concat([pairs["id"], scores, related], axis=1).round(7)
-        atomic.write_csv(path, list(table.columns), table.itertuples(index=False))
+        write_submission(path, pairs["id"], matcher.predict(pairs, **flags))
     if path.is_file():  # not into a pipe that carries the table itself
         print(f"Wrote {len(pairs):,} scores to {path}")
 
 
-def evaluate(
-    name: str, input: str, json: bool, independent: bool, orders: int | None, **machine: Any
-) -> None:
-    run, source = catalogue.find_any(name), Source.of(input, taken_from(Reading, machine))
-    pairs = _pairs_for(run, source, independent, labelled=True)
-    matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
-    result = matcher.evaluate(pairs, independent=independent, orders=orders)
+def evaluate(name: str, input: str, json: bool, **flags: Any) -> None:
+    run, source = catalogue.find_any(name), Source.of(input, taken_from(Reading, flags))
+    pairs = _pairs_for(run, source, flags["independent"], labelled=True)
+    matcher = _load(run, flags)
+    result = matcher.evaluate(pairs, **flags)
     if json:
         print(dumps(asdict(result)))
         return
@@ -72,38 +61,15 @@ def evaluate(
     print(f"Spearman {shown(result.spearman, result.spearman_interval)}")
 
 
-def rank(
-    name: str,
-    anchor: str,
-    context: str | None,
-    candidates: list[str] | None,
-    input: str | None,
-    output: str | None,
-    overwrite: bool,
-    top: int,
-    json: bool,
-    independent: bool,
-    orders: int | None,
-    relations: bool,
-    **machine: Any,
-) -> None:
-    run, reading = catalogue.find_any(name), taken_from(Reading, machine)
-    source = None if input is None else Source.of(input, reading)
-    rows = read_candidates(source) if source else candidates or []
-    path = (
-        output_path(output, "rank", source.path if source else None, overwrite) if output else None
-    )
-    matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
-    best = matcher.rank(
-        anchor,
-        rows,
-        context,
-        top=top,
-        keep_rows=source is not None,
-        independent=independent,
-        orders=orders,
-        relations=relations,
-    )
+def rank(name: str, input: str | None, output: str | None, json: bool, **flags: Any) -> None:
+    run, reading, input_path = catalogue.find_any(name), taken_from(Reading, flags), None
+    if input is not None:
+        source = Source.of(input, reading)
+        flags["candidates"], input_path = read_candidates(source), source.path
+    overwrite = flags.pop("overwrite")
+    path = output_path(output, "rank", input_path, overwrite) if output else None
+    matcher = _load(run, flags)
+    best = matcher.rank(keep_rows=input is not None, **flags)
     if "id" in best:
         best.insert(0, "id", best.pop("id"))
     if path:
@@ -115,26 +81,15 @@ def index(phrases: str, name: str, **options: Any) -> None:
     phrasematch.Index.build(phrases, name, **options)
 
 
-def search(
-    name: str,
-    anchor: str | None,
-    input: str | None,
-    output: str | None,
-    overwrite: bool,
-    model: str,
-    json: bool,
-    **options: Any,
-) -> None:
-    reading, stored = taken_from(Reading, options), IndexFolder.find(name)
+def search(name: str, input: str | None, output: str | None, json: bool, **flags: Any) -> None:
+    reading, stored = taken_from(Reading, flags), IndexFolder.find(name)
+    anchor, overwrite, model = flags.pop("anchor"), flags.pop("overwrite"), flags.pop("model")
     source = Source(pd.DataFrame({"anchor": [anchor]})) if anchor else Source.of(input, reading)
     queries = read_queries(source)
     path = output_path(output, "search", source.path, overwrite) if output else None
-    machine = {
-        key: options.pop(key) for key in ("device", "precision", "threads") if key in options
-    }
-    asked = {key: value for key, value in options.items() if value is not None}
-    best = phrasematch.Index.load(stored.folder, model=model, **machine).search(queries, **asked)
-    _deliver(best, "search", path, json, headings=not anchor)
+    loaded = phrasematch.Index.load(stored.folder, model=model, **_machine(flags))
+    asked = {key: value for key, value in flags.items() if value is not None}
+    _deliver(loaded.search(queries, **asked), "search", path, json, headings=not anchor)
 
 
 def serve(**options: Any) -> None:
@@ -143,12 +98,9 @@ def serve(**options: Any) -> None:
     server.serve(**options)
 
 
-def explain(
-    name: str, anchor: str, target: str, context: str | None, json: bool, **machine: Any
-) -> None:
-    run = catalogue.find_any(name)
-    matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine)
-    words = matcher.explain(anchor, target, context)
+def explain(name: str, json: bool, **flags: Any) -> None:
+    matcher = _load(catalogue.find_any(name), flags)
+    words = matcher.explain(**flags)
     score = float(words["without"][0] + words["effect"][0])
     if json:
         print(dumps({"score": score, "words": words.to_dict("records")}))
@@ -156,13 +108,13 @@ def explain(
     print(f"Score {score:.3f}, for the pair alone. What each word adds to it:")
     width = max(map(len, words["word"]))
     for part, word, _, effect in words.itertuples(index=False):
-        bar = "+-"[effect < 0] * round(40 * abs(effect))
+        bar = ("-" if effect < 0 else "+") * round(40 * abs(effect))
         print(f"{part:8} {word:{width}}  {effect:+.3f}  {bar}".rstrip())
 
 
 def compare(a: str, b: str, json: bool) -> None:
-    found = phrasematch.compare(a, b)
-    print(dumps(asdict(found)) if json else found)
+    comparison = phrasematch.compare(a, b)
+    print(dumps(asdict(comparison)) if json else comparison)
 
 
 def runs(json: bool) -> None:
@@ -176,23 +128,27 @@ def runs(json: bool) -> None:
         table["pearson"] = ["-" if pd.isna(value) else shown(value) for value in table["pearson"]]
         sets = table.groupby(["rows", "rows_digest"])
         for (rows, _), alike in list(sets)[::-1]:
-            print(
-                f"Scored on the same {rows:,} held-out rows:" if rows else "With no held-out score:"
-            )
+            heading = f"Scored on the same {rows:,} held-out rows:"
+            print(heading if rows else "With no held-out score:")
             hidden = ["complete", "sample", "rows", "rows_digest"]
             print(alike.drop(columns=hidden).to_string(index=False), end="\n\n")
         if table["rows_digest"][table["rows"] > 0].nunique() > 1:
             print("Figures from different rows cannot be ranked. `phrasematch compare A B` can.")
 
 
-def _pairs_for(
-    found: Stored, source: Source, independent: bool, labelled: bool = False
-) -> pd.DataFrame:
+def _machine(flags: dict[str, Any]) -> dict[str, Any]:
+    """Takes them out of `flags`."""
+    return {name: flags.pop(name) for name in ("device", "precision", "threads") if name in flags}
+
+
+def _load(run: Stored, flags: dict[str, Any]) -> "phrasematch.Matcher":
+    return phrasematch.Matcher.load(run.folder, keep_loaded=False, **_machine(flags))
+
+
+def _pairs_for(run: Stored, source: Source, independent: bool, labelled: bool) -> pd.DataFrame:
     """With the further columns that a stack's trees read."""
-    pairs, model = (
-        pairs_of(source, labelled),
-        found.content() if isinstance(found, Export) else found,
-    )
+    pairs = pairs_of(source, labelled)
+    model = run.content() if isinstance(run, Export) else run
     if independent or not isinstance(model, Stack):
         return pairs
     columns = StackRecord.read(model).columns
@@ -210,10 +166,10 @@ def _deliver(
         for row in results.to_dict("records"):
             if headings and row["rank"] == 1:
                 print(f"{row['anchor']} {row['context']}".rstrip() + f"{_id(row, 'query_id')}:")
-            relation = (
-                f"  ({row['relation']}, {row['probability']:.0%})" if "relation" in row else ""
-            )
-            print(f"{row['score']:.3f}  {tidy(row['target'])}{relation}{_id(row, 'id')}")
+            line = f"{row['score']:.3f}  {tidy(row['target'])}"
+            if "relation" in row:
+                line += f"  ({row['relation']}, {row['probability']:.0%})"
+            print(line + _id(row, "id"))
     elif path.is_file():
         print(f"Wrote {len(results):,} rows to {path}")
 

@@ -12,10 +12,9 @@ from phrasematch.runtime.console import console
 from phrasematch.runtime.faults import explained, memory_advice
 
 # These commands are public functions, whose arguments are the flags. `train` is training/run.py.
-FUNCTIONS = {
-    **{name: name for name in ("train", "tune", "stack", "distill", "pretrain", "export")},
-    **{"kernel": "build_kernel", "download": "download", "report": "write_report"},
-}
+FUNCTIONS = {name: name for name in ("train", "tune", "stack", "distill", "pretrain", "export")}
+FUNCTIONS |= {"kernel": "build_kernel", "download": "download", "report": "write_report"}
+RESUMABLE = ("train", "tune", "distill", "pretrain", "index")
 REINSTALL = "Install phrasematch with its dependencies: in a clone, `pip install .`"
 
 
@@ -47,8 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {explained(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        resumes = command in ("train", "tune", "distill", "pretrain", "index")
-        advice = " The same command resumes." * resumes
+        advice = " The same command resumes." if command in RESUMABLE else ""
         print(f"\nInterrupted.{advice}", file=sys.stderr)
         return 130
     return 0

@@ -7,14 +7,15 @@ from typing import Any
 from phrasematch.errors import PhraseMatchError
 
 # As in pyproject.toml. The advice names the libraries, which works however we were installed.
+# For a library that several extras need, it names the first of them.
 EXTRAS = {
+    "tensorboard": ["accelerate>=1.8", "tensorboard>=2.19"],
     "kaggle": ["kaggle>=2.2.5,<3", "kagglehub>=1.0.3,<2", "six>=1.16"],
     "lora": ["peft>=0.18"],
     "mlflow": ["accelerate>=1.8", "mlflow>=3"],
     "onnx": ["onnx>=1.20", "onnxruntime>=1.23", "onnxscript>=0.7"],
     "postgres": ["psycopg[binary]>=3.2.1"],
     "serve": ["fastapi>=0.115", "uvicorn>=0.30"],
-    "tensorboard": ["accelerate>=1.8", "tensorboard>=2.19"],
     "vectors": ["gensim>=4.4"],
     "wandb": ["accelerate>=1.8", "wandb>=0.19"],
 }
