@@ -9,8 +9,6 @@ import pytest
 
 from phrasematch.runtime import extras
 
-pytestmark = pytest.mark.slow
-
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -33,6 +31,7 @@ def files(folder):
     return {file.relative_to(folder): file.read_bytes() for file in found if file.is_file()}
 
 
+@pytest.mark.slow
 def test_a_wheel_and_a_git_url_install_all_that_the_main_job_needs(backbone, needs):
     needs(shutil.which("git"), "git")
     shutil.copytree(ROOT / "src/phrasematch", "clone/src/phrasematch")

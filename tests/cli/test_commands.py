@@ -10,8 +10,6 @@ import pytest
 from phrasematch import Matcher
 from phrasematch.data.sources import COMPETITION
 
-pytestmark = pytest.mark.slow
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -32,6 +30,7 @@ def test_help_and_mistakes_are_answered_without_torch(arguments, code, text):
     assert "phrasematch.config" in imported and not imported & {"torch", "transformers", "pandas"}
 
 
+@pytest.mark.slow
 def test_a_sample_run_says_so_under_any_name(cli, training):
     Path("input/train.csv").rename("mine.csv")
     cli(*training, "--epochs", 1)
@@ -44,6 +43,7 @@ def test_a_sample_run_says_so_under_any_name(cli, training):
     )
 
 
+@pytest.mark.slow
 def test_the_competition_s_zip_trains_and_predicts(cli, training):
     ids = ["1957604978889672", "0841466023e67463", "007", "NA", "007"]
     test = "id,anchor,target,context\n" + "".join(f"{i},null,valve {i},Z99\n" for i in ids)

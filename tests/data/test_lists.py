@@ -77,6 +77,12 @@ def test_a_numbered_column_does_not_drop_what_follows_a_comma():
         read_candidates(saved("valve, ball\npump\n", "list.csv", columns="target=1"))
 
 
+@pytest.mark.parametrize("role", ["target", "text"])
+def test_a_named_column_counts_even_beside_one_called_target(role):
+    source = saved("abstract,target,phrase\ntap,1,x\n", "list.csv", columns=f"{role}=abstract")
+    assert read_candidates(source).target.tolist() == ["tap"]
+
+
 def test_every_query_keeps_its_row_and_its_id():
     content = "ref,anchor\n007,tap\n,pump\nq3,tap\n"
     queries = read_queries(saved(content, "asked.csv", columns="id=ref"))

@@ -75,15 +75,16 @@ def test_what_cannot_be_read_is_explained(reading, message):
     ],
 )
 def test_a_code_page_is_detected_and_named(encoding, phrases, caplog):
-    found = read(f"anchor,target\n{','.join(phrases)}\n", encoding)
-    assert [found.anchor[0], found.target[0]] == phrases
+    pairs = read(f"anchor,target\n{','.join(phrases)}\n", encoding)
+    assert [pairs.anchor[0], pairs.target[0]] == phrases
     assert f"read as {encoding}" in caplog.text and "--encoding" in caplog.text
 
 
-def test_western_signs_among_english_words_are_read_rightly():
+def test_western_signs_among_english_words_are_read_rightly(caplog):
     rows = ["check valve;5 \u00b5m filter", "check valve;café filter", "pipe joint;90° elbow"]
     targets = read("\r\n".join(["anchor;target", *rows]), "cp1252").target
     assert targets.tolist() == ["5 \u03bcm filter", "café filter", "90° elbow"]
+    assert "read as cp1252" in caplog.text
 
 
 def test_a_code_page_that_is_too_close_to_call_is_asked_for():
@@ -93,8 +94,8 @@ def test_a_code_page_that_is_too_close_to_call_is_asked_for():
 
 
 def test_a_given_encoding_is_taken_without_a_word(caplog):
-    found = read("anchor,target\nłożysko,łożysko ślizgowe\n", "cp1250", encoding="cp1250")
-    assert found.target[0] == "łożysko ślizgowe" and not caplog.text
+    pairs = read("anchor,target\nłożysko,łożysko ślizgowe\n", "cp1250", encoding="cp1250")
+    assert pairs.target[0] == "łożysko ślizgowe" and not caplog.text
     with pytest.raises(PhraseMatchError, match="line 2: this is not valid utf-8"):
         read_pairs("own.csv", encoding="utf-8")
 
@@ -122,6 +123,7 @@ def test_a_workbook_s_escaped_line_break_is_a_space():
     assert read_pairs("own.xlsx").anchor[0] == "fuel valve"
 
 
+@pytest.mark.slow
 def test_the_commands_and_python_train_alike_on_a_table_of_one_s_own(cli, training, backbone):
     pairs = tiny.pairs().assign(weight=lambda rows: 1 + rows.score)
     own = pairs.rename(columns={"anchor": "a", "weight": "w"}).assign(score=4 * pairs.score)

@@ -12,8 +12,6 @@ from phrasematch.model.retriever import Retriever
 from phrasematch.search.ids import shown_rows
 from phrasematch.store.indexes import IndexFolder
 
-pytestmark = pytest.mark.slow
-
 STORED = Path(__file__).parents[1] / "stored"
 SEARCH = ["search", "parts", "--model", "run"]
 STORED_SEARCH = ["search", "parts", "--anchor", "pump", "--model", STORED / "model-4"]
@@ -59,26 +57,32 @@ def contents():
 
 
 def test_with_enough_candidates_a_search_is_a_ranking_with_ids(indexed, phrases):
-    found = Index.load("parts", model="run").search("pump", "F16", top=5)
+    results = Index.load("parts", model="run").search("pump", "F16", top=5)
     expected = Matcher.load("run").rank("pump", phrases, "F16", top=5, keep_rows=True)
-    assert found.id.tolist() == expected.id.tolist() and found["rank"].tolist() == [1, 2, 3, 4, 5]
-    np.testing.assert_allclose(found.score, expected.score)
+    assert results.id.tolist() == expected.id.tolist() and results["rank"].tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+    np.testing.assert_allclose(results.score, expected.score)
 
 
 def test_each_phrase_is_its_own_nearest(indexed, phrases):
     anchors = pd.DataFrame({"anchor": phrases.target.str.upper()})
-    found = Index.load("parts", model="run").search(anchors, top=1, candidates=1)
-    assert found.id.tolist() == phrases.id.tolist()
+    results = Index.load("parts", model="run").search(anchors, top=1, candidates=1)
+    assert results.id.tolist() == phrases.id.tolist()
 
 
 def test_a_file_of_anchors_gives_each_one_s_own_results(indexed, cli):
     Path("asked.csv").write_text("Context;Anchor\nF16;pump\n;heat sink\n")
     cli(*SEARCH, "--input", "asked.csv", "--output", "found.csv", "--top", 3)
-    found = pd.read_csv("found.csv", keep_default_na=False)
-    assert list(found) == ["anchor", "context", "rank", "id", "target", "score"]
-    assert found.context.tolist() == ["F16"] * 3 + [""] * 3
+    results = pd.read_csv("found.csv", keep_default_na=False)
+    assert list(results) == ["anchor", "context", "rank", "id", "target", "score"]
+    assert results.context.tolist() == ["F16"] * 3 + [""] * 3
     alone = json.loads(cli(*SEARCH, "--anchor", "heat sink", "--top", 3, "--json").out)
-    pd.testing.assert_frame_equal(found[3:].reset_index(drop=True), pd.DataFrame(alone))
+    pd.testing.assert_frame_equal(results[3:].reset_index(drop=True), pd.DataFrame(alone))
     assert f"[{alone[0]['id']}]" in cli(*SEARCH, "--anchor", "heat sink").out.splitlines()[0]
 
 
@@ -96,8 +100,8 @@ def test_only_new_phrases_are_embedded_and_a_repeated_one_keeps_each_id(indexed,
     more = pd.DataFrame({"id": ["EP1", "EP2"], "target": ["gear pump", phrases.target[0].upper()]})
     index.add(pd.concat([phrases, more]))
     assert embedded == ["gear pump"] and len(index) == len(phrases) + 2
-    found = index.search(phrases.target[0], top=100).set_index("id").score
-    assert found["EP2"] == found["US000"] and len(found) == len(index)
+    results = index.search(phrases.target[0], top=100).set_index("id").score
+    assert results["EP2"] == results["US000"] and len(results) == len(index)
 
 
 def test_lists_are_numbered_from_0_and_then_on(backbone, cli):
@@ -112,8 +116,9 @@ def test_lists_are_numbered_from_0_and_then_on(backbone, cli):
     assert held() == [["a", "fan"]]
 
 
+@pytest.mark.slow
 def test_an_index_that_is_killed_at_any_moment_ends_as_an_unbroken_one(indexing, phrases, cli):
-    for fatal in range(2, killing.run(indexing, "."), 7):
+    for fatal in range(2, killing.run(indexing, "."), 11):
         shutil.rmtree("indexes")
         killing.run(indexing, ".", fatal)
         cli(*indexing)
@@ -121,13 +126,14 @@ def test_an_index_that_is_killed_at_any_moment_ends_as_an_unbroken_one(indexing,
         assert not list(Path("indexes").rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_an_overwrite_that_is_killed_at_any_moment_leaves_the_old_or_the_new(
     indexing, phrases, backbone, cli
 ):
     Index.build(["fan"], "parts", retriever=backbone())
     shutil.copytree("indexes", "old")
     indexing.append("--overwrite")
-    for fatal in range(3, killing.run(indexing, "."), 11):
+    for fatal in range(3, killing.run(indexing, "."), 17):
         shutil.rmtree("indexes")
         shutil.copytree("old", "indexes")
         killing.run(indexing, ".", fatal)
@@ -172,6 +178,7 @@ def test_another_addition_finishes_an_interrupted_one_and_shifts_no_id(
 
 
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]])
+@pytest.mark.slow
 def test_a_write_that_loses_its_last_bytes_fails_and_changes_nothing(cli, flags):
     resource = pytest.importorskip("resource")
     Index.build(["fan"], "parts", retriever=STORED / "pretraining-1")

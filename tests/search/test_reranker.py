@@ -6,11 +6,10 @@ from transformers import AutoModel
 
 from phrasematch import Matcher, PhraseMatchError, Reranker
 
-pytestmark = pytest.mark.slow
-
 DOCUMENTS = ["heat drill", "flow valve", "roof pad"]
 
 
+@pytest.mark.slow
 def test_it_answers_in_the_shapes_that_cross_encoder_does(trained, backbone):
     from sentence_transformers import CrossEncoder
 

@@ -118,7 +118,7 @@ def _no_header(
         problem += f" The file has only {widest} column(s): add the rest, or give its --separator."
     elif set(roles) <= set(ROLES):
         numbers = ",".join(f"{role}={at}" for at, role in enumerate(roles, 1))
-        problem += f" Or give yours with --columns, by number if there is no header: {numbers}."
+        problem += f" Or give --columns {roles[0]}=YOUR_NAME, or with no header {numbers}."
     return MissingColumnError(problem)
 
 

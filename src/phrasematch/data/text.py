@@ -62,18 +62,19 @@ def _detected(content: bytes, origin: str) -> str:
         return best
     if _is_mostly_utf_8(content):
         return "utf-8"  # so that the stray byte is refused
+    one, other = content.decode(best, "replace"), content.decode(WESTERN, "replace")
+    if one == other:
+        return WESTERN
     confidence = {guess["encoding"]: guess["confidence"] for guess in guesses}
-    if best != WESTERN and MARGIN * confidence.get(WESTERN, 0) > confidence[best]:
-        one, other = content.decode(best, "replace"), content.decode(WESTERN, "replace")
-        if one != other:
-            at = next(at for at, letter in enumerate(one) if letter != other[at])
-            near = slice(max(at - 10, 0), at + 10)
-            raise PhraseMatchError(
-                f"{_place(origin, one[:at])}: this is not UTF-8, and may be {quoted(one[near])} or "
-                f"{quoted(other[near])}. Save the file as UTF-8, or for a table give --encoding "
-                f"{best} for the first or --encoding {WESTERN} for the second."
-            )
-    return best
+    if MARGIN * confidence.get(WESTERN, 0) <= confidence[best]:
+        return best
+    at = next(at for at, letter in enumerate(one) if letter != other[at])
+    near = slice(max(at - 10, 0), at + 10)
+    raise PhraseMatchError(
+        f"{_place(origin, one[:at])}: this is not UTF-8, and may be {quoted(one[near])} or "
+        f"{quoted(other[near])}. Save the file as UTF-8, or for a table give --encoding {best} "
+        f"for the first or --encoding {WESTERN} for the second."
+    )
 
 
 def _is_mostly_utf_8(content: bytes) -> bool:
