@@ -162,7 +162,7 @@ def _swallows_cells(rows: list[Row], lines: list[str]) -> bool:
 def _split(
     lines: Sequence[str], origin: str, separator: str, spaced: bool, quotes: bool
 ) -> Iterator[Row]:
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(
         lines, delimiter=separator, skipinitialspace=spaced, strict=True, quoting=quoting
     )
