@@ -19,8 +19,6 @@ from transformers import set_seed
 
 from phrasematch import Matcher, PhraseMatchError, PhraseRegressor
 
-pytestmark = pytest.mark.slow
-
 PAIRS = tiny.pairs(12)
 X, Y = PAIRS[["anchor", "target", "context"]], PAIRS.score
 SPLITS = list(GroupKFold(2).split(X, groups=X.anchor))
@@ -35,6 +33,7 @@ def model(backbone):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_it_learns_for_unseen_anchors(model):
     found = cross_val_predict(model, X, Y, groups=X.anchor, cv=GroupKFold(2))
     assert np.corrcoef(found, Y)[0, 1] > 0.8
@@ -42,6 +41,7 @@ def test_it_learns_for_unseen_anchors(model):
         model.predict(X)
 
 
+@pytest.mark.slow
 def test_a_search_can_vary_a_setting_that_was_never_given(model):
     search = GridSearchCV(model.set_params(epochs=5), {"clip": [1e-12, 1.0]}, cv=SPLITS[:1]).fit(
         X, Y
@@ -50,12 +50,14 @@ def test_a_search_can_vary_a_setting_that_was_never_given(model):
     assert "epochs=5" in repr(clone(search.best_estimator_))
 
 
+@pytest.mark.slow
 def test_it_stacks_with_a_member_of_trees(model):
     members = [("network", model.set_params(epochs=1)), ("trees", PhraseRegressor("lexical"))]
     stack = StackingRegressor(members, Ridge(), cv=SPLITS).fit(X, Y)
     assert stack.predict(X).shape == Y.shape and stack.score(X, Y) > 0
 
 
+@pytest.mark.slow
 def test_a_row_without_weight_teaches_nothing(model):
     model.set_params(epochs=1)
     weights = (X.anchor != X.anchor[0]).astype(float)

@@ -1,5 +1,6 @@
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,9 @@ from scipy import stats
 from phrasematch import Matcher, PhraseMatchError
 from phrasematch.data.contexts import read_titles
 from phrasematch.data.groups import group_pairs
-from phrasematch.features.windows import of_best_window, windows
-from phrasematch.model.members import load_model
-from phrasematch.runtime.hardware import Hardware
+from phrasematch.features.windows import windows
+from phrasematch.model.predictions import Predictions, predict_in_windows
+from phrasematch.model.storage import load_scorer
 
 TARGETS = ["fuel valve", "heat drill", "roof pad", "flow agent"]
 
@@ -55,9 +56,8 @@ def test_the_end_of_a_long_target_counts_and_moves_no_other_score(matcher, caplo
     pairs = pd.DataFrame({"anchor": "tap", "target": TARGETS + longs, "context": "F16"})
     scores = matcher.predict(pairs).to_numpy()
     assert "were cut" not in caplog.text
-    cpu = Hardware(torch.device("cpu"))
-    scorer = load_model(Path("models/run/fold0"), cpu.device)
-    cut = scorer.score_rows(group_pairs(pairs, read_titles()), cpu, 1)
+    scorer = load_scorer(Path("models/run/fold0"), torch.device("cpu"))
+    cut = scorer.predict(group_pairs(pairs, read_titles())).scores
     whole = matcher.predict(pairs, orders=1).to_numpy()
     assert whole[:4].tolist() == cut[:4].tolist()
     assert (whole[4:] >= cut[4:]).all() and (whole[4:] > cut[4:] + 0.01).any()
@@ -70,20 +70,20 @@ def test_a_phrase_is_seen_whole_wherever_it_stands(side, place, scorer):
     tokenizer = scorer(max_length=32)[0].tokenizer
     wanted = tokenizer.backend.encode("fuel valve", add_special_tokens=False).ids
 
-    def sees(grouping, *_):
+    def sees(grouping, orders=1, independent=False):
         seen = [
             str(wanted)[1:-1] in str(group.prefix + target)
             for group in tokenizer(grouping.groups)
             for target in group.targets
         ]
-        return np.array(seen, dtype=float)[grouping.pair_of_row]
+        scores = np.array(seen, dtype=float)
+        return Predictions(scores, {"other": 5 - scores}).take(grouping.pair_of_row)
 
     texts = ["pad " * place + "fuel valve" + " pad" * (59 - place), "pad " * 60]
     pairs = pd.DataFrame({"anchor": "tap", "target": "tap", "context": "", side: texts})
-    grouping = group_pairs(pairs, {})
-    assert of_best_window(sees, sees, tokenizer)(grouping, 1, False).tolist() == [1, 0]
-    other = of_best_window(lambda *given: 5 - sees(*given), sees, tokenizer)
-    assert other(grouping, 1, False).tolist() == [4, 5]
+    model = SimpleNamespace(tokenizer=tokenizer, predict=sees)
+    scores, ratings = predict_in_windows(model, group_pairs(pairs, {}), 1)
+    assert scores.tolist() == [1, 0] and ratings["other"].tolist() == [4, 5]
 
 
 def test_text_without_spaces_is_windowed_too(scorer):
@@ -121,18 +121,7 @@ def test_a_missing_context_is_no_context(matcher):
 def test_it_pickles_and_never_mixes_in_a_retrained_fold(matcher, cli, backbone):
     content, lazy = pickle.dumps(matcher), Matcher.load("run", keep_loaded=False)
     assert len(content) < 5000 and pickle.loads(content).score("a", "b") == matcher.score("a", "b")
-    cli(
-        "train",
-        "--fold",
-        0,
-        "--name",
-        "run",
-        "--backbone",
-        backbone(),
-        "--epochs",
-        1,
-        "--overwrite",
-    )
+    cli("train", "--fold=0", "--name=run", "--backbone", backbone(), "--epochs=1", "--overwrite")
     for use in (lambda: pickle.loads(content), lambda: lazy.score("a", "b")):
         with pytest.raises(PhraseMatchError, match="has changed since"):
             use()
@@ -140,11 +129,11 @@ def test_it_pickles_and_never_mixes_in_a_retrained_fold(matcher, cli, backbone):
 
 def test_evaluate_says_when_it_has_seen_the_anchors(matcher, caplog):
     held_out = pd.read_csv("oof/run/fold0.csv")
-    found = matcher.evaluate(held_out)
-    assert found.pearson == pytest.approx(stats.pearsonr(held_out.score, held_out.prediction)[0])
-    assert found.rows_with_trained_anchor == 0 and "flattered" not in caplog.text
+    result = matcher.evaluate(held_out)
+    assert result.pearson == pytest.approx(stats.pearsonr(held_out.score, held_out.prediction)[0])
+    assert result.rows_with_trained_anchor == 0 and "optimistic" not in caplog.text
     seen = matcher.evaluate(tiny.pairs()).rows_with_trained_anchor
-    assert seen == len(tiny.pairs()) - len(held_out) and "flattered" in caplog.text
+    assert seen == len(tiny.pairs()) - len(held_out) and "optimistic" in caplog.text
 
 
 @pytest.mark.parametrize(

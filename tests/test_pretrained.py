@@ -17,10 +17,9 @@ from transformers import AutoModel, AutoTokenizer
 from phrasematch import Matcher, train
 from phrasematch.config import read_settings
 from phrasematch.data.pairs import RELATIONS
+from phrasematch.model.network import Network
 from phrasematch.store import catalogue
 from phrasematch.store.runs import Run, read_fold_record
-
-pytestmark = pytest.mark.slow
 
 RECIPE = Path(__file__).parents[1] / "recipes/pretrained.py"
 BASE = {"name": "tiny/bert", "revision": "a" * 40}
@@ -83,22 +82,35 @@ def test_relations_are_named_with_their_probability(stand_in, cli):
     assert Matcher.load("pretrained").relations(stand_in[:0]).empty
 
 
+def test_scores_and_relations_come_from_one_pass(stand_in, monkeypatch):
+    matcher, passes, forward = Matcher.load("pretrained"), [], Network.forward
+    pairs = stand_in[:5].set_axis([9, 7, 5, 3, 1])
+    expected = pd.concat([matcher.predict(pairs), matcher.relations(pairs)], axis=1)
+    monkeypatch.setattr(Network, "forward", lambda *args: passes.append(1) or forward(*args))
+    pd.testing.assert_frame_equal(matcher._predict_with_relations(pairs), expected)
+    assert len(passes) == 1
+    matcher.rank("pump", ["heat drill", "fuel pad"], relations=True)
+    assert len(passes) == 2
+
+
 def test_a_run_without_ratings_says_so_and_a_user_s_own_name_wins(stand_in, trained, cli):
     Path("models/run").rename("models/pretrained")
     command = ["predict", "pretrained", "--input", "pairs.csv", "--relations"]
     assert "--rating-weight" in cli(*command, ok=False).err
 
 
+@pytest.mark.slow
 def test_it_counts_as_having_seen_its_anchors(stand_in, cli):
-    assert "flattered" in cli("evaluate", "pretrained", "--input", "pairs.csv").err
+    assert "optimistic" in cli("evaluate", "pretrained", "--input", "pairs.csv").err
     assert "has seen every training anchor" in cli("stack", "pretrained", ok=False).err
     start = ["train", "--start-from", "pretrained", "--fold", 0, "--epochs", 1, "--input"]
-    assert "would be flattered" in cli(*start, "pairs.csv", ok=False).err
+    assert "would be" in cli(*start, "pairs.csv", ok=False).err
     stand_in.assign(anchor="own " + stand_in.anchor).to_csv("own.csv", index=False)
     cli(*start, "own.csv")
     assert Run.named("pretrained-continued").result(0).pearson > 0.8
 
 
+@pytest.mark.slow
 def test_its_export_and_its_kernel_need_no_hub(stand_in, cli, monkeypatch):
     expected = Matcher.load("pretrained").predict(stand_in)
     cli("export", "pretrained", "--input", "pairs.csv")

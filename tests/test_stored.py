@@ -16,8 +16,6 @@ from phrasematch.store.studies import StudyFolder
 from phrasematch.training.job import resolve
 from phrasematch.training.teacher import Teacher
 
-pytestmark = pytest.mark.slow
-
 STORED = Path(__file__).parent / "stored"
 
 
@@ -55,6 +53,7 @@ def stored_settings():
     return ["--config", STORED / "config-2.toml"]
 
 
+@pytest.mark.slow
 def test_a_stored_checkpoint_resumes_to_the_model_that_it_would_have_become(cli, stored_settings):
     shutil.copytree(STORED / "checkpoint-1", "models/old")
     assert "resuming after" in cli("train", "--fold", 0, "--name", "old", *stored_settings).out
@@ -62,6 +61,7 @@ def test_a_stored_checkpoint_resumes_to_the_model_that_it_would_have_become(cli,
     np.testing.assert_allclose(Matcher.load("old").predict(rows), rows.prediction, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_stored_checkpoint_of_shared_rows_resumes_in_the_same_batches(cli, stored_settings):
     shutil.copytree(STORED / "checkpoint-1-rows", "models/old")
     out = cli("train", "--fold", 0, "--name", "old", "--config", STORED / "config-3.toml").out
@@ -70,6 +70,7 @@ def test_a_stored_checkpoint_of_shared_rows_resumes_in_the_same_batches(cli, sto
     np.testing.assert_allclose(Matcher.load("old").predict(rows), rows.prediction, atol=0.005)
 
 
+@pytest.mark.slow
 def test_a_stored_study_is_reported_and_goes_on(cli, stored_settings):
     shutil.copytree(STORED / "study-1", "studies/study-1")
     assert StudyFolder.named("study-1").confirmation().folds == [1]
@@ -100,6 +101,7 @@ def test_a_stored_bundle_is_told_from_a_user_s_files():
         check_replaceable(Path("bundle"))
 
 
+@pytest.mark.slow
 def test_a_model_of_format_1_can_teach(cli):
     shutil.copytree(STORED / "model-1", "models/old")
     cli("distill", "old", "--fold", 0, "--student", "pruned", "--epochs", 1, "--made-pairs", 0)
@@ -120,6 +122,7 @@ def test_a_stored_teacher_has_the_hash_that_its_students_recorded(name, recipe):
     assert Teacher(catalogue.find(STORED / name)).recipe() == recipe
 
 
+@pytest.mark.slow
 def test_a_stored_run_gets_a_further_fold_with_its_own_settings(cli, stored_settings):
     shutil.copytree(STORED / "checkpoint-1", "models/old")
     before = Path("models/old/run.json").read_text()
@@ -131,6 +134,7 @@ def test_a_stored_run_gets_a_further_fold_with_its_own_settings(cli, stored_sett
     assert Path("models/old/run.json").read_text() == before
 
 
+@pytest.mark.slow
 def test_a_run_can_start_from_a_stored_one_that_has_separators(cli):
     shutil.copytree(STORED / "model-3", "models/old")
     cli("train", "--fold", 0, "--start-from", "old", "--name", "new", "--epochs", 1)

@@ -49,7 +49,7 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Fits one model on all the rows of `X`, which has anchor, target and perhaps context.
 
     `config` and `settings` are those of `train`. Split by anchor, as `GroupKFold` does: rows of
-    one anchor on both sides flatter a score. The model lives in a temporary folder for as long as
+    one anchor on both sides inflate a score. The model lives in a temporary folder for as long as
     the estimator does, and a pickle holds all of it. With `scale`, `y` and the predictions run
     from 0 to that number.
     """

@@ -1,10 +1,11 @@
 """Scores phrases with a run, a stack or an export."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,12 +22,12 @@ from phrasematch.errors import PhraseMatchError, check_count
 from phrasematch.exporting.runtime import ExportedScorer
 from phrasematch.features.occlusion import Variants
 from phrasematch.features.tabular import OWN
-from phrasematch.features.windows import OfRows, of_best_window
+from phrasematch.model.predictions import Predictions, Predictor, predict_in_windows
 from phrasematch.runtime.cores import Device, Precision, available_cores
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store import catalogue
 from phrasematch.store.exports import Export
-from phrasematch.store.runs import anchor_key
+from phrasematch.store.runs import anchor_key, read_fold_record
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +35,10 @@ log = logging.getLogger(__name__)
 PART_ROWS = 50_000
 
 
-class Loaded(NamedTuple):
-    scores: OfRows
-    ratings: OfRows | None = None
-    rating_names: Sequence[str] = ()
-
-
-Loader = Callable[[Path], Loaded]
+Loader = Callable[[Path], Predictor]
+Retitled = Callable[[dict[str, str]], dict[str, str]]
+Part = tuple[NDArray[np.intp], dict[FoldModel, Predictions]]
+"""Some rows' positions, and what each model predicts for them."""
 
 
 class Matcher:
@@ -54,15 +52,18 @@ class Matcher:
 
     def __init__(self, folder: Path, asked: Config, keep_loaded: bool) -> None:
         self._arguments = folder, asked, keep_loaded
-        found = catalogue.find_any(folder)
-        if isinstance(found, Export):
-            self._ensemble, self._loader = Ensemble(found.content()), _onnx_loader(found, asked)
+        stored = catalogue.find_any(folder)
+        if isinstance(stored, Export):
+            self._ensemble, self._loader = Ensemble(stored.content()), _onnx_loader(stored, asked)
         else:
-            self._ensemble, self._loader = Ensemble(found), torch_loader(asked)
+            self._ensemble, self._loader = Ensemble(stored), _torch_loader(asked)
         models = self._ensemble.models
         self._identities = {one: one.identity for one in models}
         self._loaded = {one: self._load(one) for one in models if keep_loaded}
         self._orders = {one: one.manifest.config.orders for one in models}
+        self._has_ratings = not isinstance(stored, Export) and any(
+            read_fold_record(one.folder).get("ratings") for one in models
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Matcher, self._arguments, list(self._identities.values())
@@ -71,7 +72,7 @@ class Matcher:
         if identities != list(self._identities.values()):
             raise self._retrained()
 
-    def _load(self, model: FoldModel) -> Loaded:
+    def _load(self, model: FoldModel) -> Predictor:
         loaded = self._loader(model.folder) if model.folder.exists() else None
         if loaded is None or model.identity != self._identities[model]:
             raise self._retrained()
@@ -109,41 +110,31 @@ class Matcher:
         orders: int | None = None,
     ) -> NDArray[np.float64]:
         """A score from 0 to 1 for each target. `anchor` and `context` are one, or one each."""
-        return self._scores(_pairs(anchor, targets, context), independent, orders)
+        table = self._table(_pairs(anchor, targets, context), independent, orders)
+        return table["score"].to_numpy(copy=True)
 
     def predict(
         self, pairs: pd.DataFrame, *, independent: bool = False, orders: int | None = None
     ) -> "pd.Series[float]":
         """Scores for the columns anchor, target and, if present, context, on the frame's index."""
-        scores = self._scores(self._checked(pairs, labelled=False), independent, orders)
-        return pd.Series(scores, index=pairs.index, name="score")
+        table = self._table(self._checked(pairs, labelled=False), independent, orders)
+        return table["score"].set_axis(pairs.index)
+
+    def _predict_with_relations(
+        self, pairs: pd.DataFrame, *, independent: bool = False, orders: int | None = None
+    ) -> pd.DataFrame:
+        """For `predict --relations`: the results of both methods, from one pass."""
+        checked = self._checked(pairs, labelled=False)
+        return self._table(checked, independent, orders, relations=True).set_axis(pairs.index)
 
     def relations(
         self, pairs: pd.DataFrame, *, independent: bool = False, orders: int | None = None
     ) -> pd.DataFrame:
         """What each target most likely is to its anchor: the columns relation and probability."""
-        rows = pairs_from_frame(pairs)
-        orders = None if orders is None else validated({"orders": orders}).orders
-        each = []
-        for one in self._ensemble.models:
-            _, rate, names = self._loaded.get(one) or self._load(one)
-            if rate:
-                chances = np.empty((len(rows), len(names)))
-                for part in whole_anchors(rows["anchor"].tolist(), PART_ROWS):
-                    grouping = group_pairs(rows.iloc[part], one.manifest.titles)
-                    chances[part] = rate(grouping, orders or self._orders[one], independent)
-                each.append(pd.DataFrame(chances, columns=list(names)))
-        if not each:
-            raise PhraseMatchError(
-                f"{self._arguments[0].name} cannot tell relations, and neither can an export. Use "
-                "pretrained, or train with --rating-weight 0.02 on rows that have a rating."
-            )
-        # A fold may lack a class that its rows did not have.
-        mean = pd.concat(each).fillna(0).groupby(level=0).mean().rename(columns=RELATIONS)
-        found = pd.DataFrame({"relation": mean.idxmax(axis=1), "probability": mean.max(axis=1)})
-        identical = self._ensemble.identical(rows)
-        found.loc[identical, "relation"], found.loc[identical, "probability"] = RELATIONS["4"], 1.0
-        return found.set_axis(pairs.index)
+        self._check_ratings()
+        checked = pairs_from_frame(pairs)
+        parts = list(self._parts(checked, independent, orders))
+        return self._relations(checked, parts).set_axis(pairs.index)
 
     def rank(
         self,
@@ -169,14 +160,11 @@ class Matcher:
             targets = _listed(candidates, "candidate", 1)
             index = candidates.index if isinstance(candidates, pd.Series) else None
             rows = pd.DataFrame({"target": pd.Series(targets, index)})
-        pairs = _pairs(anchor, targets, context)
-        found = pd.DataFrame({"score": self._scores(pairs, independent, orders)})
-        if relations:
-            found = found.join(self.relations(pairs, independent=independent, orders=orders))
-        ranking = pd.DataFrame({"target": list(map(str, targets))}).join(found)
+        table = self._table(_pairs(anchor, targets, context), independent, orders, relations)
+        ranking = pd.DataFrame({"target": list(map(str, targets))}).join(table)
         ranking = ranking.sort_values(["score", "target"], ascending=[False, True])
         if keep_rows:
-            added = {name: found[name].to_numpy() for name in found.columns}
+            added = {name: table[name].to_numpy() for name in table.columns}
             return rows.assign(**added).iloc[ranking.index[:top]]
         distinct = ranking.loc[~ranking["target"].map(canonical).duplicated()]
         return distinct.head(top).reset_index(drop=True)
@@ -192,7 +180,7 @@ class Matcher:
         titles = self._ensemble.models[0].manifest.titles
         variants = Variants(pair["anchor"], pair["target"], pair["context"], titles)
         table = variants.table()
-        scores = self._scores(table, True, None, variants.retitled)
+        scores = self._table(table, True, None, retitled=variants.retitled)["score"].to_numpy()
         table = table.assign(without=scores, effect=scores[0] - scores)
         return table.loc[1:, ["part", "word", "without", "effect"]].reset_index(drop=True)
 
@@ -201,7 +189,7 @@ class Matcher:
     ) -> metrics.Evaluation:
         """Pearson and Spearman against the frame's score column."""
         checked = self._checked(pairs, labelled=True)
-        scores = self._scores(checked, independent, orders)
+        scores = self._table(checked, independent, orders)["score"].to_numpy()
         result = metrics.evaluate(checked["score"], scores, checked["anchor"])
         if result.pearson is None:
             log.warning("the correlations are undefined: all labels, or all scores, are equal.")
@@ -209,7 +197,7 @@ class Matcher:
         if trained:
             log.warning(
                 "%s of the %s rows have an anchor that this run trained on, so the result is "
-                "flattered. Evaluate on other anchors.",
+                "optimistic. Evaluate on other anchors.",
                 f"{trained:,}",
                 f"{len(checked):,}",
             )
@@ -228,28 +216,67 @@ class Matcher:
             pairs = pairs.join(read_numbers(Source(frame), own).add_prefix(OWN))
         return pairs
 
-    def _scores(
+    def _table(
         self,
         pairs: pd.DataFrame,
         independent: bool,
         orders: int | None,
-        retitled: Callable[[dict[str, str]], dict[str, str]] = dict,
-    ) -> NDArray[np.float64]:
-        orders = None if orders is None else validated({"orders": orders}).orders
+        relations: bool = False,
+        retitled: Retitled = dict,
+    ) -> pd.DataFrame:
         looked_up = self._ensemble.looked_up(pairs, independent)
-        result = np.empty(len(pairs))
+        parts: Iterable[Part] = self._parts(pairs, independent, orders, retitled)
+        if relations:
+            self._check_ratings()
+            parts = list(parts)
+        scores = np.empty(len(pairs))
+        for rows, predictions in parts:
+            members = {one: predicted.scores for one, predicted in predictions.items()}
+            external = {name: values[rows] for name, values in looked_up.items()}
+            scores[rows] = self._ensemble.combine(pairs.iloc[rows], members, external, independent)
+        table = pd.DataFrame({"score": scores})
+        return table.join(self._relations(pairs, parts)) if relations else table
+
+    def _parts(
+        self, pairs: pd.DataFrame, independent: bool, orders: int | None, retitled: Retitled = dict
+    ) -> Iterator[Part]:
+        orders = None if orders is None else validated({"orders": orders}).orders
         for rows in whole_anchors(pairs["anchor"].tolist(), PART_ROWS):
-            part, scores, groupings = pairs.iloc[rows], {}, dict[str, Grouping]()
+            predictions, groupings = {}, dict[str, Grouping]()
             for one in self._ensemble.models:
                 if one.run.name not in groupings:
-                    groupings[one.run.name] = group_pairs(part, retitled(one.manifest.titles))
-                score = (self._loaded.get(one) or self._load(one)).scores
-                count = orders or self._orders[one]
-                scores[one] = score(groupings[one.run.name], count, independent)
-                del score  # before the next one is loaded
-            given = {name: values[rows] for name, values in looked_up.items()}
-            result[rows] = self._ensemble.combine(part, scores, given, independent)
-        return result
+                    titles = retitled(one.manifest.titles)
+                    groupings[one.run.name] = group_pairs(pairs.iloc[rows], titles)
+                model = self._loaded.get(one) or self._load(one)
+                grouping, count = groupings[one.run.name], orders or self._orders[one]
+                predictions[one] = predict_in_windows(model, grouping, count, independent)
+                del model  # before the next one is loaded
+            yield rows, predictions
+
+    def _check_ratings(self) -> None:
+        if not self._has_ratings:
+            raise PhraseMatchError(
+                f"{self._arguments[0].name} cannot tell relations, and neither can an export. Use "
+                "pretrained, or train with --rating-weight 0.02 on rows that have a rating."
+            )
+
+    def _relations(self, pairs: pd.DataFrame, parts: Iterable[Part]) -> pd.DataFrame:
+        ratings = [
+            pd.DataFrame(predicted.ratings, index=rows)
+            for rows, predictions in parts
+            for predicted in predictions.values()
+            if predicted.ratings
+        ]
+        if not ratings:
+            return pd.DataFrame({"relation": [], "probability": []})
+        # A fold may lack a class that its rows did not have.
+        mean = pd.concat(ratings).fillna(0).groupby(level=0).mean().rename(columns=RELATIONS)
+        table = pd.DataFrame({"relation": mean.idxmax(axis=1), "probability": mean.max(axis=1)})
+        table.loc[self._ensemble.identical(pairs), ["relation", "probability"]] = (
+            RELATIONS["4"],
+            1.0,
+        )
+        return table
 
 
 def _pairs(anchor: Any, targets: Any, context: Any) -> pd.DataFrame:
@@ -276,29 +303,12 @@ def _listed(given: Any, name: str, count: int) -> list[Any]:
     return list(given) if is_list else [given] * count
 
 
-def torch_loader(asked: Config) -> Loader:
-    from phrasematch.model.members import load_model
-    from phrasematch.model.scorer import Scorer
-    from phrasematch.runtime import hardware
+def _torch_loader(asked: Config) -> Loader:
+    from phrasematch.model.members import load_model  # an export is scored without torch
+    from phrasematch.runtime.hardware import set_up
 
-    machine = hardware.set_up(asked.device, asked.precision, asked.threads)
-
-    def load(folder: Path) -> Loaded:
-        scorer = load_model(folder, machine.device)
-
-        def on_machine(method: Callable[..., NDArray[np.float64]]) -> OfRows:
-            return lambda grouping, orders, alone: method(grouping, machine, orders, alone)
-
-        score = on_machine(scorer.score_rows)
-        if not isinstance(scorer, Scorer):
-            return Loaded(score)
-        names = scorer.network.rating_names
-        rate = of_best_window(on_machine(scorer.rate_rows), score, scorer.tokenizer)
-        return Loaded(
-            of_best_window(score, score, scorer.tokenizer), rate if names else None, names
-        )
-
-    return load
+    machine = set_up(asked.device, asked.precision, asked.threads)
+    return partial(load_model, device=machine.device, precision=machine.precision)
 
 
 def _onnx_loader(export: Export, asked: Config) -> Loader:
@@ -308,10 +318,4 @@ def _onnx_loader(export: Export, asked: Config) -> Loader:
             "written in. Leave out --device and --precision."
         )
     threads, int8 = asked.threads or available_cores(), export.record().int8
-
-    def load(folder: Path) -> Loaded:
-        scorer = ExportedScorer.checked(folder, threads, int8)
-        score = scorer.score_rows
-        return Loaded(of_best_window(score, score, scorer.tokenizer))
-
-    return load
+    return partial(ExportedScorer.checked, threads=threads, int8=int8)

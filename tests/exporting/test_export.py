@@ -82,7 +82,7 @@ def test_a_moved_export_serves_without_torch_or_its_original(exported):
     ]
     done = subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *commands], capture_output=True)
     assert done.returncode == 0, done.stderr
-    assert b"flattered" in done.stderr and b"Pearson" in done.stdout
+    assert b"optimistic" in done.stderr and b"Pearson" in done.stdout
     np.testing.assert_allclose(pd.read_csv("out.csv").score, expected, atol=1e-6)
     graph_bytes = Path("served/run/fold0/model.onnx").read_bytes()
     assert b"site-packages" not in graph_bytes and b"network.py" not in graph_bytes

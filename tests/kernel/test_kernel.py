@@ -20,12 +20,12 @@ from safetensors.torch import load_file
 from phrasematch import Matcher, PhraseMatchError, read_pairs
 from phrasematch.data.submissions import read_submission
 from phrasematch.kaggle import bundle, kernel, rehearsal, script, submit
-from phrasematch.model.members import load_model
+from phrasematch.model.storage import load_model
 from phrasematch.stacking.ensemble import Ensemble
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stacked")]
+pytestmark = pytest.mark.usefixtures("stacked")
 
 ADDRESS = bundle.Address.of("ada", "stack")
 LATER = time.time() + 86_400
@@ -74,6 +74,7 @@ def python_without(folder, *prefixes):
     return python, libraries
 
 
+@pytest.mark.slow
 def test_the_bundle_runs_without_network_project_or_a_working_transformers(cli, namespace, needs):
     done = cli("kernel", "stack", "--owner", "ada", "--output", "out")
     assert "every score is within" in done.out and "Expected time for 12,000 pairs" in done.out
@@ -144,6 +145,7 @@ def test_an_incomplete_or_stale_dataset_stops_the_kernel_with_the_cause():
     assert code == 1 and "another version of the bundle" in log and "Traceback" not in log
 
 
+@pytest.mark.slow
 def test_a_kernel_in_which_no_model_finishes_fails():
     pack()
     code = Path("out/kernel/kernel.py")
@@ -153,6 +155,7 @@ def test_a_kernel_in_which_no_model_finishes_fails():
     assert not Path("submission.csv").exists()
 
 
+@pytest.mark.slow
 def test_at_the_time_limit_a_hung_model_is_stopped_and_the_finished_ones_are_used(
     monkeypatch, caplog
 ):
@@ -177,6 +180,7 @@ def test_at_the_time_limit_a_hung_model_is_stopped_and_the_finished_ones_are_use
     assert submitted() == pytest.approx(alone.clip(0, 1), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_an_empty_phrase_scores_0_and_a_long_one_as_in_predict():
     with Path("input/test.csv").open("a") as test:
         test.write(f"006,pump,{'roof ' * 600}flow valve,F16\n")
@@ -188,6 +192,7 @@ def test_an_empty_phrase_scores_0_and_a_long_one_as_in_predict():
     assert scores == pytest.approx([*Matcher.load("bert").predict(expected), 0], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_stops_the_kernel_with_its_name():
     Path("models/bert/fold1/model.safetensors").write_bytes(b"broken")
     with pytest.raises(PhraseMatchError, match=r"bert/fold1 failed.*model\.safetensors"):
@@ -214,6 +219,7 @@ def test_the_hidden_file_s_time_is_the_rehearsal_s_scaled_up(scoring, minutes, f
     assert ("12.0 hours would not fit" not in caplog.text) == fits
 
 
+@pytest.mark.slow
 def test_a_model_that_overflows_in_half_precision_is_not_halved(monkeypatch):
     def overflowing(*given):
         scorer = load_model(*given)
@@ -227,6 +233,7 @@ def test_a_model_that_overflows_in_half_precision_is_not_halved(monkeypatch):
     assert not kernel._copy_in_half_precision(ensemble, Path("large"), pairs, expected)
 
 
+@pytest.mark.slow
 def test_scores_that_move_are_packed_in_float32_and_a_bundle_that_differs_is_refused(
     cli, monkeypatch
 ):

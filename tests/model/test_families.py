@@ -19,17 +19,20 @@ from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FoldResult
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("family", FAMILIES)]
-
+pytestmark = pytest.mark.parametrize("family", FAMILIES)
 
 # About as many steps in each layout.
 BATCH_TOKENS = {"packed": 96, "pair": 256, "neighbours": 640}
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_command_learns_saves_reloads_and_predicts_the_same(
-    family, layout, cli, training, backbone
-):
+def layout_of(family, turn):
+    """A layout only arranges tokens, so the families take turns at the three."""
+    return LAYOUTS[(FAMILIES.index(family) + turn) % len(LAYOUTS)]
+
+
+@pytest.mark.slow
+def test_the_command_learns_saves_reloads_and_predicts_the_same(family, cli, training, backbone):
+    layout = layout_of(family, 0)
     shutil.copytree(backbone(family), "backbone")
     flags = ["--layout", layout, "--batch-tokens", BATCH_TOKENS[layout], "--orders", 1]
     cli(*training, "--backbone", "backbone", "--epochs", 5, *flags)
@@ -43,9 +46,8 @@ def test_the_command_learns_saves_reloads_and_predicts_the_same(
     assert matcher.predict(oof[:5], independent=True).between(0, 1).all()
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_resumed_fold_ends_as_an_unbroken_one(family, layout, scorer, interrupted):
-    links = family in LINKED
+def test_a_resumed_fold_ends_as_an_unbroken_one(family, scorer, interrupted):
+    layout, links = layout_of(family, 1), family in LINKED
     settings = {"wording_clues": True, "attention_links": links, "layer_drop": 0.3}
     settings |= {"order_free": True, "row_length": 64}
     interrupted(

@@ -20,8 +20,6 @@ from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FoldResult
 
-pytestmark = pytest.mark.slow
-
 
 def edit(path, change):
     content = json.loads(Path(path).read_text())
@@ -82,6 +80,7 @@ def test_a_mistyped_folder_is_not_taken_for_a_hub_name():
         load("./debrta")
 
 
+@pytest.mark.slow
 def test_a_hub_that_never_answers_gets_a_remedy(tmp_path):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))

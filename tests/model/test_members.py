@@ -18,8 +18,6 @@ from phrasematch.data.groups import Group
 from phrasematch.data.word_vectors import read_word_vectors
 from phrasematch.model.scorer import Scorer
 
-pytestmark = pytest.mark.slow
-
 VECTORS = tiny.word_vectors()
 GLOVE = "".join(f"{word} {' '.join(map(str, vector))}\n" for word, vector in VECTORS.items())
 MEMBERS = ["lexical", "frozen", "averaged", "bilstm"]
@@ -50,6 +48,7 @@ def members(members_folder):
     shutil.copytree(members_folder, ".", dirs_exist_ok=True)
 
 
+@pytest.mark.slow
 def test_each_learns_and_predicts_what_its_out_of_fold_file_holds(members):
     assert list_runs().set_index("name").backbone["lexical"] == "no backbone"
     for name in MEMBERS:
@@ -63,6 +62,7 @@ def test_each_learns_and_predicts_what_its_out_of_fold_file_holds(members):
         assert matcher.predict(rows[:0]).empty
 
 
+@pytest.mark.slow
 def test_they_stack_ship_and_teach_but_are_not_exported(members, cli, backbone):
     cli("stack", "--blender", "mean")
     assert len(list(Path("models/stack/members").iterdir())) == len(MEMBERS)
@@ -79,6 +79,7 @@ def test_they_stack_ship_and_teach_but_are_not_exported(members, cli, backbone):
         assert "cannot be exported" in cli("export", name, ok=False).err
 
 
+@pytest.mark.slow
 def test_a_lost_out_of_fold_file_is_made_again_and_changed_trees_are_refused(members, cli):
     before = Path("oof/lexical/fold0.csv").read_text()
     Path("oof/lexical/fold0.csv").unlink()

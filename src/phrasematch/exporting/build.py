@@ -121,25 +121,19 @@ def _check_rows(model: Model, one: FoldModel) -> pd.DataFrame:
 
 def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Check:
     machine = hardware.set_up("cpu", "fp32", threads=0)
-    scorer, grouping = (
-        load_scorer(one.folder, machine.device),
-        group_pairs(pairs, one.manifest.titles),
-    )
-    expected = scorer.score_rows(grouping, machine, orders=1)
-
-    def opened() -> ExportedScorer:
-        return ExportedScorer(folder, available_cores())
+    scorer = load_scorer(one.folder, machine.device)
+    grouping = group_pairs(pairs, one.manifest.titles)
+    expected = scorer.predict(grouping).scores
 
     def check() -> Check:
-        found = opened().score_rows(grouping, orders=1)
+        actual = ExportedScorer(folder, available_cores()).predict(grouping).scores
         lost = None
         if "score" in pairs:
-            before, after = (pearson(pairs["score"], scores) for scores in (expected, found))
+            before, after = (pearson(pairs["score"], scores) for scores in (expected, actual))
             lost = None if before is None or after is None else before - after
-        gaps = abs(found - expected)
-        return Check(
-            str(one), len(pairs), float(gaps.max()), float(np.sqrt(np.mean(gaps**2))), lost
-        )
+        gaps = abs(actual - expected)
+        typical = float(np.sqrt(np.mean(gaps**2)))
+        return Check(str(one), len(pairs), float(gaps.max()), typical, lost)
 
     folder.mkdir()
     shutil.copyfile(one.folder / FOLD_RECORD, folder / FOLD_RECORD)
@@ -165,8 +159,8 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
         for spent in (whole, *folder.glob("*.data")):
             spent.unlink()
     # From now on, loading compares with the export's own scores.
-    exported, record = opened(), read_fold_record(folder)
-    record["probe"] = probe(exported.tokenizer, exported.score)
+    record = read_fold_record(folder)
+    record["probe"] = probe(ExportedScorer(folder, available_cores()))
     record["versions"]["onnxruntime"] = version("onnxruntime")
     record["files"] = file_checksums(folder, FOLD_RECORD)
     write_record(folder / FOLD_RECORD, record["format"], record)

@@ -30,9 +30,8 @@ class Scores(nn.Module):
         self.network = network
 
     def forward(self, inputs: Inputs[torch.Tensor]) -> Any:
-        return (
-            self.network(Batch(inputs, np.empty((1, 0), np.int64), [], None)).logits[-1].sigmoid()
-        )
+        batch = Batch(inputs, np.empty((1, 0), np.int64), [], None)
+        return self.network(batch).logits[-1].sigmoid()
 
 
 def write_graph(scorer: Scorer, path: Path) -> None:
@@ -42,15 +41,14 @@ def write_graph(scorer: Scorer, path: Path) -> None:
     # Several targets, since the exporter takes a size of 1 for a constant.
     length = len(group.prefix) + sum(map(len, group.targets))
     sequence = Sequence(group, tuple(range(len(group.targets))), len(group.targets), length)
-    example = collate(
-        pack([sequence], 0), scorer.tokenizer.specials.padding, torch.device("cpu")
-    ).inputs
+    padding = scorer.tokenizer.specials.padding
+    example = collate(pack([sequence], 0), padding, torch.device("cpu")).inputs
     any_size = torch.export.Dim.DYNAMIC
     axes = {"links": (1, 2), "neighbourhoods": (2, 3)}
     shapes = Inputs(*(dict.fromkeys(axes.get(name, (1,)), any_size) for name in Inputs._fields))
     if scorer.network.adapter:  # the fused kind is exported with guards against empty rows
         scorer.network.backbone.set_attn_implementation("eager")
-    with _hushed():
+    with _quietly():
         try:
             program = torch.onnx.export(
                 Scores(scorer.network).eval(),
@@ -93,7 +91,7 @@ def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> 
     weights = {weight.name for weight in graph.graph.initializer if tuple(weight.dims) in shapes}
     nodes = [n.name for n in graph.graph.node if n.op_type == "MatMul" and n.input[1] in weights]
     graph.graph.ClearField("value_info")  # the quantiser infers shapes again, and trips over these
-    with _hushed():
+    with _quietly():
         extra("onnxruntime.quantization").quantize_dynamic(
             graph,
             target,
@@ -105,7 +103,7 @@ def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> 
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
+def _quietly() -> Iterator[None]:
     """Both tools give advice that is not for our users. The check afterwards is what counts."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)

@@ -1,6 +1,7 @@
 """Runs an exported model with ONNX Runtime."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 from phrasematch.data.groups import Grouping
 from phrasematch.features.batches import Row, arrays
 from phrasematch.features.layouts import Sequence
-from phrasematch.features.tokens import TokenizedGroup
 from phrasematch.model import folders
+from phrasematch.model.predictions import Predictions
 from phrasematch.runtime.extras import extra
 from phrasematch.runtime.turns import pause
 from phrasematch.store.exports import GRAPH
@@ -50,20 +51,15 @@ class ExportedScorer:
         with folders.loading(folder, REMEDY):
             check_files(folder, record)
             scorer = cls(folder, threads)
-            folders.check_probe(folder, record, scorer.tokenizer, scorer.score, tolerance)
+            folders.check_probe(folder, record, partial(folders.probe, scorer), tolerance)
         return scorer
 
-    def score_rows(
-        self, grouping: Grouping, orders: int, independent: bool = False
-    ) -> NDArray[np.float64]:
-        scores = self.score(self.tokenizer(grouping.groups), orders, independent)
-        return scores[grouping.pair_of_row]
-
-    def score(
-        self, groups: list[TokenizedGroup], orders: int = 1, independent: bool = False
-    ) -> NDArray[np.float64]:
+    def predict(
+        self, grouping: Grouping, orders: int = 1, independent: bool = False
+    ) -> Predictions:
+        groups = self.tokenizer(grouping.groups)
         sequences = self.layout.for_scoring(groups, orders, independent)
-        totals = np.zeros((2, sum(len(group.targets) for group in groups)))
+        totals = np.zeros((2, grouping.pair_count))
         with ThreadPoolExecutor(self.threads) as pool:
             share = pool.map if min(self.threads, len(sequences)) > 1 else map
             for start in range(0, len(sequences), QUEUED):
@@ -71,7 +67,7 @@ class ExportedScorer:
                     totals[0, pairs] += scores
                     totals[1, pairs] += 1
                     pause()
-        return np.asarray(totals[0] / totals[1])
+        return Predictions(totals[0] / totals[1], {}).take(grouping.pair_of_row)
 
     def _run(self, sequence: Sequence) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         batch = arrays([Row([sequence], sequence.length)], self.tokenizer.specials.padding)

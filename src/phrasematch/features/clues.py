@@ -25,9 +25,8 @@ REPEAT_STEPS = (1, 2, 5)
 
 # What a key token is to a query token. Between two targets, KIN has 1 added if they keep the same
 # words of the anchor, and 2 if they share a new word.
-UNSEEN, OTHER, OWN_PHRASE, IN_ANCHOR, IN_CONTEXT, FROM_PREFIX, AS_IN_PREFIX, SAME_WORD, KIN = range(
-    9
-)
+UNSEEN, OTHER, OWN_PHRASE, IN_ANCHOR, IN_CONTEXT = range(5)
+FROM_PREFIX, AS_IN_PREFIX, SAME_WORD, KIN = range(5, 9)
 LINK_COUNT = KIN + 4
 
 # Another target may be: any, one that keeps the same words of the anchor, one that also has as

@@ -58,14 +58,14 @@ class Layout:
     row_length: int = 0
 
     def for_training(
-        self, groups: list[TokenizedGroup], small_groups: float, chance: random.Random
+        self, groups: list[TokenizedGroup], small_groups: float, rng: random.Random
     ) -> list[Sequence]:
         """Every target once, shuffled, with a share of each group set apart in small pieces."""
         sequences: list[Sequence] = []
         for group in groups:
-            order = tuple(chance.sample(range(len(group.targets)), len(group.targets)))
-            apart = sum(chance.random() < small_groups for _ in order)
-            size = chance.choice(SMALL_GROUP_SIZES)
+            order = tuple(rng.sample(range(len(group.targets)), len(group.targets)))
+            apart = sum(rng.random() < small_groups for _ in order)
+            size = rng.choice(SMALL_GROUP_SIZES)
             pieces = [order[at : min(at + size, apart)] for at in range(0, apart, size)]
             for piece in (*pieces, order[apart:]):
                 sequences += self._arrange(group, piece)

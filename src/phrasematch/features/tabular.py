@@ -40,10 +40,8 @@ class Neighbourhoods:
                 pairs.append(self.count)
                 neighbourhoods.append(numbers.setdefault(key, len(numbers)))
             self.count += 1
-        self.pair, self.neighbourhood = (
-            np.array(pairs, dtype=int),
-            np.array(neighbourhoods, dtype=int),
-        )
+        self.pair = np.array(pairs, dtype=int)
+        self.neighbourhood = np.array(neighbourhoods, dtype=int)
         self.others = self._sum_of_others(np.ones(self.count))
 
     def mean(self, values: Floats) -> Floats:
@@ -52,8 +50,8 @@ class Neighbourhoods:
 
     def quantile(self, values: Floats, share: float) -> Floats:
         """Only for neighbourhoods that hold each pair once. Unlike a rank, it is continuous."""
-        found = pd.Series(values).groupby(self.neighbourhood).quantile(share)
-        return np.asarray(found.to_numpy()[self.neighbourhood], dtype=float)
+        quantiles = pd.Series(values).groupby(self.neighbourhood).quantile(share)
+        return np.asarray(quantiles.to_numpy()[self.neighbourhood], dtype=float)
 
     def _sum_of_others(self, values: Floats) -> Floats:
         own = values[self.pair]
@@ -79,8 +77,8 @@ class Features:
         for (anchor, context, target), at in number.items():
             first, second = Phrase.of(anchor), Phrase.of(target)
             overlaps[at] = overlap(first, second)
-            found = _links(first, context, second)
-            links.append({name: [at] for name in found} if alone else found)
+            shared = _links(first, context, second)
+            links.append({name: [at] for name in shared} if alone else shared)
         self.overlaps = overlaps[self._pair_of_row]
         self._neighbourhoods = {
             name: Neighbourhoods(link[name] for link in links) for name in links[0]

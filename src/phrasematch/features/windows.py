@@ -1,47 +1,17 @@
-"""Makes the whole of a long phrase count: a pair is read in windows, and the best one decides."""
+"""Splits a pair that is too long for one sequence into windows that overlap."""
 
-from collections.abc import Callable
 from itertools import accumulate, product
 from textwrap import wrap
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from phrasematch.data.groups import Group, Grouping
+from phrasematch.data.groups import Group
 from phrasematch.features.tokens import GroupTokenizer
 from phrasematch.runtime.console import muted
 
 # The share of a window that the next one repeats, so that a phrase on the edge is whole in one.
 OVERLAP = 0.25
-
-OfRows = Callable[[Grouping, int, bool], NDArray[np.float64]]
-"""From the rows, the number of orders and `independent`."""
-
-
-def of_best_window(read: OfRows, score: OfRows, tokenizer: GroupTokenizer) -> OfRows:
-    """`read`, which cuts long phrases, as it answers for the window that `score` puts first."""
-
-    def whole(grouping: Grouping, orders: int, independent: bool) -> NDArray[np.float64]:
-        later, owners = _later_windows(grouping.groups, tokenizer)
-        if not later:
-            return read(grouping, orders, independent)
-        pairs = np.arange(grouping.pair_count)
-
-        def of_windows(method: OfRows) -> NDArray[np.float64]:
-            # The cut pair is the first window. It stays in its group, so no other score moves.
-            with muted():
-                first = method(Grouping(grouping.groups, pairs), orders, independent)
-                rest = method(Grouping(later, np.arange(len(later))), 1, True)
-            return np.concatenate([first, rest])
-
-        scores = of_windows(score)
-        best = pd.Series(scores).groupby(np.append(pairs, owners)).idxmax().to_numpy()
-        values = scores if read is score else of_windows(read)
-        return np.asarray(values[best[grouping.pair_of_row]])
-
-    return whole
 
 
 def windows(text: str, tokenizer: Tokenizer, room: int) -> list[str]:
@@ -65,7 +35,7 @@ def windows(text: str, tokenizer: Tokenizer, room: int) -> list[str]:
         start = max(int(edges.searchsorted(edges[end] - OVERLAP * room)), start + 1)
 
 
-def _later_windows(groups: list[Group], tokenizer: GroupTokenizer) -> tuple[list[Group], list[int]]:
+def later_windows(groups: list[Group], tokenizer: GroupTokenizer) -> tuple[list[Group], list[int]]:
     """A group of one for each window after a pair's first, and the number of its pair."""
     later: list[Group] = []
     owners: list[int] = []

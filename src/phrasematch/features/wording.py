@@ -7,23 +7,7 @@ from typing import NamedTuple
 
 # Words are compared by their first letters, so that "abating" meets "abatement".
 STEM_LETTERS = 5
-SMALL_WORDS = {
-    "a",
-    "an",
-    "and",
-    "as",
-    "at",
-    "by",
-    "for",
-    "from",
-    "in",
-    "of",
-    "on",
-    "or",
-    "the",
-    "to",
-    "with",
-}
+SMALL_WORDS = set("a an and as at by for from in of on or the to with".split())  # noqa: SIM905
 
 
 class Phrase(NamedTuple):

@@ -128,7 +128,7 @@ def push(client: Any, folder: Path, address: Address) -> None:
     forbidden = f"Check that you are signed in as {address.owner}. {RULES}."
     with _explained("the upload", secrets, forbidden):
         _push_dataset(client, folder / DATASET, address.dataset)
-        reply = _patiently(client.kernels_push, str(folder / KERNEL))
+        reply = _retrying(client.kernels_push, str(folder / KERNEL))
         if reply.error:
             raise _refusal(f"the kernel {address.kernel}", reply.error)
         # The kernel is saved without such a source, and would then fail when it runs.
@@ -136,12 +136,10 @@ def push(client: Any, folder: Path, address: Address) -> None:
             raise PhraseMatchError(
                 f"Kaggle did not attach {', '.join(lost)} to the kernel. {RULES}."
             )
-    log.info(
-        "Pushed version %d of %s. Once it has run, submit it:\n"
-        "  kaggle competitions submit %s -k %s -v %d -f %s -m phrasematch",
-        *(reply.version_number, address.kernel),
-        *(COMPETITION, address.kernel, reply.version_number, SUBMISSION),
-    )
+    version = reply.version_number
+    command = f"kaggle competitions submit {COMPETITION} -k {address.kernel} -v {version}"
+    log.info("Pushed version %d of %s. Once it has run, submit it:", version, address.kernel)
+    log.info("  %s -f %s -m phrasematch", command, SUBMISSION)
 
 
 def _push_dataset(client: Any, folder: Path, name: str) -> None:
@@ -149,11 +147,11 @@ def _push_dataset(client: Any, folder: Path, name: str) -> None:
     log.info("Uploading %s of %s.", "a new version" if before else "the first version", name)
     options = {"quiet": not sys.stderr.isatty(), "convert_to_csv": False}
     if before:
-        reply = _patiently(
+        reply = _retrying(
             client.dataset_create_version, str(folder), "Packed by phrasematch", **options
         )
     else:
-        reply = _patiently(client.dataset_create_new, str(folder), public=False, **options)
+        reply = _retrying(client.dataset_create_new, str(folder), public=False, **options)
     if reply.error or str(reply.status).lower() != "ok":
         raise _refusal(f"the dataset {name}", reply.error or f"status {reply.status}")
 
@@ -174,7 +172,7 @@ def _push_dataset(client: Any, folder: Path, name: str) -> None:
 
 def _state(client: Any, name: str) -> tuple[str, int]:
     try:
-        state = json.loads(_patiently(client.dataset_status, name, format="json"))
+        state = json.loads(_retrying(client.dataset_status, name, format="json"))
     except OSError as error:
         if _status_of(error) in (403, 404):  # it does not tell absent from private
             return "absent", 0
@@ -182,15 +180,15 @@ def _state(client: Any, name: str) -> tuple[str, int]:
     return state["status"], state["current_version_number"] or 0
 
 
-def _patiently(call: Callable[..., Any], *given: Any, **named: Any) -> Any:
+def _retrying(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     for pause in PAUSES:
         try:
-            return call(*given, **named)
+            return call(*args, **kwargs)
         except OSError as error:
             if _status_of(error) != TOO_MANY_REQUESTS:
                 raise
         time.sleep(pause)
-    return call(*given, **named)
+    return call(*args, **kwargs)
 
 
 def _refusal(what: str, reason: str) -> PhraseMatchError:

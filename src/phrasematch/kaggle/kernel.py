@@ -19,8 +19,7 @@ from phrasematch.kaggle import bundle, client, rehearsal, script
 from phrasematch.matcher import Matcher
 from phrasematch.metrics import Floats
 from phrasematch.model.forest import ForestScorer
-from phrasematch.model.members import load_model, save_forest
-from phrasematch.model.storage import save_scorer
+from phrasematch.model.storage import load_model, save_forest, save_scorer
 from phrasematch.runtime import atomic, hardware
 from phrasematch.runtime.console import console
 from phrasematch.stacking.ensemble import Ensemble
@@ -135,9 +134,9 @@ def _copy_models(ensemble: Ensemble, target: Path, half: bool) -> None:
     ensemble.copy_records(target)
     for one in ensemble.models:
         folder = target / one.folder.relative_to(ensemble.stored.folder)
-        scorer = load_model(one.folder, machine.device)
+        scorer = load_model(one.folder, machine)
         if isinstance(scorer, ForestScorer):
-            save_forest(scorer, machine, one.result, folder)
+            save_forest(scorer, one.result, folder)
         else:
             if half:
                 with torch.no_grad():

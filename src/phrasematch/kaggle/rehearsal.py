@@ -33,10 +33,8 @@ AWKWARD = [
     ("NA", "größe", "µm", "A61"),
 ]
 # Nothing else of the user's environment gets in, so neither a credential nor a cache does.
-INHERITED = (
-    *("PATH", "LD_", "DYLD_", "CUDA_", "NVIDIA_", "OMP_", "MKL_", "LANG", "LC_"),
-    *("SYSTEMROOT", "USERNAME"),
-)
+INHERITED = ("PATH", "LD_", "DYLD_", "CUDA_", "NVIDIA_", "OMP_", "MKL_", "LANG", "LC_")
+INHERITED_ON_WINDOWS = ("SYSTEMROOT", "USERNAME")
 
 
 @dataclass(frozen=True)
@@ -98,8 +96,9 @@ def _environment(stage: Path, inputs: Path, model: Path) -> dict[str, str]:
     guard = f"{inspect.getsource(_guard)}\n_guard({[str(inputs.resolve())]!r}, {absent!r})\n"
     atomic.write_text(home / "sitecustomize.py", f"import os, sys\nfrom typing import Any\n{guard}")
     libraries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    kept = INHERITED + INHERITED_ON_WINDOWS
     return {
-        **{name: value for name, value in os.environ.items() if name.startswith(INHERITED)},
+        **{name: value for name, value in os.environ.items() if name.startswith(kept)},
         **dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP"), str(home)),
         "KAGGLE_INPUT_DIR": str(inputs),
         "KAGGLE_KERNEL_RUN_TYPE": "Batch",

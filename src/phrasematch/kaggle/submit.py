@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from phrasematch.config import validated
 from phrasematch.data.groups import group_pairs
 from phrasematch.data.reading import Reading
 from phrasematch.data.submissions import read_submission, write_submission
@@ -23,8 +22,9 @@ from phrasematch.data.tables import Source, read_table
 from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError
 from phrasematch.kaggle.script import SUBMISSION
-from phrasematch.matcher import torch_loader
 from phrasematch.metrics import Floats
+from phrasematch.model.predictions import predict_in_windows
+from phrasematch.model.storage import load_model
 from phrasematch.runtime import atomic, hardware
 from phrasematch.runtime.console import console
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
@@ -56,7 +56,9 @@ def submit(model: Path, test: Path, deadline: float) -> None:
         log.warning(
             "PARTIAL submission: the time limit is near, so it comes from %d of %d models. "
             "Missing: %s.",
-            *(len(scores), len(ensemble.models), ", ".join(missing)),
+            len(scores),
+            len(ensemble.models),
+            ", ".join(missing),
         )
     log.info("Wrote and checked %s: %s rows.", SUBMISSION, f"{len(rows):,}")
 
@@ -95,10 +97,10 @@ def _take_gpu(free_gpus: "SimpleQueue[int]") -> None:
 def _score(model: FoldModel, pairs: pd.DataFrame) -> tuple[Floats, float]:
     gc.collect()  # the last model must be gone before this one comes
     # float32 even on a T4: the scores are then those that were rehearsed.
-    loaded = torch_loader(validated({"precision": "fp32"}))(model.folder)
+    scorer = load_model(model.folder, hardware.set_up("auto", "fp32", threads=0))
     started = time.monotonic()
     grouping = group_pairs(pairs, model.manifest.titles)
-    scores = loaded.scores(grouping, model.manifest.config.orders, False)
+    scores = predict_in_windows(scorer, grouping, model.manifest.config.orders).scores
     return scores, time.monotonic() - started
 
 

@@ -16,25 +16,20 @@ from torch.utils.checkpoint import checkpoint
 from phrasematch.features.batches import Inputs
 from phrasematch.model.encoder import Block, Route
 from phrasematch.model.families import Family
-from phrasematch.model.layers import decodes, lists_of
+from phrasematch.model.layers import decodes, layers_of
 from phrasematch.model.links import HIDDEN, one_hot
 
 
 class Adapter:
     def __init__(self, backbone: Any, family: Family, links: nn.ModuleList, prefix_mask: bool):
         self.backbone, self.family, self.prefix_mask = backbone, family, prefix_mask
-        self.linked, self.shared = (
-            bool(links),
-            links[0] if family.links == "shared" and links else None,
-        )
+        self.linked = bool(links)
+        self.shared = links[0] if family.links == "shared" and links else None
         self.forms: dict[nn.Module, Any] = {}
-        for at, layer in enumerate(self.layers if family.links == "each layer" else []):
-            fit = _fit_deberta if backbone.config.model_type == "deberta" else _fit_mpnet
-            fit(layer, links[at] if links else None)
-
-    @property
-    def layers(self) -> list[nn.Module]:
-        return [layer for each in lists_of(self.backbone, self.family) for layer in each]
+        if family.links == "each layer":
+            patch = _patch_deberta if backbone.config.model_type == "deberta" else _patch_mpnet
+            for at, layer in enumerate(layers_of(backbone, family)):
+                patch(layer, links[at] if links else None)
 
     def __call__(self, words: Tensor, inputs: Inputs[Tensor], route: Route) -> list[Tensor]:
         """The states after each layer. The last are the model's own output."""
@@ -42,46 +37,46 @@ class Adapter:
         if self.shared and torch.is_grad_enabled() and not words.requires_grad:
             words.requires_grad_()  # CUDA's attention crashes if only its mask needs a gradient
         with ExitStack() as stack:
-            for layer, blocks in zip(self.layers, route.blocks, strict=True):
+            layers = layers_of(self.backbone, self.family)
+            for layer, blocks in zip(layers, route.blocks, strict=True):
                 run = partial(self._in_place_of, layer, layer.forward, blocks)
                 if route.checkpointed:  # the reentrant kind fails above frozen embeddings
                     run = partial(checkpoint, run, use_reentrant=False)
                 stack.callback(setattr, layer, "forward", layer.forward)
-                layer.forward = partial(self._noted, run, outputs)
+                layer.forward = partial(self._recorded, run, outputs)
             last = self._encode(words, inputs)
         return [*outputs[:-1], last]
 
-    def _noted(
-        self, run: Callable[..., Any], outputs: list[Tensor], *given: Any, **named: Any
+    def _recorded(
+        self, run: Callable[..., Any], outputs: list[Tensor], *args: Any, **kwargs: Any
     ) -> Any:
-        output = run(*given, **named)
-        outputs.append(
-            _states(output).transpose(0, 1) if self.family.time_first else _states(output)
-        )
+        output = run(*args, **kwargs)
+        states = _states(output)
+        outputs.append(states.transpose(0, 1) if self.family.time_first else states)
         return output
 
     def _in_place_of(
         self,
         layer: nn.Module,
-        own: Callable[..., Any],
+        forward: Callable[..., Any],
         blocks: list[Block],
         states: Tensor,
-        *rest: Any,
-        **named: Any,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         for block in blocks:
-            output = (own if block.layer is layer else block.layer)(states, *rest, **named)
+            output = (forward if block.layer is layer else block.layer)(states, *args, **kwargs)
             states = _states(output)
         if blocks:
             return output
         # A skipped layer must still answer in its family's form, which one pass shows.
         if layer not in self.forms:
             with torch.random.fork_rng(devices=[]), torch.no_grad():
-                self.forms[layer] = own(states, *rest, **named)
+                self.forms[layer] = forward(states, *args, **kwargs)
         if not isinstance(form := self.forms[layer], tuple):
             return states
         if any(part is not None for part in form[1:]):  # T5 hands its position bias on
-            form = own(states, *rest, **named)
+            form = forward(states, *args, **kwargs)
         return states, *form[1:]
 
     def _encode(self, words: Tensor, inputs: Inputs[Tensor]) -> Any:
@@ -109,9 +104,8 @@ def encode(
     if isinstance(mask, dict) and hasattr(backbone, "_update_attention_mask"):
         return _with_ready_masks(backbone, words, mask)
     if family.kind != "encoder-decoder":
-        return backbone(inputs_embeds=words, attention_mask=mask, **_segments(backbone, segments))[
-            0
-        ]
+        types = _segments(backbone, segments)
+        return backbone(inputs_embeds=words, attention_mask=mask, **types)[0]
 
     # PEGASUS's encoder scales only the embeddings that it looks up itself.
     scaled = words * getattr(backbone.encoder, "embed_scale", 1.0)
@@ -163,23 +157,23 @@ def _within_reach(bias: Tensor, config: Any, causal: bool) -> Any:
 # in the place of its mask, and become that layer's bias there.
 
 
-def _fit_mpnet(layer: Any, bias: nn.Module | None) -> None:
+def _patch_mpnet(layer: Any, bias: nn.Module | None) -> None:
     if bias:
         layer.attention.attn.forward = partial(_mask_from_links, layer.attention.attn.forward, bias)
 
 
 def _mask_from_links(
-    own: Callable[..., Any],
+    forward: Callable[..., Any],
     bias: nn.Module,
     states: Tensor,
     links: Tensor,
-    *rest: Any,
-    **named: Any,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
-    return own(states, bias(one_hot(links)), *rest, **named)
+    return forward(states, bias(one_hot(links)), *args, **kwargs)
 
 
-def _fit_deberta(layer: Any, bias: nn.Module | None) -> None:
+def _patch_deberta(layer: Any, bias: nn.Module | None) -> None:
     attention = layer.attention.self
     attention.forward = partial(_deberta_attention, attention.forward, bias)
     if bias:
@@ -187,20 +181,22 @@ def _fit_deberta(layer: Any, bias: nn.Module | None) -> None:
 
 
 def _deberta_attention(
-    own: Callable[..., Any],
+    forward: Callable[..., Any],
     bias: nn.Module | None,
     states: Tensor,
     mask: Tensor,
-    *rest: Any,
-    **named: Any,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     """Its mask can only be true or false, and is filled with a value that only float32 holds."""
     with torch.autocast(states.device.type, enabled=False):
         if bias:
-            named["relative_pos"] = named["relative_pos"], bias(one_hot(mask[:, 0]))
-        return own(states.float(), mask, *rest, **named)
+            kwargs["relative_pos"] = kwargs["relative_pos"], bias(one_hot(mask[:, 0]))
+        return forward(states.float(), mask, *args, **kwargs)
 
 
-def _with_bias(own: Callable[..., Tensor], queries: Any, keys: Any, both: Any, *rest: Any) -> Any:
+def _with_bias(
+    forward: Callable[..., Tensor], queries: Any, keys: Any, both: Any, *args: Any
+) -> Any:
     distances, bias = both
-    return own(queries, keys, distances, *rest) + bias
+    return forward(queries, keys, distances, *args) + bias

@@ -21,14 +21,10 @@ from phrasematch.model.hub import read_architecture
 from phrasematch.model.layers import unusable
 from phrasematch.runtime.faults import is_out_of_memory
 
-# Each family's names for the two settings.
-DROPOUTS = {
-    "dropout": (
-        *("hidden_dropout_prob", "dropout", "dropout_rate"),
-        *("resid_pdrop", "embd_pdrop", "mlp_dropout", "embedding_dropout"),
-    ),
-    "attention_dropout": ("attention_probs_dropout_prob", "attn_pdrop", "attention_dropout"),
-}
+# The families' names for the two settings of dropout.
+HIDDEN_DROPOUTS = ("hidden_dropout_prob", "dropout", "dropout_rate", "resid_pdrop", "mlp_dropout")
+EMBEDDING_DROPOUTS = ("embd_pdrop", "embedding_dropout")
+ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attn_pdrop", "attention_dropout")
 # Nothing is generated, and dropping layers is a setting of ours.
 UNWANTED = {
     **dict.fromkeys(("use_cache", "use_mems_eval", "use_mems_train"), False),
@@ -57,7 +53,8 @@ def quietly() -> Iterator[None]:
 
 def dropouts(config: Config) -> dict[str, float]:
     """As changes for `load_backbone`."""
-    return {name: getattr(config, own) for own, names in DROPOUTS.items() for name in names}
+    hidden = dict.fromkeys(HIDDEN_DROPOUTS + EMBEDDING_DROPOUTS, config.dropout)
+    return hidden | dict.fromkeys(ATTENTION_DROPOUTS, config.attention_dropout)
 
 
 def load_backbone(folder: Path, stored: bool = False, **changes: Any) -> PreTrainedModel:
@@ -163,20 +160,21 @@ def own_tokenizer(source: Any, model: PreTrainedModel) -> tuple[Tokenizer, Speci
     # A copy: the original is set up for the template of transformers, which is not used.
     tokenizer = Tokenizer.from_str(source.backend_tokenizer.to_str())
 
+    names = ("cls", "sep", "bos", "eos", "pad", "unk")
+    ids = {name: getattr(source, f"{name}_token_id") for name in names}
+    # A decoder has learnt to forget all before an end of text, so its phrases form a list.
+    if family_named(model.config.model_type).kind != "encoder-decoder":
+        ids[";"] = tokenizer.token_to_id(";")
+
     def first(*names: str) -> int:
         for name in names:
-            found = (
-                tokenizer.token_to_id(name) if name == ";" else getattr(source, f"{name}_token_id")
-            )
-            if found is not None:
-                return int(found)
+            if ids.get(name) is not None:
+                return int(ids[name])
         raise PhraseMatchError(f"{source.name_or_path} has no {names[0]} token. Add one.")
 
-    # A decoder has learnt to forget all before an end of text, so its phrases form a list.
-    listed = family_named(model.config.model_type).kind != "encoder-decoder"
     return tokenizer, Specials(
         start=first("cls", "bos", "pad", "eos"),
-        separator=first("sep", *[";"] * listed, "eos"),
+        separator=first("sep", ";", "eos"),
         padding=first("pad", "eos"),
         unknown=first("unk", "eos"),
     )

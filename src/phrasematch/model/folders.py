@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from phrasematch.data.groups import Group
+from phrasematch.data.groups import Group, Grouping
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.features.layouts import Layout
-from phrasematch.features.tokens import Arrangement, GroupTokenizer, Specials, TokenizedGroup
+from phrasematch.features.tokens import Arrangement, GroupTokenizer, Specials
+from phrasematch.model.predictions import Predictor
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.store.records import unreadable
 
@@ -22,8 +22,6 @@ TOKENIZER = "tokenizer.json"
 PROBE = Group("valve", "", ["tap", "a-2", "café"], 0, "F")
 # Devices and library versions differ by far less; a changed tokenizer or weight by far more.
 PROBE_TOLERANCE = 2e-3
-
-Score = Callable[[list[TokenizedGroup]], NDArray[np.float64]]
 
 
 @contextmanager
@@ -56,29 +54,25 @@ def text_parts(tokenizer: Tokenizer, record: dict[str, Any]) -> tuple[GroupToken
     return GroupTokenizer(tokenizer, specials, layout.max_length, sections, arrangement), layout
 
 
-def probe(tokenizer: GroupTokenizer, score: Score, group: Group = PROBE) -> dict[str, Any]:
-    [tokenized] = tokenizer([group])
+def probe(model: Predictor, group: Group = PROBE) -> dict[str, Any]:
+    assert model.tokenizer
+    [tokenized] = model.tokenizer([group])
+    scores = model.predict(Grouping([group], np.arange(len(group.targets)))).scores
     ids = [tokenized.prefix, *tokenized.targets]
-    return {"group": asdict(group), "ids": ids, "scores": score([tokenized]).tolist()}
+    return {"group": asdict(group), "ids": ids, "scores": scores.tolist()}
 
 
 def check_probe(
     folder: Path,
     record: dict[str, Any],
-    tokenizer: GroupTokenizer,
-    score: Score,
+    repeat: Callable[[Group], dict[str, Any]],
     tolerance: float = PROBE_TOLERANCE,
 ) -> None:
     expected = record["probe"]
-    found = probe(tokenizer, score, Group(**expected["group"]))
-    if found["ids"] != expected["ids"] or not np.allclose(
-        found["scores"], expected["scores"], rtol=0, atol=tolerance
-    ):
-        raise changed(folder, record)
-
-
-def changed(folder: Path, record: dict[str, Any]) -> PhraseMatchError:
-    return PhraseMatchError(
-        f"{folder} no longer gives the tokens and scores that it gave when it was saved. "
-        f"Copy it again, or install the versions that saved it: {record.get('versions')}."
-    )
+    actual = repeat(Group(**expected["group"]))
+    close = np.allclose(actual["scores"], expected["scores"], rtol=0, atol=tolerance)
+    if not close or actual.get("ids") != expected.get("ids"):
+        raise PhraseMatchError(
+            f"{folder} no longer gives the tokens and scores that it gave when it was saved. "
+            f"Copy it again, or install the versions that saved it: {record.get('versions')}."
+        )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import torch
 
 from phrasematch.data.groups import Grouping
 from phrasematch.features.tabular import Features
@@ -12,6 +12,7 @@ from phrasematch.features.wording import Overlap
 from phrasematch.metrics import Floats
 from phrasematch.model import trees
 from phrasematch.model.embedder import Embedder
+from phrasematch.model.predictions import Predictions
 from phrasematch.runtime.hardware import Hardware
 
 # For each row, on columns of unit spread. Embeddings have enough columns to learn anchors by heart.
@@ -28,17 +29,17 @@ class Evidence:
             for target in group.targets
         ]
         self.pairs = pd.DataFrame(cells, columns=["anchor", "target", "context", "words"])
-        self.likenesses: dict[str, Floats] = {}
+        self.cosines: dict[str, Floats] = {}
         self.embedded = np.empty((len(cells), 0), dtype=np.float32)
         if embedder:
             phrases = [text for name in ("anchor", "target", "words") for text in self.pairs[name]]
             anchor, target, context = np.split(embedder(phrases, hardware), 3)
-            self.likenesses = {
+            self.cosines = {
                 "target to anchor": (anchor * target).sum(axis=1),
                 "target to context": (context * target).sum(axis=1),
                 "anchor to context": (context * anchor).sum(axis=1),
             }
-            columns = [*self.likenesses.values(), anchor * target, abs(anchor - target)]
+            columns = [*self.cosines.values(), anchor * target, abs(anchor - target)]
             self.embedded = np.column_stack(columns)
 
     def matrix(self, features: Features) -> Floats:
@@ -46,7 +47,7 @@ class Evidence:
 
     def columns(self, features: Features, first: Floats) -> dict[str, Floats]:
         letters = features.overlaps[:, Overlap._fields.index("trigrams_shared")]
-        return features.beside(first, {"letters": letters, **self.likenesses})
+        return features.beside(first, {"letters": letters, **self.cosines})
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,8 @@ class Forest:
             name: np.concatenate([values, apart[name][lone]])
             for name, values in evidence.columns(together, first).items()
         }
-        left = labels - first
-        grown = trees.grow(columns, np.concatenate([left, left[lone]]), seed)
+        residuals = labels - first
+        grown = trees.grow(columns, np.concatenate([residuals, residuals[lone]]), seed)
         return cls(weights.tolist(), intercept, grown)
 
     def scores(self, evidence: Evidence, independent: bool) -> Floats:
@@ -90,12 +91,18 @@ class Forest:
 class ForestScorer:
     forest: Forest
     embedder: Embedder | None
+    hardware: Hardware = Hardware(torch.device("cpu"))  # noqa: RUF009
+    tokenizer = None
 
-    def score_rows(
-        self, grouping: Grouping, hardware: Hardware, orders: int = 1, independent: bool = False
-    ) -> NDArray[np.float64]:
-        """As a network's scorer, but no score depends on an order."""
+    def predict(
+        self, grouping: Grouping, orders: int = 1, independent: bool = False
+    ) -> Predictions:
+        """No score depends on an order."""
         if not grouping.groups:
-            return np.empty(0)
-        evidence = Evidence(grouping, self.embedder, hardware)
-        return self.forest.scores(evidence, independent).clip(0, 1)[grouping.pair_of_row]
+            return Predictions(np.empty(0), {})
+        evidence = Evidence(grouping, self.embedder, self.hardware)
+        scores = self.forest.scores(evidence, independent).clip(0, 1)
+        return Predictions(scores[grouping.pair_of_row], {})
+
+    def score_rows(self, grouping: Grouping, hardware: Hardware, orders: int = 1) -> Floats:
+        return ForestScorer(self.forest, self.embedder, hardware).predict(grouping).scores

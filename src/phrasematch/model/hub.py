@@ -94,9 +94,9 @@ def pinned_folder(name: str, revision: str) -> Path:
     from huggingface_hub import try_to_load_from_cache
 
     needed = ("config.json", "model.safetensors", "tokenizer_config.json", "tokenizer.json")
-    found = [try_to_load_from_cache(name, file, revision=revision) for file in needed]
-    if all(isinstance(file, str) for file in found):
-        return Path(str(found[0])).parent
+    cached = [try_to_load_from_cache(name, file, revision=revision) for file in needed]
+    if all(isinstance(file, str) for file in cached):
+        return Path(str(cached[0])).parent
     log.warning("downloading %s from the Hugging Face hub. Later calls need no network.", name)
     return _download(name, revision, _OWN_CACHE)
 

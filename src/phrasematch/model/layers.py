@@ -22,7 +22,7 @@ def family_of(backbone: Any) -> Family:
     config = backbone.config
     if config.model_type in FAMILIES:
         return FAMILIES[config.model_type]
-    known = config.model_type, backbone.name_or_path
+    kind, origin = config.model_type, backbone.name_or_path
     lists = [
         path
         for path, module in backbone.named_modules()
@@ -31,12 +31,12 @@ def family_of(backbone: Any) -> Family:
         and not any(part.isdigit() for part in path.split("."))
     ]
     if len(lists) != 1 or config.is_encoder_decoder:
-        raise unusable(*known, "its layers cannot be found")
+        raise unusable(kind, origin, "its layers cannot be found")
     try:
         # Two rows that differ only in their last token: seen, then hidden as padding.
         seen, hidden = _states(backbone, [1] * 8), _states(backbone, [1] * 7 + [0])
     except Exception as error:  # any architecture, so any error
-        raise unusable(*known, f"it cannot read plain tokens ({first_line(error)})") from None
+        raise unusable(kind, origin, f"it cannot read plain tokens ({first_line(error)})") from None
     return replace(
         UNKNOWN,
         layers=(lists[0],),
@@ -60,26 +60,30 @@ def lists_of(backbone: nn.Module, family: Family) -> list[list[nn.Module]]:
     return [list(backbone.get_submodule(path).children()) for path in family.layers]
 
 
+def layers_of(backbone: nn.Module, family: Family) -> list[nn.Module]:
+    return [layer for each in lists_of(backbone, family) for layer in each]
+
+
 def depth_of(backbone: Any, family: Family) -> int:
     """The layers that a token passes. In ALBERT, they are one module again and again."""
     if family.shares_layers:
         return int(backbone.config.num_hidden_layers)
-    return sum(map(len, lists_of(backbone, family)))
+    return len(layers_of(backbone, family))
 
 
 def levels(backbone: nn.Module, family: Family) -> dict[str, int]:
     """By each parameter's name: 0 for embeddings, and n for the nth layer and a norm after it."""
-    layers = [layer for each in lists_of(backbone, family) for layer in each]
+    layers = layers_of(backbone, family)
     owners = {id(weight): at for at, one in enumerate(layers, 1) for weight in one.parameters()}
-    found, passed = {}, 0
+    depths, passed = {}, 0
     for name, weight in backbone.named_parameters():
         if id(weight) in owners:
-            found[name] = passed = owners[id(weight)]
+            depths[name] = passed = owners[id(weight)]
         elif "emb" in name or name.startswith(family.below_layers):
-            found[name] = 0
+            depths[name] = 0
         else:
-            found[name] = 1 if name.startswith(family.beside_first_layer) else passed
-    return found
+            depths[name] = 1 if name.startswith(family.beside_first_layer) else passed
+    return depths
 
 
 def keep(backbone: Any, family: Family, places: list[int]) -> None:

@@ -16,9 +16,16 @@ from phrasematch.features.tokens import RUNNING, Arrangement
 from phrasematch.model import layers
 from phrasematch.model.adapter import Adapter
 from phrasematch.model.encoder import Block, Encoder, Route
-from phrasematch.model.head import Head, pair_features, small_network
+from phrasematch.model.head import (
+    BiLSTM,
+    Head,
+    LayerMix,
+    Pooling,
+    normalised,
+    pair_features,
+    small_network,
+)
 from phrasematch.model.links import LinkBias, one_hot, plain_bias
-from phrasematch.model.pooling import BiLSTM, LayerMix, Pooling, normalised
 
 # Word embeddings are small numbers, and a layer's output would drown them.
 OVERLAP_GAIN = 0.1
@@ -87,11 +94,10 @@ class Network(nn.Module):
             with torch.no_grad():
                 words = self.word_embeddings(torch.arange(self.word_embeddings.num_embeddings))
             self.register_buffer("gain", words.std() / BERT_EMBEDDING_SIZE)
-        count = len(self.layers) if self.family.links == "each layer" else 1
-        self.links = nn.ModuleList(
-            LinkBias(backbone.config.num_attention_heads)
-            for _ in range(count * parts.attention_links)
-        )
+        self.links = nn.ModuleList()
+        if parts.attention_links:
+            count = len(self.layers) if self.family.links == "each layer" else 1
+            self.links.extend(LinkBias(backbone.config.num_attention_heads) for _ in range(count))
         self.ratings: nn.Linear | None = None
         self.rating_names: list[str] = []
         self.adapter = None
@@ -135,7 +141,7 @@ class Network(nn.Module):
 
     @property
     def layers(self) -> list[nn.Module]:
-        return [layer for each in layers.lists_of(self.backbone, self.family) for layer in each]
+        return layers.layers_of(self.backbone, self.family)
 
     @property
     def depth(self) -> int:
@@ -176,9 +182,9 @@ class Network(nn.Module):
         self,
         batch: Batch[torch.Tensor],
         route: Route | None = None,
-        nudge: torch.Tensor | None = None,
+        perturbation: torch.Tensor | None = None,
     ) -> Output:
-        """`nudge` is added to the embedded tokens."""
+        """`perturbation` is added to the embedded tokens."""
         inputs = batch.inputs
         # Products with these matrices pool the tokens, so that no shape depends on the data.
         slots = FIRST_TARGET + torch.arange(inputs.overlaps.shape[1], device=inputs.ids.device)
@@ -188,7 +194,9 @@ class Network(nn.Module):
         member = torch.cat([anchors, targets], dim=1)
 
         embedded = self._embedded(inputs, targets)
-        outputs = self.encode(embedded if nudge is None else embedded + nudge, batch, route)
+        if perturbation is not None:
+            embedded = embedded + perturbation
+        outputs = self.encode(embedded, batch, route)
         with torch.autocast(embedded.device.type, enabled=False):
             states = self.final_states(outputs)
             if self.bilstm:

@@ -63,7 +63,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 @dataclass
 class Recipe:
-    """How a backbone's states become a vector. A record of format 1 means the defaults."""
+    """How a backbone's states become a vector."""
 
     own_template: bool = False
     """Whether the tokenizer adds the special tokens, as it does in sentence-transformers."""

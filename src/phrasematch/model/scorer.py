@@ -16,6 +16,7 @@ from phrasematch.model import layers
 from phrasematch.model.backbones import dropouts, load_pretrained, longest_sequence
 from phrasematch.model.hub import untrained_backbone
 from phrasematch.model.network import Network, Parts, collate
+from phrasematch.model.predictions import Predictions
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.runtime.turns import pause
@@ -31,6 +32,8 @@ class Scorer:
     network: Network
     tokenizer: GroupTokenizer
     layout: Layout
+    precision: str = "fp32"
+    """That of `predict`."""
 
     @classmethod
     def pretrained(cls, config: Config, revision: str | None = None) -> "Scorer":
@@ -39,7 +42,7 @@ class Scorer:
         backbone, backend, specials = load_pretrained(folder, **dropouts(config))
         _drop_unread_layers(backbone, config)
         length = longest_sequence(backbone, config.max_length)
-        network = Network(backbone, Parts(*(getattr(config, name) for name in Parts._fields)))
+        network = Network(backbone, Parts(**config.model_dump(include=set(Parts._fields))))
         tokenizer = GroupTokenizer(
             backend, specials, length, config.section_tokens, network.arrangement
         )
@@ -51,19 +54,23 @@ class Scorer:
         self.network.parts = self.network.parts._replace(**wanted._asdict())
         self.tokenizer.arrangement = self.network.arrangement
 
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.network.word_embeddings.weight.device, self.precision)
+
+    def predict(
+        self, grouping: Grouping, orders: int = 1, independent: bool = False
+    ) -> Predictions:
+        groups = self.tokenizer(grouping.groups)
+        totals = self.totals(groups, self.hardware, orders, independent)
+        ratings = dict(zip(self.network.rating_names, totals[2:] / totals[1], strict=True))
+        return Predictions(means(totals, self.hardware), ratings).take(grouping.pair_of_row)
+
     def score_rows(
         self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
     ) -> NDArray[np.float64]:
         scores = self.score(self.tokenizer(grouping.groups), hardware, orders, independent)
         return scores[grouping.pair_of_row]
-
-    def rate_rows(
-        self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
-    ) -> NDArray[np.float64]:
-        """For each row, the probability of each of the network's `rating_names`."""
-        groups = self.tokenizer(grouping.groups)
-        totals = self.totals(groups, hardware, orders, independent, ratings=True)
-        return np.asarray((totals[2:] / totals[1]).T[grouping.pair_of_row])
 
     def score(
         self,
@@ -82,15 +89,14 @@ class Scorer:
         orders: int,
         independent: bool = False,
         part: slice = slice(None),
-        ratings: bool = False,
     ) -> NDArray[np.float64]:
-        """Each pair's sum of scores, their number, and then its sums of the ratings' chances."""
+        """Each pair's sum of scores, their number, and then its sum for each rating."""
         network, device = self.network.eval(), hardware.device
         sequences = self.layout.for_scoring(groups, orders, independent)
         sequences.sort(key=lambda sequence: -sequence.length)
-        rows = pack(sequences, SCORING_ROW * network.shares_rows)
+        rows = pack(sequences, SCORING_ROW if network.shares_rows else 0)
         padded = not network.family.leaks_padding
-        found = []  # left on the device, which then works while the next batch is made
+        outputs = []  # left on the device, which then works while the next batch is made
         with memory_advice(), torch.no_grad(), hardware.autocast():
             for batched in by_token_budget(rows, SCORING_TOKENS[device.type], padded)[part]:
                 pause()
@@ -98,12 +104,12 @@ class Scorer:
                 output = network(batch)
                 scores = output.logits[-1, ..., None].sigmoid()
                 values = [scores, torch.ones_like(scores)]
-                if ratings and network.ratings:
+                if network.ratings:
                     values.append(network.ratings(output.features).float().softmax(dim=2))
-                found.append((batch.pairs, torch.cat(values, dim=2)))
+                outputs.append((batch.pairs, torch.cat(values, dim=2)))
         count = sum(len(group.targets) for group in groups)
-        totals = np.zeros((2 + ratings * len(network.rating_names), count))
-        for pairs, results in found:
+        totals = np.zeros((2 + len(network.rating_names), count))
+        for pairs, results in outputs:
             real = pairs != NO_PAIR
             np.add.at(totals.T, pairs[real], results.cpu().numpy()[real])
         return totals
@@ -125,7 +131,7 @@ def _drop_unread_layers(backbone: torch.nn.Module, config: Config) -> None:
 
 
 def means(totals: NDArray[np.float64], hardware: Hardware) -> NDArray[np.float64]:
-    if not np.isfinite(totals).all():
+    if not np.isfinite(totals[0]).all():
         raise TrainingFailedError(
             "diverged",
             f"the model gives scores that are not numbers in {hardware.precision}. Use "

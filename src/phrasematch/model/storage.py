@@ -1,30 +1,35 @@
-"""Saves one fold's model as a folder that is complete in itself, and checks it on loading."""
+"""Saves one fold's network or trees as a folder, and checks it on loading."""
 
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
 from phrasematch import __version__
+from phrasematch.data.groups import Group, Grouping
 from phrasematch.errors import PhraseMatchError, TrainingFailedError
-from phrasematch.model import folders, lora
-from phrasematch.model.backbones import load_backbone, quietly
+from phrasematch.model import folders
+from phrasematch.model.backbones import load_backbone, load_pretrained, quietly
+from phrasematch.model.embedder import Embedder
+from phrasematch.model.forest import Evidence, Forest, ForestScorer
+from phrasematch.model.hub import pinned_folder
 from phrasematch.model.layers import unusable
 from phrasematch.model.network import Network, Parts
 from phrasematch.model.scorer import Scorer
 from phrasematch.runtime import atomic
 from phrasematch.runtime.hardware import Hardware
-from phrasematch.store.records import check_files, file_checksums, write_record
+from phrasematch.store.records import check_files, file_checksums, read_record, typed, write_record
 from phrasematch.store.runs import FOLD_RECORD, MODEL_FORMAT, FoldResult, read_fold_record
 
-HEAD = "head.safetensors"
+HEAD, LORA, FOREST = "head.safetensors", "lora.safetensors", "forest.json"
 # sentence-transformers would put a random head on the backbone. With these it fails, and says why.
 _NO_MODULE = "CrossEncoder for this folder's head: use Reranker from phrasematch"
 _NOT_FOR_CROSS_ENCODER = {
@@ -44,7 +49,7 @@ def save_scorer(
         halves = {id(weight): weight.half() for weight in network.backbone.parameters()}
         named = network.backbone.named_parameters(remove_duplicate=False)
         state |= {name: halves[id(weight)] for name, weight in named}
-    with staged_fold(folder, result, _record(scorer, hardware.device)) as draft:
+    with _staged_fold(folder, result, _record(scorer)) as draft:
         # The layout of transformers, which goes on loading it when parameters are renamed.
         network.backbone.save_pretrained(draft, state_dict=state)
         save_file(_own_weights(network), draft / HEAD)
@@ -56,14 +61,37 @@ def save_scorer(
 def save_as_lora(
     scorer: Scorer, base: dict[str, str], rank: int, result: FoldResult, folder: Path
 ) -> None:
-    """Without the backbone, which loading fetches from the hub."""
-    record = {**_record(scorer, torch.device("cpu")), "base": base}
-    with staged_fold(folder, result, record) as draft:
-        lora.save_difference(scorer.network.backbone, base, rank, draft / lora.FILE)
+    """Stores the backbone as its low-rank difference from `base`, a hub's `name` and `revision`.
+
+    That is exact if LoRA of this rank did the training.
+    """
+    original = load_pretrained(pinned_folder(**base))[0].state_dict()
+    factors = {}
+    for name, weight in scorer.network.backbone.state_dict().items():
+        if not torch.equal(weight, original[name]):
+            left, values, right = torch.svd_lowrank(weight - original[name], 2 * rank)
+            root = values[:rank].sqrt()  # both factors then lie well within float16
+            factors[f"{name}.up"] = (left[:, :rank] * root).half().contiguous()
+            factors[f"{name}.down"] = (right[:, :rank] * root).T.half().contiguous()
+    with _staged_fold(folder, result, {**_record(scorer), "base": base}) as draft:
+        save_file(factors, draft / LORA)
         save_file(_own_weights(scorer.network), draft / HEAD)
 
 
-def _record(scorer: Scorer, device: torch.device) -> dict[str, Any]:
+def save_forest(scorer: ForestScorer, result: FoldResult, folder: Path) -> None:
+    embedder = scorer.embedder
+    record = {
+        "member": "frozen" if embedder else "lexical",
+        "specials": embedder.specials._asdict() if embedder else None,
+        "probe": _forest_probe(scorer, folders.PROBE),
+    }
+    with _staged_fold(folder, result, record) as draft:
+        atomic.write_json(draft / FOREST, {"format": MODEL_FORMAT, **asdict(scorer.forest)})
+        if embedder:
+            embedder.save(draft)
+
+
+def _record(scorer: Scorer) -> dict[str, Any]:
     network = scorer.network
     return {
         "layout": asdict(scorer.layout),
@@ -71,12 +99,12 @@ def _record(scorer: Scorer, device: torch.device) -> dict[str, Any]:
         **network.arrangement._asdict(),
         "ratings": network.rating_names,
         "specials": scorer.tokenizer.specials._asdict(),
-        "probe": folders.probe(scorer.tokenizer, _in_float32(scorer, device)),
+        "probe": folders.probe(replace(scorer, precision="fp32")),
     }
 
 
 @contextmanager
-def staged_fold(folder: Path, result: FoldResult, own: dict[str, Any]) -> Iterator[Path]:
+def _staged_fold(folder: Path, result: FoldResult, own: dict[str, Any]) -> Iterator[Path]:
     versions = {name: version(name) for name in ("torch", "transformers", "tokenizers")}
     record = {
         "result": asdict(result),
@@ -99,6 +127,22 @@ def staged_weights(folder: Path, name: str, form: int, record: dict[str, Any]) -
             shutil.copymode(draft / name, weights)
 
 
+def load_model(folder: Path, hardware: Hardware) -> Scorer | ForestScorer:
+    """A fold of either kind, ready to predict."""
+    record = read_fold_record(folder)
+    if "member" not in record:
+        return replace(load_scorer(folder, hardware.device), precision=hardware.precision)
+    with folders.loading(folder, "retrain the fold"):
+        check_files(folder, record)
+        embedder = None
+        if record["member"] == "frozen":
+            embedder = Embedder.load(folder, record["specials"])
+        forest = typed(Forest, read_record(folder / FOREST, MODEL_FORMAT), folder / FOREST)
+        scorer = ForestScorer(forest, embedder, hardware)
+        folders.check_probe(folder, record, partial(_forest_probe, scorer))
+    return scorer
+
+
 def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
     record = read_fold_record(folder)
     if "member" in record:
@@ -109,7 +153,8 @@ def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
     with folders.loading(folder, "retrain the fold"):
         check_files(folder, record)
         if "base" in record:
-            backbone, backend = lora.merged(record["base"], folder / lora.FILE, **options)
+            backbone, backend, _ = load_pretrained(pinned_folder(**record["base"]), **options)
+            _merge_lora(backbone, load_file(folder / LORA))
         else:
             backbone = load_backbone(folder, stored=True, **options)
             backend = folders.read_tokenizer(folder)
@@ -120,7 +165,7 @@ def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
         stored = load_file(folder / HEAD)
         network.load_state_dict({name: stored[name] for name in _own_weights(network)}, False)
         scorer = Scorer(network.to(device), tokenizer, layout)
-        folders.check_probe(folder, record, tokenizer, _in_float32(scorer, device))
+        folders.check_probe(folder, record, partial(folders.probe, scorer))
     return scorer
 
 
@@ -144,5 +189,16 @@ def _own_weights(network: Network) -> dict[str, torch.Tensor]:
     return {name: value.cpu() for name, value in weights if not name.startswith("backbone.")}
 
 
-def _in_float32(scorer: Scorer, device: torch.device) -> folders.Score:
-    return partial(scorer.score, hardware=Hardware(device), orders=1)
+@torch.no_grad()
+def _merge_lora(backbone: torch.nn.Module, factors: dict[str, torch.Tensor]) -> None:
+    for name, weight in backbone.named_parameters():
+        if f"{name}.up" in factors:
+            weight.addmm_(factors[f"{name}.up"].float(), factors[f"{name}.down"].float())
+
+
+def _forest_probe(scorer: ForestScorer, group: Group) -> dict[str, Any]:
+    """Unclipped, or a change could hide below 0."""
+    grouping = Grouping([group], np.arange(len(group.targets)))
+    evidence = Evidence(grouping, scorer.embedder, scorer.hardware)
+    scores = scorer.forest.scores(evidence, independent=False)
+    return {"group": asdict(group), "scores": scores.tolist()}
