@@ -17,7 +17,10 @@ from transformers import AutoModel, AutoTokenizer
 from phrasematch import Matcher, train
 from phrasematch.config import read_settings
 from phrasematch.data.pairs import RELATIONS
+from phrasematch.kaggle import kernel
+from phrasematch.model import storage
 from phrasematch.model.network import Network
+from phrasematch.stacking.ensemble import Ensemble
 from phrasematch.store import catalogue
 from phrasematch.store.runs import Run, read_fold_record
 
@@ -62,20 +65,20 @@ def test_what_ships_is_whole_small_and_pinned():
 
 
 def test_the_merged_adapter_scores_as_the_trained_model(stand_in, packed):
-    found = Matcher.load("pretrained").predict(stand_in)
+    actual = Matcher.load("pretrained").predict(stand_in)
     expected = Matcher.load(packed / "models/merged").predict(stand_in)
-    np.testing.assert_allclose(found, expected, atol=2e-3)
-    assert found.corr(stand_in.score) > 0.9
+    np.testing.assert_allclose(actual, expected, atol=2e-3)
+    assert actual.corr(stand_in.score) > 0.9
     claim = "a valve with a seat and a ball " * 200
     assert Matcher.load("pretrained").score(claim, claim.upper()) == [1]
 
 
 def test_relations_are_named_with_their_probability(stand_in, cli):
     cli("predict", "pretrained", "--input", "pairs.csv", "--relations")
-    found = pd.read_csv("submissions/pretrained.csv")
-    assert list(found) == ["id", "score", "relation", "probability"]
-    assert (found.relation == stand_in.score.map(RATINGS).map(RELATIONS)).mean() > 0.9
-    assert found.probability.between(0.2, 1).all()
+    actual = pd.read_csv("submissions/pretrained.csv")
+    assert list(actual) == ["id", "score", "relation", "probability"]
+    assert (actual.relation == stand_in.score.map(RATINGS).map(RELATIONS)).mean() > 0.9
+    assert actual.probability.between(0.2, 1).all()
     ranking = ["rank", "pretrained", "--anchor", "pump", "--candidates", "heat drill", "Pump"]
     best, worst = json.loads(cli(*ranking, "--relations", "--json").out)
     assert (best["relation"], best["probability"], worst["relation"]) == ("same", 1, "unrelated")
@@ -114,8 +117,9 @@ def test_it_counts_as_having_seen_its_anchors(stand_in, cli):
 def test_its_export_and_its_kernel_need_no_hub(stand_in, cli, monkeypatch):
     expected = Matcher.load("pretrained").predict(stand_in)
     cli("export", "pretrained", "--input", "pairs.csv")
-    flags = ["--owner", "me", "--output", "bundle", "--input", "pairs.csv", "--no-wheels"]
-    assert "Rehearsed offline" in cli("kernel", "pretrained", *flags).out
+    ensemble = Ensemble(catalogue.find("pretrained"))
+    kernel._copy_models(ensemble, Path("packed"), half=False)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "nowhere")
-    found = Matcher.load("pretrained-onnx").predict(stand_in)
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    monkeypatch.setattr(storage, "pinned_folder", lambda **_: pytest.fail("asked the hub"))
+    for name in ("pretrained-onnx", "./packed"):
+        np.testing.assert_allclose(Matcher.load(name).predict(stand_in), expected, atol=1e-4)

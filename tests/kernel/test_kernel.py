@@ -8,7 +8,7 @@ import sysconfig
 import time
 import venv
 import zipfile
-from concurrent.futures import as_completed
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import numpy as np
@@ -180,8 +180,8 @@ def test_at_the_time_limit_a_hung_model_is_stopped_and_the_finished_ones_are_use
     assert submitted() == pytest.approx(alone.clip(0, 1), abs=1e-5)
 
 
-@pytest.mark.slow
-def test_an_empty_phrase_scores_0_and_a_long_one_as_in_predict():
+def test_an_empty_phrase_scores_0_and_a_long_one_as_in_predict(monkeypatch):
+    monkeypatch.setattr(submit, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
     with Path("input/test.csv").open("a") as test:
         test.write(f"006,pump,{'roof ' * 600}flow valve,F16\n")
     expected = read_pairs("input/test.csv")
@@ -237,7 +237,11 @@ def test_a_model_that_overflows_in_half_precision_is_not_halved(monkeypatch):
 def test_scores_that_move_are_packed_in_float32_and_a_bundle_that_differs_is_refused(
     cli, monkeypatch
 ):
+    def rehearse_here(work, address, pairs, *_):
+        return rehearsal.Rehearsal(kernel._predict(work / "models/bert", pairs), 1, 1, "CPU")
+
     shutil.rmtree("models/bert/fold1")
+    monkeypatch.setattr(rehearsal, "rehearse", rehearse_here)
     monkeypatch.setattr(kernel, "HALF_TOLERANCE", 1e-9)
     monkeypatch.setattr(kernel, "TOLERANCE", -1)
     done = cli("kernel", "bert", "--owner", "ada", "--output", "out", "--no-wheels", ok=False)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,6 +73,15 @@ def test_a_gated_model_gets_its_remedy(hub, waits):
     with pytest.raises(PhraseMatchError, match=r"is a gated model\. Ask for access.*hf auth login"):
         client.backbone_folder(NAME)
     assert not waits
+
+
+def test_a_hub_that_never_answers_gets_a_remedy(hub, cli, monkeypatch):
+    monkeypatch.setattr(client, "HUB_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", address)
+        outcome = cli("train", "--fold", 0, "--backbone", NAME, ok=False)
+    assert "timed out" in outcome.err and "pass its folder to --backbone" in outcome.err
 
 
 def test_a_download_that_cannot_be_written_is_not_blamed_on_the_hub(hub):

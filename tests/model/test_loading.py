@@ -1,9 +1,6 @@
 import gc
 import json
-import os
 import shutil
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -78,29 +75,6 @@ def test_an_unknown_family_whose_layers_cannot_be_found_is_refused(copy):
 def test_a_mistyped_folder_is_not_taken_for_a_hub_name():
     with pytest.raises(PhraseMatchError, match=r"the folder \./debrta does not exist\. Check"):
         load("./debrta")
-
-
-@pytest.mark.slow
-def test_a_hub_that_never_answers_gets_a_remedy(tmp_path):
-    with socket.socket() as silent:
-        silent.bind(("127.0.0.1", 0))
-        silent.listen()
-        hub = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
-            "HF_HOME": str(tmp_path),
-            "NO_PROXY": "127.0.0.1",
-        }
-        command = [
-            sys.executable,
-            "-m",
-            "phrasematch",
-            "train",
-            "--fold=0",
-            "--backbone=some/model",
-        ]
-        done = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "pass its folder to --backbone" in done.stderr and "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])

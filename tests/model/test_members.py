@@ -16,7 +16,10 @@ from phrasematch.cli.main import main
 from phrasematch.config import Config
 from phrasematch.data.groups import Group
 from phrasematch.data.word_vectors import read_word_vectors
+from phrasematch.kaggle import kernel
 from phrasematch.model.scorer import Scorer
+from phrasematch.stacking.ensemble import Ensemble
+from phrasematch.store import catalogue
 
 VECTORS = tiny.word_vectors()
 GLOVE = "".join(f"{word} {' '.join(map(str, vector))}\n" for word, vector in VECTORS.items())
@@ -66,10 +69,9 @@ def test_each_learns_and_predicts_what_its_out_of_fold_file_holds(members):
 def test_they_stack_ship_and_teach_but_are_not_exported(members, cli, backbone):
     cli("stack", "--blender", "mean")
     assert len(list(Path("models/stack/members").iterdir())) == len(MEMBERS)
-    assert (
-        "Rehearsed offline"
-        in cli("kernel", "stack", "--owner", "me", "--output", "out", "--no-wheels").out
-    )
+    kernel._copy_models(Ensemble(catalogue.find("stack")), Path("packed"), half=False)
+    packed, original = (Matcher.load(name).predict(tiny.pairs(2)) for name in ("./packed", "stack"))
+    np.testing.assert_allclose(packed, original, atol=1e-6)
     cli("report")
     teach = ["distill", "lexical", "--fold", 0, "--epochs", 1, "--made-pairs", 0.2]
     cut = ["distill", "lexical", "--fold", 0, "--student", "pruned", "--name", "cut"]
