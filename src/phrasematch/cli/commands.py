@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 import phrasematch
-from phrasematch.data.candidates import read_candidates, read_queries
+from phrasematch.data.candidates import read_candidates
 from phrasematch.data.outputs import output_path, write_results
 from phrasematch.data.pairs import pairs_of, read_numbers
 from phrasematch.data.reading import Reading
@@ -27,7 +27,6 @@ from phrasematch.runtime import atomic
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
 from phrasematch.store.exports import Export
-from phrasematch.store.indexes import IndexFolder
 from phrasematch.store.runs import Stored
 from phrasematch.store.stacks import Stack
 
@@ -74,28 +73,7 @@ def rank(name: str, input: str | None, output: str | None, json: bool, **flags: 
         best.insert(0, "id", best.pop("id"))
     if path:
         best.insert(0, "rank", range(1, len(best) + 1))
-    _deliver(best, "rank", path, json)
-
-
-def index(phrases: str, name: str, **options: Any) -> None:
-    phrasematch.Index.build(phrases, name, **options)
-
-
-def search(name: str, input: str | None, output: str | None, json: bool, **flags: Any) -> None:
-    reading, stored = taken_from(Reading, flags), IndexFolder.find(name)
-    anchor, overwrite, model = flags.pop("anchor"), flags.pop("overwrite"), flags.pop("model")
-    source = Source(pd.DataFrame({"anchor": [anchor]})) if anchor else Source.of(input, reading)
-    queries = read_queries(source)
-    path = output_path(output, "search", source.path, overwrite) if output else None
-    loaded = phrasematch.Index.load(stored.folder, model=model, **_machine(flags))
-    asked = {key: value for key, value in flags.items() if value is not None}
-    _deliver(loaded.search(queries, **asked), "search", path, json, headings=not anchor)
-
-
-def serve(**options: Any) -> None:
-    from phrasematch.search import server
-
-    server.serve(**options)
+    deliver(best, "rank", path, json)
 
 
 def explain(name: str, json: bool, **flags: Any) -> None:
@@ -136,13 +114,13 @@ def runs(json: bool) -> None:
             print("Figures from different rows cannot be ranked. `phrasematch compare A B` can.")
 
 
-def _machine(flags: dict[str, Any]) -> dict[str, Any]:
+def machine_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Takes them out of `flags`."""
     return {name: flags.pop(name) for name in ("device", "precision", "threads") if name in flags}
 
 
 def _load(run: Stored, flags: dict[str, Any]) -> "phrasematch.Matcher":
-    return phrasematch.Matcher.load(run.folder, keep_loaded=False, **_machine(flags))
+    return phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine_flags(flags))
 
 
 def _pairs_for(run: Stored, source: Source, independent: bool, labelled: bool) -> pd.DataFrame:
@@ -155,7 +133,7 @@ def _pairs_for(run: Stored, source: Source, independent: bool, labelled: bool) -
     return pairs.join(read_numbers(source, columns, "train" if labelled else "test"))
 
 
-def _deliver(
+def deliver(
     results: pd.DataFrame, command: str, path: Path | None, json: bool, headings: bool = False
 ) -> None:
     if path:

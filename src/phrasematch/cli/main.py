@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import phrasematch
+from phrasematch.cli import search_flags
 from phrasematch.cli.parser import build_parser
 from phrasematch.config import Config, validated
 from phrasematch.errors import PhraseMatchError
@@ -30,6 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with console(), memory_advice():
             if command in FUNCTIONS:
                 getattr(phrasematch, FUNCTIONS[command])(**arguments)
+            elif command in [name for name, _, _ in search_flags.COMMANDS]:
+                from phrasematch.cli import search_commands
+
+                getattr(search_commands, command)(**arguments)
             else:
                 from phrasematch.cli import commands
 

@@ -1,0 +1,103 @@
+"""The parser's class, and the flags that several commands share."""
+
+import argparse
+import re
+from collections.abc import Iterable
+from typing import Any, NoReturn, get_args
+
+from pydantic import BaseModel
+
+from phrasematch.config import Config
+from phrasematch.data.reading import Reading
+from phrasematch.data.text import tidy
+from phrasematch.errors import suggestion
+
+NAME_HELP = "A run, a stack or `pretrained`, or the path of a folder."
+SCORER_HELP = "A run, a stack, an export or `pretrained`, or the path of a folder."
+FOLD_HELP = "The fold to hold out, all of them, or one more model on all the rows."
+INDEPENDENT_HELP = "Score each pair as if it came alone."
+OVERWRITE_HELP = "Replace the --output even if this command did not write it."
+RELATIONS_HELP = "Add how the two relate, such as synonym or narrower, with its probability."
+METAVARS = {
+    "backbone": "HUB_NAME|DIR",
+    "generator": "HUB_NAME|DIR",
+    "start_from": "RUN",
+    "columns": "ROLE=NAME,...",
+    "encoding": "NAME",
+    "separator": "CHARACTER",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a like-named flag is added.
+        super().__init__(**{**options, "allow_abbrev": False})
+
+    def option(self, flag: str, metavar: Any, help: str, **options: Any) -> None:
+        """A flag that takes a value, or a positional argument."""
+        self.add_argument(flag, metavar=metavar, help=help, **options)
+
+    def switch(self, flag: str, help: str) -> None:
+        self.add_argument(flag, action="store_true", help=help)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Each command rejects its own unknown flags, so that it can suggest the right one."""
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            flags = [flag for action in self._actions for flag in action.option_strings]
+            typed = unknown[0].split("=")[0]
+            self.error(f"unrecognized argument {typed}.{suggestion(typed, flags)}")
+        return parsed, unknown
+
+    def error(self, message: str) -> NoReturn:
+        # It may quote a misplaced --storage URL.
+        message = re.sub(r"(://[^:/\s]*:).*@", r"\1***@", message)
+        message = re.sub(r"(password=)[^&\s]*", r"\1***", message)
+        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def add_results(parser: Parser) -> None:
+    parser.option("--top", "N", "Default: 10.", type=int, default=10)
+    parser.option("--output", "FILE", "Write the results to a .csv, .xlsx or .parquet file.")
+    parser.switch("--overwrite", OVERWRITE_HELP)
+    parser.switch("--relations", RELATIONS_HELP)
+    add_json(parser)
+    add_reading(parser)
+
+
+def add_json(parser: Parser) -> None:
+    parser.switch("--json", "Print JSON.")
+
+
+def add_machine(parser: Parser) -> None:
+    add_settings(parser, ["device", "threads"])
+    choices = get_args(Config.model_fields["precision"].annotation)
+    about = "Default: fp32, whose scores are the same on every machine. `auto` is the fastest."
+    parser.option("--precision", None, about, choices=choices, default=argparse.SUPPRESS)
+
+
+def add_reading(parser: Parser, labelled: bool = False) -> None:
+    names = [name for name in Reading.model_fields if labelled or name != "scale"]
+    add_settings(parser.add_argument_group("reading your own table"), names, Reading)
+
+
+def phrase(given: str) -> str:
+    if not tidy(given):
+        raise argparse.ArgumentTypeError("the phrase is empty. Give a word or more.")
+    return given
+
+
+def add_settings(parser: Any, names: Iterable[str], kind: type[BaseModel] = Config) -> None:
+    """A flag that is not given stays absent, so that it does not override a config file."""
+    for name in names:
+        field = kind.model_fields[name]
+        options: dict[str, Any]
+        if field.annotation is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        elif choices := get_args(field.annotation):
+            options = {"choices": choices, "type": str.lower}
+        else:
+            options = {"type": field.annotation, "metavar": METAVARS.get(name, "N")}
+        flag = f"--{name.replace('_', '-')}"
+        about = f"{field.description} Default: {str(field.default) or 'none'}."
+        parser.add_argument(flag, default=argparse.SUPPRESS, help=about, **options)
