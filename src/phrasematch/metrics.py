@@ -1,9 +1,11 @@
-"""Correlations, and how far they would move with another draw of anchors."""
+"""Correlations, and how far they would move with other anchors or another seed."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from phrasematch.data.text import canonical
@@ -30,6 +32,20 @@ class Evaluation:
     sample: bool = False
 
 
+@dataclass(frozen=True)
+class Difference:
+    """Of side B's mean Pearson from side A's. A side has a model for each of its seeds."""
+
+    a: list[float]
+    b: list[float]
+    gain: float
+    interval: Interval | None
+    seed_noise: float | None
+    """The standard deviation of one model's Pearson, if a side has several."""
+    degrees: float
+    """The degrees of freedom of `seed_noise`."""
+
+
 def pearson(labels: ArrayLike, scores: ArrayLike, weights: Floats | None = None) -> float | None:
     """None when either side is constant or not finite, so that it never wins a comparison."""
     x, y = np.asarray(labels, dtype=float), np.asarray(scores, dtype=float)
@@ -49,7 +65,7 @@ def is_collapsed(scores: ArrayLike) -> bool:
 
 
 def evaluate(labels: ArrayLike, scores: ArrayLike, anchors: Iterable[str]) -> Evaluation:
-    """Whole anchors are resampled: their rows share errors, so resampling rows would flatter."""
+    """Whole anchors are resampled: their rows share errors, so rows would understate the spread."""
     x, y = np.asarray(labels, dtype=float), np.asarray(scores, dtype=float)
     anchor_of_row, count = number_anchors(anchors)
     x_level, y_level = (np.unique(values, return_inverse=True)[1] for values in (x, y))
@@ -100,6 +116,49 @@ def pearson_draws(labels: ArrayLike, columns: Floats, anchors: Iterable[str]) ->
     return np.column_stack(draws)
 
 
+def pearsons(labels: ArrayLike, columns: Floats) -> Floats:
+    """NaN where it is undefined."""
+    return np.array([pearson(labels, column) for column in columns.T], dtype=float)
+
+
+def paired_difference(rows: pd.DataFrame, columns: Floats, count: int) -> Difference | None:
+    """From out-of-fold rows and a column for each model, A's `count` first. None if undefined."""
+    labels = rows["score"].to_numpy()
+    scores = pearsons(labels, columns)
+    if np.isnan(scores).any():
+        return None
+    draws = pearson_draws(labels, columns, rows["anchor"])
+    gains = draws[:, count:].mean(axis=1) - draws[:, :count].mean(axis=1)
+    by_fold = [pearsons(labels[at], columns[at]) for at in rows.groupby("fold").indices.values()]
+    noise, degrees = seed_noise(np.array(by_fold), count)
+    a, b = scores[:count], scores[count:]
+    gain = float(b.mean() - a.mean())
+    return Difference(a.tolist(), b.tolist(), gain, interval(gains), noise, degrees)
+
+
+def seed_noise(by_fold: Floats, count: int) -> tuple[float | None, float]:
+    """From each fold's and run's Pearson, A's `count` runs first. Also its degrees of freedom.
+
+    Every fold is a training of its own, so more folds both show the noise and average it away.
+    """
+    sides = np.split(by_fold[~np.isnan(by_fold).any(axis=1)], [count], axis=1)
+    if not (degrees := sum(side.size - len(side) for side in sides)):
+        return None, math.inf
+    squares = sum(np.square(side - side.mean(axis=1, keepdims=True)).sum() for side in sides)
+    return math.sqrt(squares / degrees / len(by_fold)), degrees
+
+
+def margin(over_anchors: Interval, seed_error: float, degrees: float) -> float:
+    """The least difference that counts: Student's 95% bound from both kinds of noise."""
+    from scipy import stats
+
+    low, high = over_anchors
+    error = math.hypot((high - low) / (2 * stats.norm.ppf(0.975)), seed_error)
+    # The seeds' part may rest on few runs.
+    satterthwaite = degrees * (error / seed_error) ** 4 if seed_error else math.inf
+    return float(stats.t.ppf(0.975, satterthwaite) * error)
+
+
 def interval(draws: Iterable[float | None]) -> Interval | None:
     defined = [draw for draw in draws if draw is not None and not np.isnan(draw)]
     if len(defined) < RESAMPLES / 2:
@@ -128,6 +187,6 @@ def _ranks(level_of_row: NDArray[np.intp], weights: Floats) -> Floats:
 
 def _resamples(count: int) -> Iterator[Floats]:
     """How often each anchor is drawn."""
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for _ in range(RESAMPLES if count > 1 else 0):
-        yield np.bincount(random.integers(count, size=count), minlength=count).astype(float)
+        yield np.bincount(rng.integers(count, size=count), minlength=count).astype(float)

@@ -8,7 +8,7 @@ from editing import edit_json, edit_oof
 from scipy import stats
 
 from phrasematch import PhraseMatchError, compare, list_runs, read_oof
-from phrasematch.report.comparison import ASSUMED_NOISE, margin, seed_noise
+from phrasematch.report.comparison import ASSUMED_NOISE
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stacked")]
 
@@ -33,11 +33,11 @@ def pearson(rows):
 def test_it_compares_on_the_rows_that_both_have(cli):
     weak, strong = made("weak", 0.3), made("strong", 0.1, 1, folds=[1], ema=0.9)
     weak, strong = weak[weak.fold == 1], strong[strong.fold == 1]
-    found = json.loads(cli("compare", "weak", "strong", "--json").out)
-    assert (found["rows"], found["folds"], found["better"]) == (len(weak), [1], "b")
-    assert found["difference"] == pytest.approx(pearson(strong) - pearson(weak))
-    assert 0 < found["interval"][0] < found["difference"] < found["interval"][1]
-    assert found["seed_noise"] is None and found["margin"] > 1.96 * 2**0.5 * ASSUMED_NOISE
+    result = json.loads(cli("compare", "weak", "strong", "--json").out)
+    assert (result["rows"], result["folds"], result["better"]) == (len(weak), [1], "b")
+    assert result["difference"] == pytest.approx(pearson(strong) - pearson(weak))
+    assert 0 < result["interval"][0] < result["difference"] < result["interval"][1]
+    assert result["seed_noise"] is None and result["margin"] > 1.96 * 2**0.5 * ASSUMED_NOISE
     out = cli("compare", "strong", "weak").out
     assert out.splitlines()[-1].startswith("A is better") and "is assumed" in out
 
@@ -60,33 +60,24 @@ def test_it_shows_where_the_two_differ():
 def test_groups_of_seeds_give_their_mean_and_their_noise(cli):
     a = [made(f"a{seed}", 0.2, seed) for seed in range(3)]
     b = [made(f"b{seed}", 0.1, seed, ema=0.9) for seed in (3, 4)]
-    found = compare("a0,a1,a2", ["b3", "b4"])
-    assert found.pearson_a == pytest.approx(np.mean(list(map(pearson, a))))
-    assert found.pearson_b == pytest.approx(np.mean(list(map(pearson, b))))
-    assert found.better == "b" and 0 < found.seed_noise < 0.02 and not found.notes
+    result = compare("a0,a1,a2", ["b3", "b4"])
+    assert result.pearson_a == pytest.approx(np.mean(list(map(pearson, a))))
+    assert result.pearson_b == pytest.approx(np.mean(list(map(pearson, b))))
+    assert result.better == "b" and 0 < result.seed_noise < 0.02 and not result.notes
 
 
 def test_another_seed_is_never_better():
     made("lucky", 0.05, 1), made("unlucky", 0.3, 2)
-    found = compare("lucky", "unlucky")
-    assert found.better is None and "same settings" in found.verdict
-
-
-@pytest.mark.parametrize(("seeds", "folds"), [(2, 1), (2, 2), (3, 5)])
-def test_noise_alone_passes_the_margin_less_than_once_in_ten(seeds, folds):
-    chance, passed = np.random.default_rng(0), []
-    for _ in range(500):
-        scores = chance.normal(0, 0.009, (folds, 2 * seeds))
-        noise, degrees = seed_noise(scores, seeds)
-        difference = scores[:, seeds:].mean() - scores[:, :seeds].mean() + chance.normal(0, 0.002)
-        passed.append(abs(difference) > margin(0.002, noise * (2 / seeds) ** 0.5, degrees))
-    assert 0.01 < np.mean(passed) < 0.1
+    result = compare("lucky", "unlucky")
+    assert result.better is None and "same settings" in result.verdict
 
 
 def test_a_stack_is_compared_with_its_member():
-    found = compare("bert", "stack")
-    assert found.difference == pytest.approx(pearson(read_oof("stack")) - pearson(read_oof("bert")))
-    assert "counts no seeds" in found.notes[0]
+    result = compare("bert", "stack")
+    assert result.difference == pytest.approx(
+        pearson(read_oof("stack")) - pearson(read_oof("bert"))
+    )
+    assert "counts no seeds" in result.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -18,27 +18,25 @@ from phrasematch.model import trees
 from phrasematch.stacking import validation
 from phrasematch.stacking.blenders import BLENDERS
 
-pytestmark = pytest.mark.slow
-
 LINEAR = [name for name in BLENDERS if name != "lightgbm"]
 
 
 def table(seed=0, anchors=120):
     """Targets that hold their anchor have higher labels, by `bonus`."""
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     rows = pd.DataFrame({"number": np.repeat(np.arange(anchors), 12)})
-    holds = chance.random(len(rows)) < 0.4
+    holds = rng.random(len(rows)) < 0.4
     rows["anchor"] = "a" + rows.number.astype(str)
     rows["target"] = "t" + rows.index.astype(str) + (" " + rows.anchor).where(holds, "")
     rows["context"], rows["fold"] = "F16", rows.number * 3 // anchors
     rows["bonus"] = 0.25 * holds
-    rows["score"] = chance.integers(0, 4, len(rows)) / 4 + rows.bonus
+    rows["score"] = rng.integers(0, 4, len(rows)) / 4 + rows.bonus
     return rows
 
 
 def noisy(values, *spreads, seed=1):
-    chance = np.random.default_rng(seed)
-    noise = {f"m{at}": chance.normal(0, spread, len(values)) for at, spread in enumerate(spreads)}
+    rng = np.random.default_rng(seed)
+    noise = {f"m{at}": rng.normal(0, spread, len(values)) for at, spread in enumerate(spreads)}
     return {name: np.asarray(values) + each for name, each in noise.items()}
 
 
@@ -49,8 +47,8 @@ def fit(blender, rows, scores):
 def compare(rows, scores):
     parts = validation.split(rows, scores, rows.fold.to_numpy())
     blends = {name: validation.nested(BLENDERS[name], parts) for name in BLENDERS}
-    found = validation.compare(rows, scores, blends)
-    return {one.name: one for one in found.blenders}, found.simplest_good
+    result = validation.compare(rows, scores, blends)
+    return {one.name: one for one in result.blenders}, result.simplest_good
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -120,8 +118,8 @@ def test_members_of_pure_noise_earn_no_gain():
     assert all(one.gain_interval[0] <= 0 for one in blenders.values())
     assert blenders["mean"].gain_interval[1] < -0.1
     # Scored on the rows that it was fitted on, the same blend would have claimed one.
-    flattered = pearson(rows.score, fit("ridge", rows, scores).predict(scores, None))
-    assert flattered > pearson(rows.score, scores["m0"]) + 0.002
+    in_sample = pearson(rows.score, fit("ridge", rows, scores).predict(scores, None))
+    assert in_sample > pearson(rows.score, scores["m0"]) + 0.002
 
 
 @pytest.mark.parametrize("blender", ["nnls", "greedy", "ridge"])
@@ -164,8 +162,8 @@ def test_a_paired_interval_is_narrower_than_either_own_and_shares_their_resample
 def test_the_stored_trees_are_lightgbms():
     import lightgbm
 
-    chance = np.random.default_rng(0)
-    features = {"a": chance.random(900), "b": chance.integers(0, 2, 900).astype(float)}
+    rng = np.random.default_rng(0)
+    features = {"a": rng.random(900), "b": rng.integers(0, 2, 900).astype(float)}
     targets = features["a"] * (2 * features["b"] - 1)
     matrix = np.column_stack(list(features.values()))
     booster = lightgbm.train(
@@ -209,13 +207,13 @@ def test_features_of_a_known_group():
         columns=["anchor", "target", "context"],
     )
     scores = np.array([1.0, 0.4, 0.6])
-    found = Features(rows).beside(scores, {"m": scores})
-    assert found["words_shared"].tolist() == [1 / 3, 1 / 3, 1 / 3]
-    assert found["stems_shared"].tolist() == [1, 1 / 3, 1 / 3]
-    assert found["anchor_trigrams_covered"].tolist() == [10 / 11, 5 / 11, 5 / 11]
-    assert found["group_others"].tolist() == [1, 1, 0]
-    assert found["score:group_mean"] == pytest.approx([0.7, 0.7, 0.6])
-    assert found["score:cross_context_pull"] == pytest.approx([0, 0.1, -0.1])
+    result = Features(rows).beside(scores, {"m": scores})
+    assert result["words_shared"].tolist() == [1 / 3, 1 / 3, 1 / 3]
+    assert result["stems_shared"].tolist() == [1, 1 / 3, 1 / 3]
+    assert result["anchor_trigrams_covered"].tolist() == [10 / 11, 5 / 11, 5 / 11]
+    assert result["group_others"].tolist() == [1, 1, 0]
+    assert result["score:group_mean"] == pytest.approx([0.7, 0.7, 0.6])
+    assert result["score:cross_context_pull"] == pytest.approx([0, 0.1, -0.1])
 
 
 def test_the_features_of_format_1_keep_their_values():
@@ -224,8 +222,8 @@ def test_the_features_of_format_1_keep_their_values():
     rows = pd.concat([rows, rows[::3].assign(context="A61")], ignore_index=True)
     wave = np.sin(np.arange(len(rows)))
     blend = rows.score.to_numpy() + wave / 10
-    found = Features(rows).beside(blend, {"m": blend + wave**2 / 10})
-    sums = {name: float(values @ (2 + wave)) for name, values in found.items()}
+    result = Features(rows).beside(blend, {"m": blend + wave**2 / 10})
+    sums = {name: float(values @ (2 + wave)) for name, values in result.items()}
     stored = json.loads(Path(__file__).with_name("features-1.json").read_text())
     assert {name: sums[name] for name in stored} == pytest.approx(stored, abs=1e-5)
 

@@ -8,10 +8,10 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_column_that_knows_more_than_the_members_reaches_the_trees(cli):
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     rows = pd.DataFrame({"anchor": [f"pump {at % 40}" for at in range(800)]})
     rows["target"] = [f"part {at}" + " pump" * (at % 3) for at in range(800)]
-    rows["Citations"] = chance.integers(0, 50, 800)
+    rows["Citations"] = rng.integers(0, 50, 800)
     rows["score"] = rows.Citations / 70 + 0.1 * (rows.index % 3)
     rows.to_csv("rows.csv", index=False)
     train("all", config="lexical", input="rows.csv", folds=2)
@@ -21,9 +21,9 @@ def test_a_column_that_knows_more_than_the_members_reaches_the_trees(cli):
     assert before.prediction.corr(before.score) < 0.6 < 0.9 < after.prediction.corr(after.score)
 
     cli("predict", "stack", "--input", "rows.csv")
-    matcher, found = Matcher.load("stack"), pd.read_csv("submissions/stack.csv").score
-    np.testing.assert_allclose(matcher.predict(rows[::-1])[::-1], found, atol=1e-6)
-    assert found.corr(rows.score) > 0.9
+    matcher, result = Matcher.load("stack"), pd.read_csv("submissions/stack.csv").score
+    np.testing.assert_allclose(matcher.predict(rows[::-1])[::-1], result, atol=1e-6)
+    assert result.corr(rows.score) > 0.9
     with pytest.raises(PhraseMatchError, match="reads the columns 'citations'"):
         matcher.score("pump", "part")
     assert "cannot be a feature" in cli("stack", *flags, "Score", ok=False).err

@@ -33,12 +33,12 @@ def clone(name):
 @pytest.fixture
 def teammate():
     """Good predictions, as logits and in another order."""
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     oof = read_oof("bert").sample(frac=1, random_state=0)
-    oof["prediction"] = 8 * oof.score - 4 + chance.normal(0, 0.3, len(oof))
+    oof["prediction"] = 8 * oof.score - 4 + rng.normal(0, 0.3, len(oof))
     oof.to_csv("ann.csv", index=False)
     test = read_pairs("input/test.csv")
-    test["score"] = chance.uniform(-4, 4, len(test))
+    test["score"] = rng.uniform(-4, 4, len(test))
     test[["id", "score"]][::-1].to_csv("ann-test.csv", index=False)
     return oof, test
 
@@ -211,13 +211,13 @@ def test_a_linear_regressor_blends_and_any_other_is_refused():
         phrasematch.stack(name="other", blender=3)
 
 
-def test_sample_runs_and_flattered_runs_are_named_as_such(cli):
+def test_sample_runs_and_runs_with_a_picked_epoch_are_named_as_such(cli):
     clone("toy")
     edit_json("models/toy/run.json", lambda r: r.update(sample=True))
     assert "'toy', trained on the bundled SAMPLE" in cli("stack", "--name", "a").err
     edit_json("models/toy/fold0/fold.json", lambda r: r["result"].update(picked_on_held_out=True))
     out = cli("stack", "toy", "--name", "b").out
-    assert "on the SAMPLE" in out and "flattered" in out
+    assert "on the SAMPLE" in out and "optimistic" in out
 
 
 @pytest.mark.parametrize(

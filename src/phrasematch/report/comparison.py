@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from phrasematch.data.contexts import section_of
 from phrasematch.data.text import canonical
@@ -18,10 +17,10 @@ from phrasematch.features.wording import Phrase, overlap
 from phrasematch.metrics import (
     Floats,
     Interval,
-    interval,
+    margin,
     number_anchors,
-    pearson,
-    pearson_draws,
+    paired_difference,
+    pearsons,
     span,
 )
 from phrasematch.report.listing import read_oof
@@ -99,81 +98,55 @@ def compare(a: Names, b: Names) -> Comparison:
 
     Each side is a run, a stack, or several runs that differ only by their seed.
     """
-    sides = _side(a), _side(b)
-    models, count = [*sides[0], *sides[1]], len(sides[0])
+    side_a, side_b = _side(a), _side(b)
+    models = side_a + side_b
     rows, columns = _shared_rows(models)
-    found = _pearsons(rows, columns)
-    if np.isnan(found).any():
+    paired = paired_difference(rows, columns, len(side_a))
+    if paired is None:
         raise PhraseMatchError(
             "Pearson is undefined on the rows that these share: the labels, or one model's scores, "
             "are all equal. Train another fold of each."
         )
-    difference = float(found[count:].mean() - found[:count].mean())
-    each = pearson_draws(rows["score"], columns, rows["anchor"])
-    draws = each[:, count:].mean(axis=1) - each[:, :count].mean(axis=1)
-    folds = rows.groupby("fold").indices
-    noise, degrees = seed_noise(
-        np.array([_pearsons(rows.iloc[at], columns[at]) for at in folds.values()]), count
-    )
-
-    notes, counted = _cautions(models), noise
+    folds = sorted(set(rows["fold"].tolist()))
+    notes, noise = _cautions(models), paired.seed_noise
     if not all(isinstance(model, Run) for model in models):
-        counted = 0.0
+        noise = 0.0
         notes.append("With a stack, this compares these very models, and counts no seeds' noise.")
     elif noise is None:
-        counted = ASSUMED_NOISE / math.sqrt(len(folds))
+        noise = ASSUMED_NOISE / math.sqrt(len(folds))
         notes.append(
-            f"No seed was repeated, so a noise of {counted:.4f} is assumed. To see a smaller gain, "
+            f"No seed was repeated, so a noise of {noise:.4f} is assumed. To see a smaller gain, "
             "train more folds, or more seeds and name them as RUN,RUN."
         )
-    seeds = (counted or 0.0) * math.sqrt(1 / count + 1 / len(sides[1]))
-    least = margin(float(np.nanstd(draws)), seeds, degrees) if interval(draws) else None
+    seed_error = noise * math.sqrt(1 / len(side_a) + 1 / len(side_b))
+    least = margin(paired.interval, seed_error, paired.degrees) if paired.interval else None
     better: Literal["a", "b"] | None = None
-    if not _beyond_the_seed(sides[0][0], sides[1][0]):
+    if not _beyond_the_seed(side_a[0], side_b[0]):
         verdict = "Neither is better: they have the same settings, so the difference is noise."
     elif least is None:
         verdict = "Neither is shown to be better: there are too few anchors."
-    elif abs(difference) <= least:
+    elif abs(paired.gain) <= least:
         verdict = f"Neither is shown to be better: a difference under {least:.4f} may be noise."
     else:
-        better = "b" if difference > 0 else "a"
+        better = "b" if paired.gain > 0 else "a"
         verdict = f"{better.upper()} is better, by more than the {least:.4f} that noise may give."
     return Comparison(
-        a=[model.name for model in sides[0]],
-        b=[model.name for model in sides[1]],
+        a=[model.name for model in side_a],
+        b=[model.name for model in side_b],
         rows=len(rows),
         anchors=number_anchors(rows["anchor"])[1],
-        folds=sorted(set(rows["fold"].tolist())),
-        pearson_a=fmean(found[:count]),
-        pearson_b=fmean(found[count:]),
-        difference=difference,
-        interval=interval(draws),
-        seed_noise=noise,
+        folds=folds,
+        pearson_a=fmean(paired.a),
+        pearson_b=fmean(paired.b),
+        difference=paired.gain,
+        interval=paired.interval,
+        seed_noise=paired.seed_noise,
         margin=least,
         better=better,
         verdict=verdict,
         notes=notes,
-        slices=_slices(rows, columns, count),
+        slices=_slices(rows, columns, len(side_a)),
     )
-
-
-def seed_noise(by_fold: Floats, count: int) -> tuple[float | None, float]:
-    """From each fold's and run's Pearson, A's `count` runs first. Also its degrees of freedom.
-
-    Every fold is a training of its own, so more folds both show the noise and average it away.
-    """
-    sides = np.split(by_fold[~np.isnan(by_fold).any(axis=1)], [count], axis=1)
-    if not (degrees := sum(side.size - len(side) for side in sides)):
-        return None, math.inf
-    squares = sum(np.square(side - side.mean(axis=1, keepdims=True)).sum() for side in sides)
-    return math.sqrt(squares / degrees / len(by_fold)), degrees
-
-
-def margin(anchors: float, seeds: float, degrees: float) -> float:
-    """Student's 95% bound from two standard errors, of which the second may rest on few runs."""
-    error = math.hypot(anchors, seeds)
-    satterthwaite = degrees * (error / seeds) ** 4 if seeds else math.inf
-    return float(stats.t.ppf(0.975, satterthwaite) * error)
 
 
 def _side(names: Names) -> list[Model]:
@@ -186,10 +159,10 @@ def _side(names: Names) -> list[Model]:
         raise PhraseMatchError("each side is the name of a run or a stack, or a list of names.")
     first, *others = models = list(map(catalogue.find, listed))
     for other in others:
-        if found := _beyond_the_seed(first, other):
+        if differences := _beyond_the_seed(first, other):
             raise PhraseMatchError(
-                f"{first.name} and {other.name} differ by more than their seed ({found[0]}), so "
-                "they cannot stand for one side. Compare them with each other."
+                f"{first.name} and {other.name} differ by more than their seed ({differences[0]}), "
+                "so they cannot stand for one side. Compare them with each other."
             )
     seeds = [model.manifest().config.seed for model in models if isinstance(model, Run)]
     if others and len(set(seeds)) < len(models):
@@ -199,7 +172,7 @@ def _side(names: Names) -> list[Model]:
 
 def _beyond_the_seed(one: Model, other: Model) -> list[str]:
     if not (isinstance(one, Run) and isinstance(other, Run)):
-        return ["a stack has no seed"] * (one != other)
+        return [] if one == other else ["a stack has no seed"]
 
     def recipe(run: Run) -> dict[str, Any]:
         manifest = run.manifest()
@@ -233,19 +206,18 @@ def _cautions(models: list[Model]) -> list[str]:
             picked = any(result.picked_on_held_out for result in results)
             notes += [f"Fold {r.fold} of {model.name} collapsed." for r in results if r.collapsed]
         else:
-            sample, picked = StackRecord.read(model).sample, StackRecord.read(model).flattered
-        notes += ["These rows are the bundled SAMPLE."] * sample
-        notes += [f"{model.name} is flattered: an epoch was picked on these rows."] * picked
+            record = StackRecord.read(model)
+            sample, picked = record.sample, record.picked_on_held_out
+        if sample:
+            notes.append("These rows are the bundled SAMPLE.")
+        if picked:
+            notes.append(f"{model.name}'s score is optimistic: an epoch was picked on these rows.")
     return list(dict.fromkeys(notes))
-
-
-def _pearsons(rows: pd.DataFrame, columns: Floats) -> Floats:
-    return np.array([pearson(rows["score"], column) for column in columns.T], dtype=float)
 
 
 def _slices(rows: pd.DataFrame, columns: Floats, count: int) -> list[Slice]:
     anchors, targets = (map(Phrase.of, map(canonical, rows[n])) for n in ("anchor", "target"))
-    covered = np.array([found.anchor_covered for found in map(overlap, anchors, targets)])
+    covered = np.array([shared.anchor_covered for shared in map(overlap, anchors, targets)])
     amounts = pd.cut(covered, [-1, 0, 1 - 1e-9, 1], labels=["none", "some", "all"])
     keys: dict[str, Any] = {
         "CPC section": rows["context"].map(section_of).replace("", "none"),
@@ -256,10 +228,10 @@ def _slices(rows: pd.DataFrame, columns: Floats, count: int) -> list[Slice]:
     for by, key in keys.items():
         for value, part in rows.groupby(key, observed=True):
             own, labels = columns[part.index], part[["score"]].to_numpy()
-            errors, found = np.sqrt(np.square(own - labels).mean(axis=0)), _pearsons(part, own)
-            gain = float(found[count:].mean() - found[:count].mean())
-            sides = fmean(errors[:count]), fmean(errors[count:])
-            slices.append(
-                Slice(by, str(value), len(part), *sides, None if np.isnan(gain) else gain)
-            )
+            errors = np.sqrt(np.square(own - labels).mean(axis=0))
+            error_a, error_b = fmean(errors[:count]), fmean(errors[count:])
+            scores = pearsons(part["score"], own)
+            gain = fmean(scores[count:]) - fmean(scores[:count])
+            difference = None if math.isnan(gain) else gain
+            slices.append(Slice(by, str(value), len(part), error_a, error_b, difference))
     return slices

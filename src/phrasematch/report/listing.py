@@ -17,10 +17,7 @@ from phrasematch.store.stacks import Stack
 
 log = logging.getLogger(__name__)
 
-COLUMNS = [
-    *("name", "backbone", "layout", "folds", "complete", "pearson", "sample", "notes"),
-    *("rows", "rows_digest"),
-]
+DESCRIPTION = ["name", "backbone", "layout", "folds", "complete", "pearson", "sample"]
 UNSCORED = {"pearson": None, "rows": 0, "rows_digest": ""}
 
 
@@ -32,14 +29,13 @@ def list_runs() -> pd.DataFrame:
     rows = []
     for model in (*catalogue.everything(), *Export.all()):
         try:
-            rows.append(
-                _of_export(model)
-                if isinstance(model, Export)
-                else summary(model, held_out_rows(model))
-            )
+            if isinstance(model, Export):
+                rows.append(_of_export(model))
+            else:
+                rows.append(summary(model, held_out_rows(model)))
         except PhraseMatchError as error:
             log.warning("%s is left out: %s", model.name, error)
-    return pd.DataFrame(rows, columns=COLUMNS)
+    return pd.DataFrame(rows, columns=[*DESCRIPTION, "notes", "rows", "rows_digest"])
 
 
 def read_oof(name: str | Path) -> pd.DataFrame:
@@ -55,7 +51,7 @@ def read_oof(name: str | Path) -> pd.DataFrame:
 
 def summary(model: Model, oof: pd.DataFrame | None) -> dict[str, Any]:
     facts = _of_run(model) if isinstance(model, Run) else _of_stack(model)
-    notes = ["SAMPLE data"] * facts["sample"] + facts["notes"]
+    notes = ["SAMPLE data", *facts["notes"]] if facts["sample"] else facts["notes"]
     for fold in facts["folds"]:
         if fold != FULL and not model.oof(fold).exists():
             notes.append(f"fold {fold} has no out-of-fold file")
@@ -73,13 +69,15 @@ def _of_run(run: Run) -> dict[str, Any]:
     if start := manifest.config.start_from:
         notes.append(f"started from {start}")
     if any(result.picked_on_held_out for result in results):
-        notes.append("flattered: best epoch picked on the held-out fold")
+        notes.append("optimistic: best epoch picked on the held-out fold")
     notes += [f"fold {result.fold} collapsed" for result in results if result.collapsed]
     for fold in manifest.models:
         if fold not in finished and run.checkpoint(fold).exists():
             notes.append(f"fold {fold} unfinished")
+    backbone, layout = manifest.config.outline()
     return {
-        **dict(zip(("backbone", "layout"), manifest.config.outline(), strict=True)),
+        "backbone": backbone,
+        "layout": layout,
         "folds": finished,
         "complete": set(manifest.folds) <= set(finished),
         "sample": manifest.sample,
@@ -90,7 +88,7 @@ def _of_run(run: Run) -> dict[str, Any]:
 def _of_export(export: Export) -> dict[str, Any]:
     record, content = export.record(), export.content()
     facts = _of_run(content) if isinstance(content, Run) else _of_stack(content)
-    notes = ["SAMPLE data"] * facts["sample"]
+    notes = ["SAMPLE data"] if facts["sample"] else []
     notes.append(f"{'int8' if record.int8 else 'float32'} export of {record.source}")
     return {**facts, **UNSCORED, "name": export.name, "notes": "; ".join(notes)}
 
@@ -98,8 +96,8 @@ def _of_export(export: Export) -> dict[str, Any]:
 def _of_stack(stack: Stack) -> dict[str, Any]:
     record = StackRecord.read(stack)
     notes = [f"blender {record.blender}"]
-    if record.flattered:
-        notes.append("flattered: a member's epoch picked on the held-out fold")
+    if record.picked_on_held_out:
+        notes.append("optimistic: a member's epoch picked on the held-out fold")
     for name in record.blend.terms:
         run = Run(stack.folder.parent / name)
         beside = name not in record.externals and (run.folder / Run.RECORD).exists()

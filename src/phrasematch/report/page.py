@@ -45,12 +45,12 @@ def write_report(
     """
     path = Path(output).expanduser()
     check_replaceable(path, "report", lambda file: SIGNATURE in file.read_bytes(), overwrite)
-    found, studies, problems = _read([names] if isinstance(names, str | Path) else list(names))
-    found.sort(key=_place)
+    models, studies, problems = _read([names] if isinstance(names, str | Path) else list(names))
+    models.sort(key=_place)
     if path.suffix.lower() == ".xlsx":
-        write_workbook(path, "report", _sheets(found))
+        write_workbook(path, "report", _sheets(models))
     else:
-        atomic.write_text(path, _page(found, studies, problems))
+        atomic.write_text(path, _page(models, studies, problems))
     log.info("Wrote %s", path)
     return path
 
@@ -75,10 +75,10 @@ def _sheets(models: list[Subject]) -> dict[str, pd.DataFrame]:
     return sheets
 
 
-def _page(found: list[Subject], studies: list[dict[str, Any]], problems: list[str]) -> str:
-    alike = [list(each) for _, each in groupby(found, lambda one: one.facts["rows_digest"])]
+def _page(models: list[Subject], studies: list[dict[str, Any]], problems: list[str]) -> str:
+    alike = [list(each) for _, each in groupby(models, lambda one: one.facts["rows_digest"])]
     scored = [[one.overall for one in each if one.overall] for each in alike]
-    stacks = {one.name for one in found if one.stack}
+    stacks = {one.name for one in models if one.stack}
     template: jinja2.Template = jinja2.Template(
         TEMPLATE.read_text(encoding="utf-8"),
         autoescape=True,
@@ -88,13 +88,13 @@ def _page(found: list[Subject], studies: list[dict[str, Any]], problems: list[st
     return template.render(
         version=__version__,
         problems=problems,
-        sections=[_section(one) for one in found],
+        sections=[_section(one) for one in models],
         alike=zip(alike, [each and charts.ranking(each, stacks) for each in scored], strict=True),
         studies=studies,
         row_sets=sum(map(bool, scored)),
         correlations=[
             (len(frame), charts.correlations(frame.corr()))
-            for frame in subjects.shared_predictions(found)
+            for frame in subjects.shared_predictions(models)
         ],
         shown=shown,
         span=span,
@@ -107,22 +107,22 @@ def _read(names: list[str | Path]) -> tuple[list[Subject], list[dict[str, Any]],
     if names:
         # A study and a run may share a name, and then both are shown.
         only_studies = folders.keys() - {model.name for model in catalogue.everything()}
-        models = dict.fromkeys(catalogue.find(name) for name in names if name not in only_studies)
-        named = [_study(folder) for name, folder in folders.items() if name in names]
-        return list(map(Subject.read, models)), named, []
-    found, studies, problems = [], [], []
+        named = dict.fromkeys(catalogue.find(name) for name in names if name not in only_studies)
+        studies = [_study(folder) for name, folder in folders.items() if name in names]
+        return list(map(Subject.read, named)), studies, []
+    models, studies, problems = [], [], []
     for stored in [*catalogue.everything(), *folders.values()]:
         try:
             if isinstance(stored, StudyFolder):
                 studies.append(_study(stored))
             else:
-                found.append(Subject.read(stored))
+                models.append(Subject.read(stored))
         except PhraseMatchError as error:
             problems.append(f"{stored.name} is left out: {error}")
             log.warning("%s", problems[-1])
-    if not found and not studies:
+    if not models and not studies:
         raise PhraseMatchError("there is no run here to report on. Train one first.")
-    return found, studies, problems
+    return models, studies, problems
 
 
 def _study(folder: StudyFolder) -> dict[str, Any]:

@@ -45,15 +45,15 @@ class Subject:
     @classmethod
     def read(cls, model: Model) -> "Subject":
         oof = held_out_rows(model)
-        known = model.name, listing.summary(model, oof)
-        scores = oof, None if oof is None else estimate(model.name, oof)
+        facts = listing.summary(model, oof)
+        overall = None if oof is None else estimate(model.name, oof)
         if not isinstance(model, Run):
             record = StackRecord.read(model)
-            return cls(*known, record.data_digest, *scores, {}, record)
+            return cls(model.name, facts, record.data_digest, oof, overall, {}, record)
         manifest = model.manifest()
         logs = {fold: _history(model.metrics(fold)) for fold in manifest.models}
         history = {fold: lines for fold, lines in logs.items() if not lines.empty}
-        return cls(*known, manifest.data_digest, *scores, history, None)
+        return cls(model.name, facts, manifest.data_digest, oof, overall, history, None)
 
 
 def estimate(label: str, rows: pd.DataFrame) -> Estimate:

@@ -50,14 +50,14 @@ def greedy(members: Floats, labels: Floats, anchors: NDArray[np.intp]) -> Floats
     """Add the member that helps most, again and again, and keep the best blend on the way."""
     products, aligned = members.T @ members, members.T @ labels
     picks = best = np.zeros(len(aligned))
-    record = -np.inf
+    best_fit = -np.inf
     for _ in range(GREEDY_PICKS):
-        trials = picks + np.eye(len(aligned))
-        lengths = np.sqrt(np.maximum(((trials @ products) * trials).sum(axis=1), 1e-12))
-        fits = trials @ aligned / lengths
-        picks = trials[fits.argmax()]
-        if fits.max() > record + 1e-12:
-            best, record = picks, fits.max()
+        candidates = picks + np.eye(len(aligned))
+        lengths = np.sqrt(np.maximum(((candidates @ products) * candidates).sum(axis=1), 1e-12))
+        fits = candidates @ aligned / lengths
+        picks = candidates[fits.argmax()]
+        if fits.max() > best_fit + 1e-12:
+            best, best_fit = picks, fits.max()
     return best
 
 

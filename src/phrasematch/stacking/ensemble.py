@@ -56,12 +56,13 @@ class Ensemble:
             self.record, self._blend, runs = model.manifest(), None, [model]
         else:
             self.record = record = StackRecord.read(model)
-            self._blend, terms = record.blend, record.blend.terms
-            self.columns = record.columns
-            names = sorted(terms, key=lambda name: -terms[name].weight)
-            runs = [model.member(name) for name in names if name not in record.externals]
-            for name in (name for name in names if name in record.externals):
-                self.externals[name] = Predictions.read(model.external(name))
+            self._blend, self.columns, runs = record.blend, record.columns, []
+            terms = record.blend.terms
+            for name in sorted(terms, key=lambda name: -terms[name].weight):
+                if name in record.externals:
+                    self.externals[name] = Predictions.read(model.external(name))
+                else:
+                    runs.append(model.member(name))
         manifests = {run: run.manifest() for run in runs}
         each = [[FoldModel(run, k, manifests[run]) for k in run.usable_folds()] for run in runs]
         # A fold of each member in turn: if time runs out, variety is worth more than folds.

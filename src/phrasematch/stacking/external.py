@@ -73,7 +73,7 @@ class Predictions:
         if folds is None:
             log.warning(
                 "%s has no column fold, so its folds cannot be checked. If they are not the runs' "
-                "own, the stack's score is flattered.",
+                "own, the stack's score is optimistic.",
                 origin,
             )
         elif not same_folds(np.array(finite(self.table, folds))[at], rows["fold"]):
@@ -98,7 +98,9 @@ class Predictions:
         if missing := [name for name in ids if name not in self.row_of_id]:
             raise PhraseMatchError(f"{self.table.origin} lacks the id {some(missing, 3)}. {remedy}")
         at = [self.row_of_id[name] for name in ids]
-        for name in (name for name in TEXT if name in self.table.columns):
+        for name in TEXT:
+            if name not in self.table.columns:
+                continue
             normal = code_of if name == "context" else canonical
             for row, text in zip(at, pairs[name].tolist(), strict=True):
                 if normal(self.table.columns[name][row]) != normal(text):

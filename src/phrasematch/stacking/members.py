@@ -73,9 +73,8 @@ def gather(names: Sequence[str | Path], external: Sequence[Files]) -> Members:
         scores[name] = Predictions.read(files[0]).out_of_fold(rows, whole)
         tests[name] = Predictions.read(files[1])
         _check_external(oof_file, scores[name], rows, tests[name])
-    return Members(
-        runs, results, tests, rows, parts, scores, [] if whole else sorted({*rows["fold"].tolist()})
-    )
+    shared_folds = [] if whole else sorted(set(rows["fold"].tolist()))
+    return Members(runs, results, tests, rows, parts, scores, shared_folds)
 
 
 def with_columns(members: Members, source: Source, names: Sequence[str]) -> Members:
@@ -118,16 +117,16 @@ def _shared_rows(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
 def _named(name: str | Path) -> Run:
     if Path(name).expanduser().is_file() and not (MODELS / name).is_dir():
         raise PhraseMatchError(f"{name} is a file. Give a teammate's as --external OOF TEST.")
-    found = catalogue.find(name)
-    if found == catalogue.PRETRAINED:
+    model = catalogue.find(name)
+    if model == catalogue.PRETRAINED:
         raise PhraseMatchError(
             "pretrained has seen every training anchor of the competition, so it has no "
             "out-of-fold predictions. For your own pairs, stack a run with --start-from pretrained."
         )
-    if not isinstance(found, Run):
-        members = some((member.name for member in StackRecord.read(found).members), 10)
-        raise PhraseMatchError(f"{found.name} is a stack. Name its members instead: {members}.")
-    return found
+    if not isinstance(model, Run):
+        members = some((member.name for member in StackRecord.read(model).members), 10)
+        raise PhraseMatchError(f"{model.name} is a stack. Name its members instead: {members}.")
+    return model
 
 
 def _all_fit() -> list[Run]:
@@ -141,7 +140,7 @@ def _all_fit() -> list[Run]:
     if not missing:
         raise PhraseMatchError("there is no run with a finished fold here. Train one first.")
     runs = [run for run, folds in missing.items() if not folds] or list(missing)
-    for run in (run for run in missing if run not in runs):
+    for run in sorted(missing.keys() - runs, key=lambda run: run.name):
         log.warning(
             "left out: %s is missing fold %s. Name the members to stack on their shared folds.",
             run.name,

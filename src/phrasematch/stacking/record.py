@@ -15,7 +15,7 @@ from phrasematch.store.stacks import STACK_FORMAT, Stack
 
 
 @dataclass(frozen=True)
-class Standing:
+class Result:
     """A member's or a blender's out-of-fold result. The gain is over the best member."""
 
     name: str
@@ -28,13 +28,13 @@ class Standing:
 @dataclass(frozen=True)
 class StackRecord:
     blender: str
-    members: list[Standing]
-    blenders: list[Standing]
+    members: list[Result]
+    blenders: list[Result]
     externals: list[str]
     """The members that are a teammate's files."""
     correlations: list[list[float | None]]
     flattered: bool
-    """Whether a member's epoch was picked on its held-out fold."""
+    """The stored name of `picked_on_held_out`."""
     request: str
     """A digest of all that went into the fit."""
     sample: bool
@@ -54,6 +54,16 @@ class StackRecord:
             raise ValueError("a member's name is a path")
 
     @property
+    def picked_on_held_out(self) -> bool:
+        """Whether a member's epoch was picked on its held-out fold."""
+        return self.flattered
+
+    @property
+    def kept(self) -> Result:
+        [result] = [one for one in self.blenders if one.name == self.blender]
+        return result
+
+    @property
     def folds(self) -> list[int]:
         return sorted(set(self.anchor_folds.values()))
 
@@ -71,18 +81,17 @@ class StackRecord:
 
 
 def held_out_rows(model: Model) -> pd.DataFrame | None:
-    if isinstance(model, Stack):
-        folds = StackRecord.read(model).scored_folds
-    else:
-        folds = [fold for fold in model.manifest().folds if model.result(fold)]
-    present = [fold for fold in folds if model.oof(fold).exists()]
-    rows = model.read_oof(present) if present else None
-    if isinstance(model, Stack) and rows is not None and present == folds:
-        record = StackRecord.read(model)
-        [kept] = [one for one in record.blenders if one.name == record.blender]
-        if not scores_as(rows, kept.pearson):
-            raise PhraseMatchError(
-                f"the files in {model.oof_folder} are not what {model.name} predicted. Repeat its "
-                "`stack` command, which writes them again."
-            )
+    if not isinstance(model, Stack):
+        folds = [k for k in model.manifest().folds if model.result(k) and model.oof(k).exists()]
+        return model.read_oof(folds) if folds else None
+    record = StackRecord.read(model)
+    folds = [fold for fold in record.scored_folds if model.oof(fold).exists()]
+    if not folds:
+        return None
+    rows = model.read_oof(folds)
+    if folds == record.scored_folds and not scores_as(rows, record.kept.pearson):
+        raise PhraseMatchError(
+            f"the files in {model.oof_folder} are not what {model.name} predicted. Repeat its "
+            "`stack` command, which writes them again."
+        )
     return rows

@@ -1,35 +1,37 @@
 """A stack's comparison in words, for the terminal and the report."""
 
 from phrasematch.metrics import shown, span
-from phrasematch.stacking.record import StackRecord, Standing
+from phrasematch.stacking.record import Result, StackRecord
 
 HEADER = ("", "", "Pearson", "95% interval", "Gain", "Paired 95% interval", "Weight")
 
 
 def table(record: StackRecord) -> list[tuple[str, ...]]:
-    def row(kind: str, one: Standing, last: str) -> tuple[str, ...]:
+    def row(kind: str, one: Result, last: str) -> tuple[str, ...]:
         gain = "" if one.gain is None else f"{one.gain:+.4f}"
         spans = span(one.interval, ".3f"), span(one.gain_interval, "+.4f")
         return kind, one.name, shown(one.pearson), spans[0], gain, spans[1], last
 
     weights = {name: f"{term.weight:.3f}" for name, term in record.blend.terms.items()}
     members = [row("member", one, weights.get(one.name, "0")) for one in record.members]
-    return members + [
-        row("blender", b, "kept" * (b.name == record.blender)) for b in record.blenders
+    blenders = [
+        row("blender", one, "kept" if one is record.kept else "") for one in record.blenders
     ]
+    return members + blenders
 
 
 def verdict(record: StackRecord) -> str:
-    [kept] = [one for one in record.blenders if one.name == record.blender]
-    low, high = kept.gain_interval or (0, 0)
+    low, high = record.kept.gain_interval or (0, 0)
     relation = "better" if low > 0 else "worse" if high < 0 else "no better"
-    return (
-        f"Its nested Pearson is {shown(kept.pearson)}"
-        + f" on fold {', '.join(map(str, record.shared_folds))} alone" * bool(record.shared_folds)
-        + " on the SAMPLE" * record.sample
-        + f": by the paired interval, {relation} than the best member."
-        + " It is flattered: a member's epoch was picked on its held-out fold." * record.flattered
-    )
+    text = f"Its nested Pearson is {shown(record.kept.pearson)}"
+    if record.shared_folds:
+        text += f" on fold {', '.join(map(str, record.shared_folds))} alone"
+    if record.sample:
+        text += " on the SAMPLE"
+    text += f": by the paired interval, {relation} than the best member."
+    if record.picked_on_held_out:
+        text += " It is optimistic: a member's epoch was picked on its held-out fold."
+    return text
 
 
 def describe(record: StackRecord, asked: bool) -> str:

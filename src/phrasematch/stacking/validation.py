@@ -12,7 +12,7 @@ from phrasematch.features.tabular import Features
 from phrasematch.metrics import Floats, interval, number_anchors, pearson, pearson_draws
 from phrasematch.runtime.cores import available_cores
 from phrasematch.stacking.blenders import Blender, Part
-from phrasematch.stacking.record import Standing
+from phrasematch.stacking.record import Result
 
 # Two near-equal blends have a paired interval so narrow that any difference would count.
 NEGLIGIBLE = 1e-4
@@ -20,8 +20,8 @@ NEGLIGIBLE = 1e-4
 
 @dataclass(frozen=True)
 class Comparison:
-    members: list[Standing]
-    blenders: list[Standing]
+    members: list[Result]
+    blenders: list[Result]
     simplest_good: str
 
 
@@ -49,25 +49,25 @@ def nested(blender: Blender, parts: Sequence[Part]) -> Floats:
 def compare(
     rows: pd.DataFrame, members: Mapping[str, Floats], blends: Mapping[str, Floats]
 ) -> Comparison:
-    names, columns = [*members, *blends], np.column_stack([*members.values(), *blends.values()])
-    scores = [pearson(rows["score"], column) for column in columns.T]
+    predictions = [*members.values(), *blends.values()]
+    names, columns = [*members, *blends], np.column_stack(predictions)
+    scores = [pearson(rows["score"], column) for column in predictions]
     draws = pearson_draws(rows["score"], columns, rows["anchor"])
-    of_members, of_blends = range(len(members)), range(len(members), len(names))
+    ranked = [-np.inf if score is None else score for score in scores]
+    count = len(members)
+    best_member, best_blend = int(np.argmax(ranked[:count])), count + int(np.argmax(ranked[count:]))
 
-    def best(among: range) -> int:
-        return max(among, key=lambda at: -2.0 if (score := scores[at]) is None else score)
-
-    def standing(at: int) -> Standing:
-        own, base = scores[at], best(of_members)
-        if own is None or (top := scores[base]) is None or at == base:
-            return Standing(names[at], own, interval(draws[:, at]), None, None)
-        paired = interval(draws[:, at] - draws[:, base])
-        return Standing(names[at], own, interval(draws[:, at]), own - top, paired)
+    def result(at: int) -> Result:
+        own, best = scores[at], scores[best_member]
+        if own is None or best is None or at == best_member:
+            return Result(names[at], own, interval(draws[:, at]), None, None)
+        paired = interval(draws[:, at] - draws[:, best_member])
+        return Result(names[at], own, interval(draws[:, at]), own - best, paired)
 
     def is_good(at: int) -> bool:
-        leader = best(of_blends)
-        behind = interval(draws[:, leader] - draws[:, at])
-        return at == leader or (behind is not None and behind[0] <= NEGLIGIBLE)
+        behind = interval(draws[:, best_blend] - draws[:, at])
+        return at == best_blend or (behind is not None and behind[0] <= NEGLIGIBLE)
 
-    chosen = names[next(filter(is_good, of_blends))]
-    return Comparison(list(map(standing, of_members)), list(map(standing, of_blends)), chosen)
+    results = [result(at) for at in range(len(names))]
+    chosen = next(names[at] for at in range(count, len(names)) if is_good(at))
+    return Comparison(results[:count], results[count:], chosen)

@@ -43,14 +43,14 @@ class Definition:
         self.settings.update(migrations.settings(self.settings))
 
     def differences(self, new: "Definition") -> list[str]:
-        found = changes(validated(self.settings, "the study").recipe(), new.settings)
-        found += [f"the space of {change}" for change in changes(self.space, new.space)]
-        found += changes(self._method(), new._method())
+        lines = changes(validated(self.settings, "the study").recipe(), new.settings)
+        lines += [f"the space of {change}" for change in changes(self.space, new.space)]
+        lines += changes(self._method(), new._method())
         if self.data != new.data:
-            found.append(f"data: the rows, folds or CPC titles differ from those of {self.source}")
+            lines.append(f"data: the rows, folds or CPC titles differ from those of {self.source}")
         if self.ratings_digest and new.ratings_digest not in ("", self.ratings_digest):
-            found.append("data: the rows have other ratings")
-        return found
+            lines.append("data: the rows have other ratings")
+        return lines
 
     def _method(self) -> dict[str, Any]:
         return {"--fold": self.folds, "pruning": self.pruning}
@@ -111,7 +111,7 @@ class Confirmation:
     trial: int
     folds: list[int]
     base: list[float]
-    """For each seed, the mean Pearson over the folds."""
+    """For each seed, the Pearson on the folds."""
     winner: list[float]
     difference: float
     interval: tuple[float, float] | None
@@ -173,13 +173,13 @@ class StudyFolder:
         file, best = self.confirmation_file, self.record().best
         if not (best and file.exists()):
             return None
-        found = typed(Confirmation, read_record(file, STUDY_FORMAT), file)
-        return found if found.trial == best.number else None
+        confirmation = typed(Confirmation, read_record(file, STUDY_FORMAT), file)
+        return confirmation if confirmation.trial == best.number else None
 
     def recommended(self) -> TrialRecord | None:
         """The winner, or the settings as given if it lost its confirmation to them."""
-        record, found = self.record(), self.confirmation()
-        return record.trials[0] if found and found.difference < 0 else record.best
+        record, confirmation = self.record(), self.confirmation()
+        return record.trials[0] if confirmation and confirmation.difference < 0 else record.best
 
 
 def as_toml(settings: Mapping[str, Any]) -> str:
