@@ -74,6 +74,7 @@ def test_greedy_picks_a_member_repeatedly_and_nears_the_exact_weights():
 
 
 @given(st.sampled_from(LINEAR), st.floats(0.01, 100), st.floats(-50, 50), st.integers(0, 99))
+@pytest.mark.slow
 def test_a_members_scale_changes_nothing_and_scores_stay_in_range(blender, factor, shift, seed):
     rows = table(seed, anchors=12)
     scores = noisy(rows.score, 0.2, 0.3, 3, seed=seed)
@@ -98,6 +99,7 @@ def test_a_blend_is_calibrated_and_a_row_is_scaled_without_the_others(blender):
 
 
 @pytest.mark.parametrize("blender", BLENDERS)
+@pytest.mark.slow
 def test_a_folds_labels_do_not_reach_its_own_nested_predictions(blender):
     rows = table()
     scores, inside = noisy(rows.score, 0.2, 0.3), (rows.fold == 0).to_numpy()
@@ -110,6 +112,7 @@ def test_a_folds_labels_do_not_reach_its_own_nested_predictions(blender):
     assert (one[~inside] != other[~inside]).any()
 
 
+@pytest.mark.slow
 def test_members_of_pure_noise_earn_no_gain():
     rows = table().assign(target=lambda rows: "t" + rows.index.astype(str))  # no hint in the words
     noise = noisy(np.zeros(len(rows)), *[1] * 31, seed=5)
@@ -123,6 +126,7 @@ def test_members_of_pure_noise_earn_no_gain():
 
 
 @pytest.mark.parametrize("blender", ["nnls", "greedy", "ridge"])
+@pytest.mark.slow
 def test_noise_alone_correlates_only_on_the_rows_that_were_fitted(blender):
     rows, nested, fitted = table(), [], []
     blank = validation.split(rows, {}, rows.fold.to_numpy())
