@@ -42,10 +42,15 @@ class Command:
         return self.poll()
 
 
-def _run_into(arguments, folder, environment, output):
+def _enter(folder, environment):
+    """The server has the environment of the test that first used it, which may be a launcher's."""
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+
+
+def _run_into(arguments, folder, environment, output):
+    _enter(folder, environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     for stream in (sys.stdout, sys.stderr):
         os.dup2(output.fileno(), stream.fileno())
@@ -57,14 +62,14 @@ def run(arguments, folder, change=None, delay=0.0):
     """Die `delay` seconds after that many changes to files. Returns their number, or None."""
     ours, theirs = CONTEXT.Pipe(duplex=False)
     given = [str(argument) for argument in arguments], os.path.realpath(folder), change, delay
-    process = CONTEXT.Process(target=_run, args=(*given, theirs))
+    process = CONTEXT.Process(target=_run, args=(*given, dict(os.environ), theirs))
     process.start()
     process.join()
     assert process.exitcode in (0, -signal.SIGALRM, -signal.SIGKILL)
     return ours.recv() if process.exitcode == 0 else None
 
 
-def _run(arguments, folder, fatal, delay, answer):
+def _run(arguments, folder, fatal, delay, environment, answer):
     count = 0
 
     def watch(event, details):
@@ -77,7 +82,7 @@ def _run(arguments, folder, fatal, delay, answer):
             elif count == fatal:
                 os.kill(os.getpid(), signal.SIGKILL)
 
-    os.chdir(folder)
+    _enter(folder, environment)
     sys.addaudithook(watch)
     assert main(arguments) == 0
     if fatal:
