@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from heartbeats import stop_heartbeats
 
 from phrasematch import Matcher, list_runs
 
@@ -95,6 +96,7 @@ def test_tune(training):
 
     for folder, unbroken in killed_copies(command, 5):
         finished = trials(folder)
+        stop_heartbeats(folder / "studies/run/study.db")
         killing.run(command, folder)
         assert visible(folder) == unbroken
         found, expected = trials(folder), trials(Path(".unbroken"))

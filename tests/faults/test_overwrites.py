@@ -1,10 +1,7 @@
 """`--overwrite` costs nothing until the replacement is whole."""
 
 import shutil
-from contextlib import ExitStack
 from pathlib import Path
-from time import time
-from types import SimpleNamespace
 
 import pytest
 from limiting import file_size_limit
@@ -12,8 +9,8 @@ from limiting import file_size_limit
 from phrasematch import list_runs
 from phrasematch.store.studies import StudyFolder
 from phrasematch.training.fold import NetworkFold
-from phrasematch.tuning.trials import TrialRunner
-from phrasematch.tuning.worker import Search
+from phrasematch.tuning.objective import Objective
+from phrasematch.tuning.search import Search
 
 pytestmark = pytest.mark.slow
 
@@ -138,7 +135,7 @@ def searched(training, cli):
 def test_an_interrupted_tune_keeps_the_old_study_and_resumes(searched, cli, monkeypatch):
     before, command = visible(), [*searched, "--seed", 1, "--overwrite"]
     with monkeypatch.context() as patch:
-        patch.setattr(TrialRunner, "run", interrupting(TrialRunner.run, 1))
+        patch.setattr(Objective, "__call__", interrupting(Objective.__call__, 1))
         cli(*command, ok=False)
     assert visible() == before
     assert "trial 0:" not in cli(*searched).out, "its database is whole too"
@@ -156,19 +153,15 @@ def test_a_search_without_a_winner_keeps_the_old_study(searched, cli):
     assert visible() == before
 
 
-def test_a_replacement_waits_for_the_other_commands_that_work_on_it(searched, cli, monkeypatch):
-    before, other = visible(), ExitStack()
+def test_a_command_goes_on_when_another_moves_their_replacement_in(searched, cli, monkeypatch):
+    command = [*searched, "--seed", 1, "--overwrite"]
 
-    def joined(search, *given, work=Search.work):
-        study = other.enter_context(search.opened())
-        other.enter_context(study.attended())
+    def after_the_other(search, *given, work=Search.work):
+        if search.total == 3:
+            cli(*command)
         work(search, *given)
 
-    def leave(_):
-        assert visible() == before
-        other.close()
-
-    monkeypatch.setattr(Search, "work", joined)
-    monkeypatch.setattr("phrasematch.tuning.tune.time", SimpleNamespace(time=time, sleep=leave))
-    assert "Waiting for" in cli(*searched, "--seed", 1, "--overwrite").out
-    assert visible() != before and not drafts()
+    monkeypatch.setattr(Search, "work", after_the_other)
+    cli(*command, "--trials", 3)
+    record = StudyFolder.named("run").record()
+    assert record.finished == 3 and record.definition.settings["seed"] == 1 and not drafts()

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 import tiny
 
+from phrasematch.tuning.objective import Objective
+
 
 @pytest.fixture
 def tuning(backbone):
@@ -14,3 +16,14 @@ def tuning(backbone):
         "learning_rate = 3e-3\nhead_learning_rate = 3e-3\n"
     )
     return ["tune", "--config", "tiny.toml", "--device", "cpu", "--precision", "fp32", "--trials"]
+
+
+@pytest.fixture
+def untrained(monkeypatch):
+    """A trial's score follows from its settings, with no training."""
+
+    def fold(_, job, __, progress):
+        progress.share = 1.0
+        return job.config.warmup
+
+    monkeypatch.setattr(Objective, "_fold", fold)

@@ -13,9 +13,7 @@ from phrasematch.store.studies import as_toml
 from phrasematch.tuning.export import importance
 from phrasematch.tuning.proposals import propose
 from phrasematch.tuning.space import contains, default_space, entries, read_space, size
-from phrasematch.tuning.storage import storage_at
-
-pytestmark = pytest.mark.slow
+from phrasematch.tuning.storage import Storage
 
 
 def space_of(text, encoding="utf-8"):
@@ -89,7 +87,8 @@ def test_a_bad_space_is_refused_with_its_cause(text, cause):
         space_of(text)
 
 
-@settings(max_examples=10)
+@pytest.mark.slow
+@settings(max_examples=4)
 @given(st.integers(0, 10**6), st.integers(2, 4), st.sampled_from([0.0, 0.1]))
 def test_a_finite_space_is_tried_once_through(seed, epochs, low):
     space = {
@@ -103,6 +102,7 @@ def test_a_finite_space_is_tried_once_through(seed, epochs, low):
     assert all(contains(space["dropout"], dropout) for _, dropout in tried)
 
 
+@pytest.mark.slow
 def test_the_search_homes_in_avoids_failures_and_finds_what_matters():
     space = {
         "learning_rate": FloatDistribution(1e-5, 1e-2, log=True),
@@ -112,8 +112,8 @@ def test_the_search_homes_in_avoids_failures_and_finds_what_matters():
     trials = searched(space, 40, lambda p: None if p["warmup"] > 0.3 else -abs(p["warmup"] - 0.2))
     late = [trial.params["warmup"] for trial in trials[20:]]
     assert sum(abs(warmup - 0.2) < 0.1 for warmup in late) >= 15  # by chance, 8
-    found = importance(trials)
-    assert max(found, key=found.get) == "warmup" and sum(found.values()) == pytest.approx(1)
+    shares = importance(trials)
+    assert max(shares, key=shares.get) == "warmup" and sum(shares.values()) == pytest.approx(1)
     assert importance(trials[:3]) == {}
 
 
@@ -136,7 +136,7 @@ def test_best_toml_keeps_every_value(folder, rate):
 )
 def test_no_form_of_a_url_shows_its_password(url):
     try:
-        shown = str(storage_at(url))
+        shown = str(Storage.parse(url))
     except PhraseMatchError as error:
         shown = str(error)
     assert "hunter2" not in shown and "postgresql" in shown

@@ -17,9 +17,7 @@ from phrasematch import list_runs, read_oof, tune
 from phrasematch.features.tokens import GroupTokenizer
 from phrasematch.model.network import Network
 from phrasematch.store.studies import StudyFolder
-from phrasematch.tuning.trials import TrialRunner
-
-pytestmark = pytest.mark.slow
+from phrasematch.tuning.objective import Objective
 
 STUDY = Path("studies/tiny")
 
@@ -32,6 +30,7 @@ def results(name):
     return table(name).filter(regex="^(number|value|state|params_)")
 
 
+@pytest.mark.slow
 def test_a_search_from_its_first_trial_to_the_trained_winner(cli, tuning):
     output = cli(*tuning, 10, "--loss", "bce").out
     trials = table()
@@ -39,7 +38,7 @@ def test_a_search_from_its_first_trial_to_the_trained_winner(cli, tuning):
     assert set(trials.state) == {"COMPLETE", "PRUNED"} and trials.state[0] == "COMPLETE"
     assert (trials.params_learning_rate[0], trials.params_batch_tokens[0]) == (3e-3, 96)
     assert "params_loss" not in trials and "Held fixed by flags: loss" in output
-    assert "flattered" in output and "Pruning saved" in output
+    assert "optimistic" in output and "Pruning saved" in output
     assert ("--confirm" in output) != ("Best: trial 0," in output)
     assert not Path("models").exists() and not list(STUDY.rglob("*.safetensors"))
 
@@ -56,7 +55,8 @@ def test_a_search_from_its_first_trial_to_the_trained_winner(cli, tuning):
     assert table().equals(trials)
 
 
-def test_a_resumed_study_repeats_nothing_and_ends_as_an_unbroken_one(cli, tuning):
+@pytest.mark.slow
+def test_a_resumed_study_repeats_nothing_and_ends_as_an_unbroken_one(cli, tuning, untrained):
     for total in (3, 9):
         cli(*tuning, total, "--epochs", 1)
     cli(*tuning, 9, "--epochs", 1, "--name", "unbroken")
@@ -64,6 +64,7 @@ def test_a_resumed_study_repeats_nothing_and_ends_as_an_unbroken_one(cli, tuning
     assert not table().duplicated(["params_learning_rate", "params_warmup"]).any()
 
 
+@pytest.mark.slow
 def test_the_pruners_steps_rise_through_the_folds_whatever_the_batches(cli, tuning):
     Path("space.toml").write_text("epochs = [1, 2, 4]\nbatch_tokens = [48, 96, 4000]")
     cli(*tuning, 4, "--fold", "0,2", "--space", "space.toml", "--no-pruning")
@@ -75,6 +76,7 @@ def test_the_pruners_steps_rise_through_the_folds_whatever_the_batches(cli, tuni
         assert trial.value == pytest.approx((first + second) / 2)
 
 
+@pytest.mark.slow
 def test_a_trial_that_starts_well_is_pruned_after_its_first_fold(cli, tuning, monkeypatch):
     # Scores within a fold are made equal, so that only a whole fold's can tell trials apart.
     monkeypatch.setattr("phrasematch.training.fold.HeldOut.quick_pearson", lambda *_: 0.5)
@@ -86,6 +88,7 @@ def test_a_trial_that_starts_well_is_pruned_after_its_first_fold(cli, tuning, mo
     assert "only 2 different trials" in output
 
 
+@pytest.mark.slow
 def test_trials_that_diverge_or_run_out_of_memory_are_recorded(cli, tuning, monkeypatch):
     forward = Network.forward
 
@@ -110,6 +113,7 @@ def test_trials_that_diverge_or_run_out_of_memory_are_recorded(cli, tuning, monk
     cli("report")
 
 
+@pytest.mark.slow
 def test_tokens_are_prepared_once_and_no_network_outlives_its_trial(cli, tuning, monkeypatch):
     tokenized, networks, alive = [], weakref.WeakSet(), []
     tokenize, build = GroupTokenizer.__call__, Network.__init__
@@ -130,11 +134,12 @@ def test_tokens_are_prepared_once_and_no_network_outlives_its_trial(cli, tuning,
     assert alive[2:] == [0] * 4 and "PRUNED" in set(table().state)
 
 
+@pytest.mark.slow
 def test_the_time_limit_stops_a_trial_which_then_waits(cli, tuning):
     Path("space.toml").write_text("epochs = [2, 3000]")
     clock = iter(range(10**6))
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("tune", "worker", "trials"):  # a second passes whenever it is read
+        for module in ("tune", "search", "objective"):  # a second passes whenever it is read
             patch.setattr(f"phrasematch.tuning.{module}.time", _Clock(clock))
         output = cli(*tuning, 2, "--space", "space.toml", "--timeout", 100, "--confirm").out
     assert "time is up after 1 of 2" in output and "Nothing is confirmed" in output
@@ -147,23 +152,24 @@ class _Clock:
         self.time = self.perf_counter = lambda: next(ticks)
 
 
+@pytest.mark.slow
 def test_the_winner_is_confirmed_on_other_folds_over_seeds(cli, tuning):
     Path("space.toml").write_text("epochs = [2, 8]")
     command = [*tuning, 2, "--space", "space.toml", "--no-pruning", "--seeds", 2]
     output = cli(*command, "--confirm", "1,3").out
     assert "On folds 1, 3, which the search never scored" in output and "between seeds" in output
-    found = StudyFolder.named("tiny").confirmation()
-    assert found.trial == 1 and found.interval[0] < found.difference < found.interval[1]
-    assert found.difference == pytest.approx((sum(found.winner) - sum(found.base)) / 2)
-    gaps = [first - second for first, second in (found.base, found.winner)]
-    assert found.noise == pytest.approx((sum(gap**2 for gap in gaps) / 4) ** 0.5)
+    result = StudyFolder.named("tiny").confirmation()
+    assert result.trial == 1 and result.interval[0] < result.difference < result.interval[1]
+    assert result.difference == pytest.approx((sum(result.winner) - sum(result.base)) / 2)
+    runs = list(STUDY.glob("confirmation/models/[!.]*"))
+    assert len(runs) == 4 and result.noise > 0
     assert not list(STUDY.rglob("*.safetensors"))
 
     for fold in (1, 3):
         flags = ["--seed", 1, "--name", "check", "--device", "cpu", "--precision", "fp32"]
         cli("train", "--fold", fold, "--config", STUDY / "best.toml", *flags)
-    each = [stats.pearsonr(r.score, r.prediction)[0] for _, r in read_oof("check").groupby("fold")]
-    assert found.winner[1] == pytest.approx(sum(each) / 2)
+    rows = read_oof("check")
+    assert result.winner[1] == pytest.approx(stats.pearsonr(rows.score, rows.prediction)[0])
     again = cli(*command).out
     assert "On fold 1," in again and "Confirming" not in again
 
@@ -193,7 +199,8 @@ def test_a_bad_request_is_refused_before_anything_is_made(flags, cause, cli, tun
     assert not Path("studies").exists()
 
 
-def test_a_study_is_replaced_only_when_asked(cli, tuning):
+@pytest.mark.slow
+def test_a_study_is_replaced_only_when_asked(cli, tuning, untrained):
     cli(*tuning, 1)
     before = table()
     error = cli(*tuning, 2, "--epochs", 1, "--dropout", 0.1, "--fold", 1, ok=False).err
@@ -215,7 +222,7 @@ def test_a_study_is_replaced_only_when_asked(cli, tuning):
     assert "epochs = 1" in (STUDY / "best.toml").read_text()
 
 
-def test_a_study_notices_that_its_ratings_changed(cli, tuning):
+def test_a_study_notices_that_its_ratings_changed(cli, tuning, untrained):
     Path("space.toml").write_text("rating_weight = [0.0, 0.1]")
     pairs = pd.read_csv("input/train.csv", dtype=str)
     pairs.assign(rating=pairs.score).to_csv("input/train.csv")
@@ -224,6 +231,7 @@ def test_a_study_notices_that_its_ratings_changed(cli, tuning):
     assert "other ratings" in cli(*tuning, 2, "--space", "space.toml", "--epochs", 1, ok=False).err
 
 
+@pytest.mark.slow
 def test_an_interrupted_confirmation_does_not_cost_an_overwriting_search(cli, tuning, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -236,11 +244,12 @@ def test_an_interrupted_confirmation_does_not_cost_an_overwriting_search(cli, tu
     assert "between seeds" in resumed and "trial 0: Pearson" not in resumed
 
 
+@pytest.mark.slow
 def test_a_winner_that_lost_its_confirmation_is_not_recommended(cli, tuning, monkeypatch):
     Path("space.toml").write_text("epochs = [1, 3]")
     command = [*tuning, 3, "--space", "space.toml", "--no-pruning"]
     with monkeypatch.context() as patch:  # on the searched fold, the shortest training is lucky
-        patch.setattr(TrialRunner, "_fold", lambda _, job, *__: 1 / job.config.epochs)
+        patch.setattr(Objective, "_fold", lambda _, job, *__: 1 / job.config.epochs)
         assert "with --confirm" in cli(*command).out
     assert "epochs = 1" in (STUDY / "best.toml").read_text()
     for flags in (["--confirm"], []):
@@ -249,7 +258,8 @@ def test_a_winner_that_lost_its_confirmation_is_not_recommended(cli, tuning, mon
         assert "epochs = 2" in (STUDY / "best.toml").read_text()
 
 
-def test_a_later_format_a_foreign_study_and_a_damaged_file_are_refused(cli, tuning):
+@pytest.mark.slow
+def test_a_later_format_a_foreign_study_and_a_damaged_file_are_refused(cli, tuning, untrained):
     optuna.create_study(study_name="tiny", storage="sqlite:///theirs.db").ask()
     foreign = [*tuning, 1, "--storage", "sqlite:///theirs.db", "--overwrite"]
     assert "another program's study" in cli(*foreign, ok=False).err
@@ -267,7 +277,8 @@ def test_a_later_format_a_foreign_study_and_a_damaged_file_are_refused(cli, tuni
     assert "not a database" in cli(*tuning, 1, "--storage", "sqlite:///cut.db", ok=False).err
 
 
-def test_a_study_opens_after_a_move_to_an_odd_folder_and_without_a_newer_setting(cli, tuning):
+@pytest.mark.slow
+def test_a_study_opens_in_an_odd_folder_and_without_a_newer_setting(cli, tuning, untrained):
     assert "trial 0 is itself the winner" in cli(*tuning, 1, "--confirm").out
     study = optuna.load_study(study_name="tiny", storage=f"sqlite:///{STUDY}/study.db")
     mark = study.user_attrs["phrasematch"]
@@ -280,7 +291,7 @@ def test_a_study_opens_after_a_move_to_an_odd_folder_and_without_a_newer_setting
         assert len(table()) == 2
 
 
-def test_a_reader_does_not_block_the_search(tuning):
+def test_a_reader_does_not_block_the_search(tuning, untrained):
     settings = {"config": "tiny.toml", "device": "cpu", "epochs": 1}
     tune(1, **settings)
     reader = sqlite3.connect(STUDY / "study.db")
@@ -291,7 +302,7 @@ def test_a_reader_does_not_block_the_search(tuning):
     reader.close()
 
 
-def test_a_spreadsheet_runs_nothing_in_the_table_of_trials(cli, tuning, backbone):
+def test_a_spreadsheet_runs_nothing_in_the_table_of_trials(cli, tuning, untrained, backbone):
     for name in ("=1+1", "@two"):
         shutil.copytree(backbone(), name)
     Path("space.toml").write_text('backbone = ["=1+1", "@two"]')

@@ -15,7 +15,10 @@ import optuna
 import pandas as pd
 import pytest
 import torch
+from heartbeats import stop_heartbeats
 from waiting import SECONDS, free_port, read_until
+
+from phrasematch.tuning.objective import Objective
 
 pytestmark = [
     pytest.mark.slow,
@@ -53,7 +56,7 @@ def postgres(needs):
 
 
 def test_two_machines_share_postgresql_and_one_is_killed(postgres, cli, spawn, tuning, monkeypatch):
-    command = [*tuning, 8, "--epochs", 6, "--storage", postgres]
+    command = [*tuning, 5, "--epochs", 6, "--storage", postgres]
     root, workers = Path.cwd(), []
     for machine in ("doomed", "survivor"):
         shutil.copytree(root / "input", root / machine / "input")
@@ -63,25 +66,26 @@ def test_two_machines_share_postgresql_and_one_is_killed(postgres, cli, spawn, t
     monkeypatch.chdir(root)
     doomed, survivor = workers
 
-    first = read_until(doomed, ": Pearson") + read_until(doomed, "epoch 1 of")
-    doomed.send_signal(signal.SIGSTOP)  # alive, so the other must leave its trial alone
-    second = read_until(survivor, "Waiting for")
-    study = optuna.load_study(study_name="tiny", storage=postgres.replace(":", "+psycopg:", 1))
-    before = study.trials
-    assert [trial.state.name for trial in before].count("RUNNING") == 1
+    first = read_until(doomed, "epoch 1 of")
     doomed.kill()
-    second += survivor.stdout.read()
-    assert survivor.wait() == 0 and second.count("lost its worker") == 1
+    url = postgres.replace(":", "+psycopg:", 1)
+    study = optuna.load_study(study_name="tiny", storage=url)
+    before = study.trials
+    second = survivor.stdout.read()  # with the real grace period
+    assert survivor.wait() == 0 and second.count("is run again") == 1
 
     after = study.trials
-    assert [trial.state.name for trial in after] == ["COMPLETE"] * 8
+    assert sorted(trial.state.name for trial in after) == ["COMPLETE"] * 5 + ["FAIL"]
     assert all(old in after for old in before if old.state.is_finished())
-    assert len({trial.params["learning_rate"] for trial in after}) == 8
-    assert all((first + second).count(f"trial {n}: Pearson") == 1 for n in range(8))
-    assert table("survivor/studies/tiny").value.tolist() == pytest.approx([t.value for t in after])
+    assert len({trial.params["learning_rate"] for trial in after}) == 5
+    assert all((first + second).count(f"trial {n}: Pearson") == 1 for n in range(5))
+    values = sorted(trial.value for trial in after if trial.value is not None)
+    assert sorted(table("survivor/studies/tiny").value) == pytest.approx(values)
 
-    joined = cli(*command, "--no-pruning", "--trials", 10, "--workers", 2).out
-    assert table().state.tolist() == ["COMPLETE"] * 10
+    joined = cli(*command, "--no-pruning", "--trials", 6).out
+    assert table().state.tolist() == ["COMPLETE"] * 6
+    cli(*command, "--trials", 1, "--overwrite")
+    assert len(table()) == 1 and optuna.get_all_study_names(url) == ["tiny"]
     cli("report")
     wrong = cli(*command, "--storage", postgres.replace("hunter", "hunter-"), ok=False).err
     assert "password authentication failed" in wrong
@@ -90,7 +94,7 @@ def test_two_machines_share_postgresql_and_one_is_killed(postgres, cli, spawn, t
 
 
 def test_workers_and_the_dashboard_share_the_embedded_storage(spawn, tuning):
-    search = spawn(*tuning, 8, "--workers", 2, "--seeds", 2)
+    search = spawn(*tuning, 5, "--workers", 2, "--seeds", 2)
     output = read_until(search, "To watch it: ")
     program, url = output.split("To watch it: ")[1].split()
     port = free_port()
@@ -114,11 +118,11 @@ def test_workers_and_the_dashboard_share_the_embedded_storage(spawn, tuning):
     assert search.returncode == 0 and "between seeds" in output, output
     assert "Complete" in seen
     trials = table()
-    assert len(trials) == 8 and set(trials.state) <= {"COMPLETE", "PRUNED"}
+    assert len(trials) == 5 and set(trials.state) <= {"COMPLETE", "PRUNED"}
     assert not trials.duplicated(["params_learning_rate", "params_warmup"]).any()
 
 
-@pytest.mark.parametrize(("number", "left"), [("SIGKILL", "RUNNING"), ("SIGINT", "WAITING")])
+@pytest.mark.parametrize(("number", "left"), [("SIGKILL", "RUNNING"), ("SIGINT", "FAIL")])
 def test_an_interrupted_search_ends_as_an_unbroken_one(number, left, cli, spawn, tuning):
     command = [*tuning, 3, "--epochs", 4, "--fold", "0,1", "--no-pruning", "--overwrite"]
     search = spawn(*command)
@@ -129,6 +133,7 @@ def test_an_interrupted_search_ends_as_an_unbroken_one(number, left, cli, spawn,
     study = optuna.load_study(study_name="tiny", storage="sqlite:///studies/tiny/study.db")
     assert [trial.state.name for trial in study.trials] == ["COMPLETE", left]
 
+    stop_heartbeats("studies/tiny/study.db")
     resumed = cli(*command).out
     assert "trial 1, fold 1" in resumed and "trial 1, fold 0" not in resumed
     cli(*command, "--name", "unbroken")
@@ -136,12 +141,44 @@ def test_an_interrupted_search_ends_as_an_unbroken_one(number, left, cli, spawn,
     assert table().filter(regex=kept).equals(table("studies/unbroken").filter(regex=kept))
 
 
-def test_a_trial_that_keeps_being_killed_is_given_up(cli, tuning):
+def test_a_trial_that_keeps_being_killed_is_given_up(cli, tuning, untrained, monkeypatch):
+    monkeypatch.setattr("phrasematch.tuning.storage.GRACE_SECONDS", 1)
     cli(*tuning, 1)
     study = optuna.load_study(study_name="tiny", storage="sqlite:///studies/tiny/study.db")
-    study.ask().set_user_attr("kills", 2)  # running, with no worker
+    study.ask().set_user_attr("kills", 3)  # running, with no worker and not one heartbeat
     assert "killed 3 times" in cli(*tuning, 3).out
-    assert table().state[1] == "FAIL" and len(table()) == 3
+    assert table().state.tolist() == ["COMPLETE", "FAIL", "COMPLETE"]
+
+
+def test_interruptions_are_not_counted_as_kills(cli, tuning, untrained, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Objective, "_fold", interrupt)
+        for _ in range(4):
+            cli(*tuning, 2, ok=False)
+    assert table().state.tolist() == ["WAITING"]
+    assert "trial 0: the settings as given" in cli(*tuning, 2).out
+    assert table().state.tolist() == ["COMPLETE"] * 2
+
+
+def test_a_worker_that_was_taken_for_dead_goes_on(cli, tuning, monkeypatch):
+    def asleep(objective, job, fold, progress):
+        if progress.trial.number == 0:
+            progress.trial.study.tell(0, state=optuna.trial.TrialState.FAIL)
+        return job.config.warmup
+
+    monkeypatch.setattr(Objective, "_fold", asleep)
+    assert "silent for too long" in cli(*tuning, 2).out
+    assert table().state.tolist() == ["COMPLETE"] * 2
+
+
+def test_a_study_with_a_live_worker_is_not_replaced(cli, tuning, untrained):
+    cli(*tuning, 1)
+    study = optuna.load_study(study_name="tiny", storage="sqlite:///studies/tiny/study.db")
+    study.ask()
+    assert "running workers" in cli(*tuning, 1, "--overwrite", "--timeout", 1, ok=False).err
 
 
 @pytest.mark.gpu

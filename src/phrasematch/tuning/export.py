@@ -10,34 +10,34 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from phrasematch.config import validated
 from phrasematch.runtime import atomic
-from phrasematch.store.studies import STUDY_FORMAT, StudyRecord, TrialRecord, as_toml
-from phrasematch.tuning.study import Study
+from phrasematch.store.studies import (
+    STUDY_FORMAT,
+    Definition,
+    StudyFolder,
+    StudyRecord,
+    TrialRecord,
+    as_toml,
+)
 
 # With fewer, the best quarter is a single trial.
 TRIALS_FOR_IMPORTANCE = 8
 COLUMNS = ("number", "value", "datetime_start", "datetime_complete", "duration", "params")
 
 
-def export(study: Study) -> StudyRecord:
-    """In a turn, so that a worker never replaces newer files with older ones."""
-    folder, definition = study.folder, study.definition
-    with study.turn():
-        study.take_back()
-        trials = study.optuna.trials
-        record = StudyRecord(
-            study.identity, definition, list(map(_record, trials)), importance(trials)
-        )
-        for path in (folder.trials_file, folder.best_file, folder.record_file):
-            atomic.sweep(path)
-        table = study.optuna.trials_dataframe(attrs=(*COLUMNS, "user_attrs", "state"))
-        table = table.map(_as_text) if trials else pd.DataFrame(columns=["number", "state"])
-        atomic.write_text(folder.trials_file, table.to_csv(index=False, lineterminator="\n"))
-        atomic.write_json(folder.record_file, {"format": STUDY_FORMAT, **asdict(record)})
-        if best := folder.recommended():
-            heading = f"# Trial {best.number} of the study {folder.name}.\n"
-            # In full: an earlier study lacks later settings, which no preset may fill in.
-            settings = validated({**definition.settings, **best.params}).recipe()
-            atomic.write_text(folder.best_file, heading + as_toml(settings))
+def export(study: optuna.Study, folder: StudyFolder, definition: Definition) -> StudyRecord:
+    trials, identity = study.trials, study.user_attrs["phrasematch"]["identity"]
+    record = StudyRecord(identity, definition, list(map(_record, trials)), importance(trials))
+    for path in (folder.trials_file, folder.best_file, folder.record_file):
+        atomic.sweep(path)
+    table = study.trials_dataframe(attrs=(*COLUMNS, "user_attrs", "state"))
+    table = table.map(_as_text) if trials else pd.DataFrame(columns=["number", "state"])
+    atomic.write_text(folder.trials_file, table.to_csv(index=False, lineterminator="\n"))
+    atomic.write_json(folder.record_file, {"format": STUDY_FORMAT, **asdict(record)})
+    if best := folder.recommended():
+        heading = f"# Trial {best.number} of the study {folder.name}.\n"
+        # Every setting, so that no preset fills one in.
+        settings = validated({**definition.settings, **best.params}).recipe()
+        atomic.write_text(folder.best_file, heading + as_toml(settings))
     return record
 
 
@@ -65,8 +65,8 @@ def importance(trials: list[FrozenTrial]) -> dict[str, float]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about a first trial that lies outside the space
         evaluator = PedAnovaImportanceEvaluator(target_quantile=0.25)
-        found = get_param_importances(ranked, evaluator=evaluator)
-    return {name: float(share) for name, share in found.items()}
+        shares = get_param_importances(ranked, evaluator=evaluator)
+    return {name: float(share) for name, share in shares.items()}
 
 
 def _as_text(cell: object) -> object:

@@ -13,7 +13,7 @@ from phrasematch.config import Config
 from phrasematch.data.text import digest
 from phrasematch.tuning.space import Space, contains, short, size
 
-# Optuna's 10 would leave half of a search of 20 to chance.
+# Optuna's 10 would leave half of a search of 20 random.
 RANDOM_TRIALS = 7
 # In a space of few choices TPE keeps proposing its favourite; after this many, any other will do.
 TPE_DRAWS = 10

@@ -52,8 +52,8 @@ def read_space(path: Path) -> Space:
         except PhraseMatchError as error:
             problems.append(str(error))
     if problems or not space:
-        found = "\n  ".join(problems) or f"it names no setting. Write, for example: {EXAMPLE}."
-        raise PhraseMatchError(f"{path}: {found}")
+        listed = "\n  ".join(problems) or f"it names no setting. Write, for example: {EXAMPLE}."
+        raise PhraseMatchError(f"{path}: {listed}")
     return space
 
 

@@ -4,8 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,11 @@ from phrasematch.store.studies import Definition, StudyFolder, StudyRecord, Tria
 from phrasematch.training.job import Job
 from phrasematch.training.transfer import untrained
 from phrasematch.training.workers import Task, check_workers, gpus, side_by_side
-from phrasematch.tuning import summary
-from phrasematch.tuning.confirm import Comparison
+from phrasematch.tuning import registry, summary
+from phrasematch.tuning.confirm import Confirmer
+from phrasematch.tuning.search import Search
 from phrasematch.tuning.space import Space, default_space, entries, read_space, size
-from phrasematch.tuning.storage import Embedded, storage_at
-from phrasematch.tuning.worker import POLL_SECONDS, Search
+from phrasematch.tuning.storage import Storage
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +63,7 @@ def tune(
     if distributed.launched():
         raise PhraseMatchError("tune needs no launcher. Use --workers, or --storage on each node.")
     stated = read_space(Path(space).expanduser()) if space else None
-    shared = storage_at(storage) if storage is not None else None
+    shared = Storage.parse(storage) if storage is not None else None
 
     job = Job.read(config, input, folds_file, cpc_titles, settings)
     if job.config.member != "network":
@@ -85,7 +84,7 @@ def tune(
     job = job.pinned(None if overwrite else _begun_revisions(folder), *backbones)
     _check_trainable(job, backbones, scored + fresh)
     definition = _definition(job, searched, scored, pruning)
-    kept = shared or Embedded(folder.database)
+    kept = shared or Storage.embedded(folder.database)
     search = Search(folder, definition, searched, kept, trials, deadline)
 
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
@@ -95,17 +94,25 @@ def tune(
     )
     log.info("Searching: %s.", ", ".join(searched))
     log.info("To watch it: %s", as_command(["optuna-dashboard", str(kept)]))
-    search = _carry_out(search, job, machine, workers, overwrite)
+    search = registry.begin(search, overwrite)
     job = job.pinned(search.definition.revisions)
+    finished = sum(trial.finished for trial in search.export().trials[:trials])
+    try:
+        _share(search.work, min(workers, trials - finished), job, machine)
+    except KeyboardInterrupt:
+        search.export()
+        raise
     record = search.export()
+    if search.folder != folder and record.best:
+        search = registry.replace_study(folder, search)
     best = _conclude(search, record)
 
     if fresh and (obstacle := _obstacle(record, seeds or 1, deadline)):
         log.info("Nothing is confirmed, as %s.", obstacle)
     elif fresh:
-        comparison = Comparison(folder, best, fresh, seeds or 1)
-        _share(comparison.train, min(workers, len(comparison.untrained(job))), job, machine)
-        log.info("%s", summary.confirmed(comparison.conclude(job)))
+        confirmer = Confirmer(folder, best, fresh, seeds or 1)
+        _share(confirmer.train, min(workers, len(confirmer.untrained(job))), job, machine)
+        log.info("%s", summary.confirmed(confirmer.conclude(job)))
         search.export()  # best.toml follows the confirmation
     elif best.number and unscored and not folder.confirmation():
         log.info(
@@ -114,8 +121,7 @@ def tune(
             unscored[0],
         )
     if record.finished >= trials:
-        with search.opened() as study:
-            study.settle()  # only now, or resuming a confirmation would discard its search
+        registry.settle(search)  # only now, or resuming a confirmation would discard its search
     given = {"--input": input, "--folds-file": folds_file, "--cpc-titles": cpc_titles}
     files = {flag: str(file) for flag, file in given.items() if isinstance(file, str | Path)}
     reading = job.source.reading.model_dump(exclude_defaults=True)
@@ -127,37 +133,6 @@ def tune(
         )
     log.info("To train it: %s", _train_command(folder, chosen.number, files))
     return folder.best_file
-
-
-def _carry_out(
-    search: Search, job: Job, machine: hardware.Hardware, workers: int, overwrite: bool
-) -> Search:
-    """Run the trials. Returns the search with the revisions that its study began with."""
-    folder = search.folder
-    with search.opened() as own, ExitStack() as attendance:
-        with own.turn():
-            study = own.replacement() if overwrite and own.needs_replacement() else own
-            revisions = study.register(overwrite)
-            if study.replaces:
-                attendance.enter_context(study.attended())
-                log.info("%s stays as it is until its replacement is finished.", folder.name)
-        definition = replace(search.definition, revisions=revisions)
-        search = replace(search, folder=study.folder, definition=definition)
-        finished = sum(trial.finished for trial in search.export().trials[: search.total])
-        workers = min(workers, search.total - finished)
-        try:
-            _share(search.work, workers, job.pinned(revisions), machine)
-        except KeyboardInterrupt:
-            search.export()
-            raise
-        if not (study.replaces and search.export().best):
-            return search
-        attendance.close()
-        if not own.take_replacement():
-            log.info("Waiting for the other commands that work on this study.")
-            while not own.take_replacement():
-                time.sleep(POLL_SECONDS)
-    return replace(search, folder=folder)
 
 
 def _share(task: Task, workers: int, job: Job, machine: hardware.Hardware) -> None:
@@ -264,7 +239,12 @@ def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Defi
     )
     rated = job.changed(rating_weight=1.0) if "rating_weight" in space else job
     return Definition(
-        *(manifest.settings, entries(space), folds, pruning, manifest.source, manifest.sample),
+        settings=manifest.settings,
+        space=entries(space),
+        folds=folds,
+        pruning=pruning,
+        source=manifest.source,
+        sample=manifest.sample,
         data=data,
         revisions=manifest.revisions,
         request=manifest.request,

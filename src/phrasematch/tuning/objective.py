@@ -1,0 +1,136 @@
+"""One trial: the training of `train`, watched by the pruner, with nothing saved."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import torch
+from optuna import TrialPruned
+from optuna.trial import Trial
+
+from phrasematch.errors import TrainingFailedError
+from phrasematch.model.scorer import Scorer
+from phrasematch.runtime.faults import memory_advice
+from phrasematch.runtime.hardware import Hardware
+from phrasematch.store.studies import FOLD_STEPS
+from phrasematch.training.fold import MEMORY_ADVICE, Split, fit
+from phrasematch.training.job import Job
+from phrasematch.training.trainer import Trainer
+from phrasematch.training.transfer import untrained
+
+log = logging.getLogger(__name__)
+
+# A trial goes on past step 1, 3, 9 and 27 if it is in the best third of those that came so far.
+REDUCTION = 3
+# Scoring takes time, so within the first fold it is done only where the pruner decides.
+CHECKS = (1, REDUCTION)
+# The system kills a process that takes too much memory, so such a trial must not return for ever.
+MOST_KILLS = 3
+# Tokens are kept for this many backbones and lengths, in case the space varies them.
+KEPT_TOKENIZATIONS = 4
+
+
+class SearchOver(Exception):
+    """No trial is left, or no time."""
+
+
+@dataclass
+class Objective:
+    job: Job
+    folds: list[int]
+    hardware: Hardware
+    deadline: float
+    splits: dict[tuple[object, ...], Split] = field(default_factory=dict)
+
+    def __call__(self, trial: Trial, number: int) -> float:
+        """The mean Pearson over the folds. A retry skips those that the trial had finished."""
+        job = self.job.changed(**trial.params)
+        stated = ", ".join(f"{name} {value}" for name, value in trial.params.items())
+        log.info("trial %d: %s", number, stated if number else "the settings as given")
+        torch.cuda.empty_cache()
+        progress = _Progress(trial, number, len(self.folds))
+        kills = trial.user_attrs.get("kills", 0)
+        trial.set_user_attr("kills", kills + 1)  # taken back below, unless the process is killed
+        try:
+            if kills >= MOST_KILLS:
+                log.info("trial %d was killed %d times, perhaps for memory.", number, kills)
+                raise TrainingFailedError("killed", "its worker was killed.")
+            job.config.check()
+            for fold in self.folds[len(progress.scores) :]:
+                progress.fold_ended(self._fold(job, fold, progress))
+        except TrialPruned:
+            log.info("trial %d: pruned after %.0f%%.", number, 100 * progress.share)
+            raise
+        except TrainingFailedError as error:
+            trial.set_user_attr("failure", error.cause)
+            log.info("trial %d failed: %s.", number, error.cause)
+            raise
+        finally:
+            trial.set_user_attr("kills", kills)
+            trial.set_user_attr("share", round(progress.share, 6))
+            trial.set_user_attr("seconds", round(progress.seconds, 3))
+        log.info("trial %d: Pearson %.4f", number, fmean(progress.scores))
+        return fmean(progress.scores)
+
+    def _fold(self, job: Job, fold: int, progress: "_Progress") -> float:
+        with memory_advice(MEMORY_ADVICE):
+            scorer = untrained(job.config, job.manifest, fold)
+        split = self._split(job, fold, scorer)
+        checks = [] if progress.scores else list(CHECKS)
+        clock = time.perf_counter()
+
+        def watch(done: float, trainer: Trainer) -> None:
+            nonlocal clock
+            assert split.held_out
+            progress.seconds += time.perf_counter() - clock
+            progress.share = (len(progress.scores) + done) / len(self.folds)
+            if time.time() > self.deadline and done < 1:
+                raise SearchOver
+            while checks and checks[0] <= done * FOLD_STEPS:
+                with trainer.averaged():
+                    pearson = split.held_out.quick_pearson(scorer, self.hardware)
+                progress.report(_defined(pearson), checks.pop(0))
+            clock = time.perf_counter()
+
+        label = f"trial {progress.number}, fold {fold}"
+        result, _ = fit(scorer, split, job.config, self.hardware, label, watch=watch)
+        return _defined(None if result.collapsed else result.pearson)
+
+    def _split(self, job: Job, fold: int, scorer: Scorer) -> Split:
+        tokenizer = scorer.tokenizer
+        form = tokenizer.max_length, tokenizer.sections, tokenizer.arrangement
+        key = (fold, job.config.backbone, form, tuple(job.pairs.columns))
+        if key not in self.splits:
+            if len(self.splits) >= KEPT_TOKENIZATIONS * len(self.folds):
+                del self.splits[next(iter(self.splits))]
+            self.splits[key] = Split.of(job.pairs, job.titles, fold, tokenizer)
+        return self.splits[key]
+
+
+class _Progress:
+    def __init__(self, trial: Trial, number: int, folds: int) -> None:
+        self.trial, self.number, self.folds = trial, number, folds
+        self.reported = set(trial.study.trials[number].intermediate_values)
+        finished = trial.user_attrs.get("folds", {"scores": [], "seconds": 0.0})
+        self.scores: list[float] = finished["scores"]
+        self.seconds: float = finished["seconds"]
+        self.share = len(self.scores) / folds
+
+    def report(self, pearson: float, step: int) -> None:
+        if step not in self.reported:
+            self.trial.report(pearson, step)
+        # The first trial is what the others are measured against, so it runs to its end.
+        if step < FOLD_STEPS * self.folds and self.trial.should_prune() and self.number:
+            raise TrialPruned
+
+    def fold_ended(self, pearson: float) -> None:
+        self.scores.append(pearson)
+        self.report(fmean(self.scores), FOLD_STEPS * len(self.scores))
+        self.trial.set_user_attr("folds", {"scores": self.scores, "seconds": self.seconds})
+
+
+def _defined(pearson: float | None) -> float:
+    if pearson is None:
+        raise TrainingFailedError("collapsed", "the model gives every pair the same score.")
+    return pearson
