@@ -51,13 +51,17 @@ class Search:
 
     def work(self, job: Job, machine: Hardware) -> None:
         objective = Objective(job, self.definition.folds, machine, self.deadline)
+
+        def export_trials(*_: object) -> None:
+            study.export()
+
         with self.opened() as study:
             while True:
                 try:
                     study.optimize(
                         lambda trial: objective(trial, study.number_of(trial)),
                         catch=TrainingFailedError,
-                        callbacks=[lambda *_: study.export()],
+                        callbacks=[export_trials],
                         gc_after_trial=True,
                     )
                 except SearchOver:
