@@ -7,6 +7,7 @@ folds take turns on streams of their own, since one alone leaves most of a large
 import argparse
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -59,10 +60,11 @@ def steps_of(record, data, output):
     name, held_out = f"{record['name']}.{fold}", split.held_out
     with trainer.averaged():
         oof = held_out.predicted(scorer, machine, config.orders)
-        alone = scorer.score_rows(held_out.grouping, machine, 1, independent=True)
+        scorer = replace(scorer, precision=machine.precision)
+        alone = scorer.predict(held_out.grouping, independent=True).scores
         in_four = held_out.predicted(scorer, machine, 4) if config.layout == "packed" else oof
         unseen = read_pairs(data / "validation.csv")
-        scores = scorer.score_rows(group_pairs(unseen, job.titles), machine, config.orders)
+        scores = scorer.predict(group_pairs(unseen, job.titles), config.orders).scores
     oof.assign(four=in_four.prediction)[["id", "prediction", "four"]].round(4).to_csv(
         output / f"{name}.oof.csv", index=False
     )

@@ -46,8 +46,7 @@ class Own:
 
     def score(self, pairs):
         """As `predict` does: in float32, with the preset's orders."""
-        exact = hardware.Hardware(self.machine.device)
-        self.scorer.score_rows(group_pairs(pairs, read_titles()), exact, self.config.orders)
+        self.scorer.predict(group_pairs(pairs, read_titles()), self.config.orders)
 
 
 class Peer:

@@ -304,11 +304,10 @@ def _listed(given: Any, name: str, count: int) -> list[Any]:
 
 
 def _torch_loader(asked: Config) -> Loader:
-    from phrasematch.model.members import load_model  # an export is scored without torch
+    from phrasematch.model.storage import load_model  # an export is scored without torch
     from phrasematch.runtime.hardware import set_up
 
-    machine = set_up(asked.device, asked.precision, asked.threads)
-    return partial(load_model, device=machine.device, precision=machine.precision)
+    return partial(load_model, hardware=set_up(asked.device, asked.precision, asked.threads))
 
 
 def _onnx_loader(export: Export, asked: Config) -> Loader:

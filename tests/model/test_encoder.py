@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 import transformers as hf
-from batching import CPU, PACKED, trainer_of
+from batching import PACKED, trainer_of
 from torch import nn
 from transformers.models.deberta_v2.modeling_deberta_v2 import build_relative_position
 
@@ -83,7 +83,7 @@ def test_every_distance_falls_into_the_bucket_that_deberta_v3_has_for_it():
 @pytest.mark.parametrize("family", tiny.OWN_ENCODER)
 def test_a_saved_backbone_opens_with_automodel(family, scorer):
     model, _ = scorer(family, **PACKED, head_layer=1)
-    save_scorer(model, CPU, FoldResult(0, None, 1, False, False, 0), Path("fold"))
+    save_scorer(model, FoldResult(0, None, 1, False, False, 0), Path("fold"))
     opened = hf.AutoModel.from_pretrained("fold").state_dict()
     weights = {name: value for name, value in opened.items() if "pooler" not in name}
     torch.testing.assert_close(weights, model.network.backbone.state_dict())

@@ -146,7 +146,7 @@ def test_a_score_reads_its_whole_target_and_only_a_decoder_no_later_one(family, 
 def test_lower_layers_alone_are_saved_and_loaded(family, scorer):
     two_sided = family in ENCODER_DECODERS
     model, _ = scorer(family, **{"encoder_only": True} if two_sided else {"head_layer": 1})
-    save_scorer(model, CPU, FoldResult(0, None, 1, False, False, 0), Path("fold"), half=two_sided)
+    save_scorer(model, FoldResult(0, None, 1, False, False, 0), Path("fold"), half=two_sided)
     loaded = load_scorer(Path("fold"), CPU.device).network
     assert loaded.depth == 1 + two_sided
     assert loaded.is_causal == (family in (*DECODERS, "gpt_neox"))

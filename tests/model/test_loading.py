@@ -14,7 +14,6 @@ from phrasematch.config import Config
 from phrasematch.model import backbones
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer, save_scorer
-from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FoldResult
 
 
@@ -87,7 +86,7 @@ def test_no_kernel_is_fetched_from_the_hub(family, backbone):
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_as_on_windows_a_loaded_model_maps_no_file(family, scorer, monkeypatch):
     cpu, result = torch.device("cpu"), FoldResult(0, None, 0, False, False, 0.0)
-    save_scorer(scorer(family)[0], Hardware(cpu), result, Path("fold"))
+    save_scorer(scorer(family)[0], result, Path("fold"))
     monkeypatch.setattr(backbones, "COPIES_WEIGHTS", True)
     gc.disable()  # a file must not wait for a collection either
     try:

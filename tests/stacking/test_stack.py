@@ -106,7 +106,7 @@ def test_predict_holds_one_model_at_a_time(cli, monkeypatch):
         loaded.append(weakref.ref(next(scorer.network.parameters())))
         return scorer
 
-    monkeypatch.setattr("phrasematch.model.members.load_scorer", load)
+    monkeypatch.setattr("phrasematch.model.storage.load_scorer", load)
     phrasematch.stack(name="even", blender="mean")
     cli("predict", "even")
     assert len(loaded) == 4

@@ -11,7 +11,7 @@ import torch
 
 from phrasematch import Matcher, read_oof
 from phrasematch.data.groups import group_pairs
-from phrasematch.model.pooling import Pooling
+from phrasematch.model.head import Pooling
 from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.runtime import extras
 from phrasematch.runtime.hardware import Hardware
@@ -52,14 +52,14 @@ def test_a_method_changes_the_model_resumes_ignores_padding_and_reloads(
 ):
     model = interrupted(*scorer(batch_tokens=96, **settings))
     some = group_pairs(PAIRS, {})
-    scores = model.score_rows(some, CPU, orders=1)
-    assert abs(fitted(*scorer()).score_rows(some, CPU, orders=1) - scores).max() > 1e-5
+    scores = model.predict(some).scores
+    assert abs(fitted(*scorer()).predict(some).scores - scores).max() > 1e-5
 
-    save_scorer(model, CPU, FoldResult(0, None, 1, False, False, 0), Path("fold"))
+    save_scorer(model, FoldResult(0, None, 1, False, False, 0), Path("fold"))
     loaded = load_scorer(Path("fold"), CPU.device)
-    assert loaded.score_rows(some, CPU, orders=1) == pytest.approx(scores, abs=1e-6)
+    assert loaded.predict(some).scores == pytest.approx(scores, abs=1e-6)
     first = PAIRS[PAIRS.anchor == PAIRS.anchor[0]]
-    alone = loaded.score_rows(group_pairs(first, {}), CPU, orders=1)
+    alone = loaded.predict(group_pairs(first, {})).scores
     assert alone == pytest.approx(scores[first.index], abs=1e-6)
 
 

@@ -38,8 +38,7 @@ def predict(name: str, input: str | None, output: str | None, **flags: Any) -> N
     path = output_path(given, "predict", source.path, flags.pop("overwrite"))
     matcher = _load(run, flags)
     if flags.pop("relations"):
-        relations = matcher.relations(pairs, **flags)  # first, as a model may lack them
-        table = pd.concat([pairs["id"], matcher.predict(pairs, **flags), relations], axis=1)
+        table = pd.concat([pairs["id"], matcher._predict_with_relations(pairs, **flags)], axis=1)
         atomic.write_csv(path, list(table.columns), table.round(7).itertuples(index=False))
     else:
         write_submission(path, pairs["id"], matcher.predict(pairs, **flags))

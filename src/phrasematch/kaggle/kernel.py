@@ -142,7 +142,7 @@ def _copy_models(ensemble: Ensemble, target: Path, half: bool) -> None:
                 with torch.no_grad():
                     for weight in scorer.network.backbone.parameters():
                         weight.copy_(weight.half())
-            save_scorer(scorer, machine, one.result, folder, half)
+            save_scorer(scorer, one.result, folder, half)
         del scorer  # before the next one is loaded
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import torch
 
 from phrasematch.data.groups import Grouping
 from phrasematch.features.tabular import Features
@@ -91,7 +90,7 @@ class Forest:
 class ForestScorer:
     forest: Forest
     embedder: Embedder | None
-    hardware: Hardware = Hardware(torch.device("cpu"))  # noqa: RUF009
+    hardware: Hardware
     tokenizer = None
 
     def predict(
@@ -103,6 +102,3 @@ class ForestScorer:
         evidence = Evidence(grouping, self.embedder, self.hardware)
         scores = self.forest.scores(evidence, independent).clip(0, 1)
         return Predictions(scores[grouping.pair_of_row], {})
-
-    def score_rows(self, grouping: Grouping, hardware: Hardware, orders: int = 1) -> Floats:
-        return ForestScorer(self.forest, self.embedder, hardware).predict(grouping).scores

@@ -66,12 +66,6 @@ class Scorer:
         ratings = dict(zip(self.network.rating_names, totals[2:] / totals[1], strict=True))
         return Predictions(means(totals, self.hardware), ratings).take(grouping.pair_of_row)
 
-    def score_rows(
-        self, grouping: Grouping, hardware: Hardware, orders: int, independent: bool = False
-    ) -> NDArray[np.float64]:
-        scores = self.score(self.tokenizer(grouping.groups), hardware, orders, independent)
-        return scores[grouping.pair_of_row]
-
     def score(
         self,
         groups: list[TokenizedGroup],

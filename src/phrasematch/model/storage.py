@@ -38,9 +38,7 @@ _NOT_FOR_CROSS_ENCODER = {
 }
 
 
-def save_scorer(
-    scorer: Scorer, hardware: Hardware, result: FoldResult, folder: Path, half: bool = False
-) -> None:
+def save_scorer(scorer: Scorer, result: FoldResult, folder: Path, half: bool = False) -> None:
     """With `half` the backbone is stored as float16. Round it first, so that its probe holds."""
     network = scorer.network
     state = network.backbone.state_dict()
@@ -173,7 +171,7 @@ def check_reloads(scorer: Scorer, beside: Path) -> None:
     """Before training: a model of any architecture may lose its config's meaning when saved."""
     cpu, result = torch.device("cpu"), FoldResult(0, None, 0, False, False, 0.0)
     with atomic.scratch(beside) as folder, torch.random.fork_rng(devices=[]):
-        save_scorer(scorer, Hardware(cpu), result, folder / "model")
+        save_scorer(scorer, result, folder / "model")
         try:
             load_scorer(folder / "model", cpu)
         except TrainingFailedError:

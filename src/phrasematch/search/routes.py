@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
-import pandas as pd
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field
@@ -136,14 +135,14 @@ class Queue:
 
 
 def _score(matcher: Matcher, asked: Scoring) -> dict[str, Any]:
-    alone = asked.independent
-    scores = matcher.score(asked.anchor, asked.targets, asked.context, independent=alone)
-    answer = {"scores": scores.tolist()}
-    if asked.relations:
-        pairs = pd.DataFrame({"target": asked.targets})
-        pairs = pairs.assign(anchor=asked.anchor, context=asked.context)
-        answer["relations"] = matcher.relations(pairs, independent=alone).to_dict("records")
-    return answer
+    query, alone = (asked.anchor, asked.targets, asked.context), asked.independent
+    if not asked.relations:
+        return {"scores": matcher.score(*query, independent=alone).tolist()}
+    top = LIMITS["texts"]
+    table = matcher.rank(*query, top=top, independent=alone, keep_rows=True, relations=True)
+    table = table.sort_index()
+    relations = table[["relation", "probability"]].to_dict("records")
+    return {"scores": table["score"].tolist(), "relations": relations}
 
 
 def _search(index: Index, asked: Searching) -> dict[str, Any]:

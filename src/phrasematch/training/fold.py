@@ -33,10 +33,9 @@ from phrasematch.model.encoder import Block, Route, run_block
 from phrasematch.model.forest import Evidence, Forest, ForestScorer
 from phrasematch.model.hub import untrained_backbone
 from phrasematch.model.layers import levels
-from phrasematch.model.members import load_model, save_forest
 from phrasematch.model.network import collate, to_device
 from phrasematch.model.scorer import Scorer, means
-from phrasematch.model.storage import check_reloads, save_scorer
+from phrasematch.model.storage import check_reloads, load_model, save_forest, save_scorer
 from phrasematch.runtime import atomic
 from phrasematch.runtime.distributed import SINGLE_PROCESS, World
 from phrasematch.runtime.faults import memory_advice
@@ -370,7 +369,7 @@ class FoldTask(ABC):
         """Do what is left once the model is saved. After a kill, the saved model predicts again."""
         run, fold = self.run, self.fold
         if oof is None and fold != FULL and not run.oof(fold).exists():
-            oof = self._predict(load_model(self.folder, self.hardware.device))
+            oof = self._predict(load_model(self.folder, Hardware(self.hardware.device)))
         if oof is not None:
             run.write_oof(fold, oof)
         atomic.discard(run.checkpoint(fold))
@@ -379,8 +378,8 @@ class FoldTask(ABC):
     def _predict(self, model: Scorer | ForestScorer) -> pd.DataFrame:
         job = self.job
         rows = job.pairs[job.pairs["fold"] == self.fold]
-        grouping, exact = group_pairs(rows, job.titles), Hardware(self.hardware.device)
-        return with_predictions(rows, model.score_rows(grouping, exact, job.config.orders))
+        grouping = group_pairs(rows, job.titles)
+        return with_predictions(rows, model.predict(grouping, job.config.orders).scores)
 
 
 class NetworkFold(FoldTask):
@@ -409,7 +408,7 @@ class NetworkFold(FoldTask):
                 files=Files(run.checkpoint(self.fold), run.metrics(self.fold)),
             )
         if world.is_main:
-            save_scorer(scorer, self.hardware, run.tied(result, oof), self.folder)
+            save_scorer(scorer, run.tied(result, oof), self.folder)
             self.complete(oof)
         return result
 
@@ -443,7 +442,7 @@ class ForestFold(FoldTask):
         forest = Forest.fit(evidence, labels, job.config.small_groups, self.seed("trees") % 2**31)
         seconds = time.perf_counter() - started
 
-        scorer = ForestScorer(forest, embedder)
+        scorer = ForestScorer(forest, embedder, self.hardware)
         oof = None if self.fold == FULL else self._predict(scorer)
         result = FoldResult(
             self.fold,
@@ -453,7 +452,7 @@ class ForestFold(FoldTask):
             collapsed=is_collapsed(forest.scores(evidence, independent=False)),
             seconds=seconds,
         )
-        save_forest(scorer, self.hardware, self.run.tied(result, oof), self.folder)
+        save_forest(scorer, self.run.tied(result, oof), self.folder)
         self.complete(oof)
         return result
 

@@ -16,9 +16,9 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.features.batches import NO_PAIR, Batch
 from phrasematch.metrics import Floats
 from phrasematch.model.encoder import Block, Route
-from phrasematch.model.members import load_model
 from phrasematch.model.network import Network, Output
 from phrasematch.model.scorer import Scorer
+from phrasematch.model.storage import load_model
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store.catalogue import Model
@@ -83,11 +83,11 @@ class Teacher:
 
 def _scores(model: FoldModel, pairs: pd.DataFrame, hardware: Hardware) -> Floats:
     """With one order: each further one would cost as much again, for little."""
-    scorer, scores = load_model(model.folder, hardware.device), np.empty(len(pairs))
+    scorer, scores = load_model(model.folder, hardware), np.empty(len(pairs))
     parts = whole_anchors(pairs["anchor"].tolist(), REPORTED_PAIRS)
     for done, rows in enumerate(parts, 1):
         grouping = group_pairs(pairs.iloc[rows], model.manifest.titles)
-        scores[rows] = scorer.score_rows(grouping, hardware, orders=1)
+        scores[rows] = scorer.predict(grouping).scores
         if len(parts) > 1:
             log.info("%s has scored part %d of %d.", model, done, len(parts))
     return scores

@@ -1,5 +1,0 @@
-"""See `head`."""
-
-from phrasematch.model.head import Pooling
-
-__all__ = ["Pooling"]
