@@ -83,7 +83,7 @@ def random_backbone(preset, folder, layers):
 
 def measure(preset, backbone, table, arguments):
     stage = [sys.executable, Path(__file__).parent / "contenders/training.py"]
-    given = [table, preset, backbone, arguments.device, str(arguments.seconds)]
+    given = [table, preset, backbone, arguments.device, arguments.precision, str(arguments.seconds)]
     processes = {}
     for name in arguments.only:
         paths = [str(arguments.baseline)] * (name == "baseline") + sys.path
@@ -120,6 +120,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", type=Path, required=True, help="where it is installed")
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--precision", default="bf16")
     parser.add_argument("--config", nargs="+", help="presets, on their real weights and on --data")
     parser.add_argument("--backbone", default="", help="a folder with the preset's weights")
     parser.add_argument("--data", type=Path, help="holds train.csv and cpc_titles.csv")
@@ -146,9 +147,10 @@ def main():
         print(f"\n{preset}\n{result.T.round(2).to_string()}", flush=True)
         rows = result[list(RECORDED)].round().astype(int).rename(columns=RECORDED)
         rows.insert(0, "Code", rows.index)
+        rows.insert(0, "Precision", arguments.precision)
         rows.insert(0, "Preset", f"`{preset}`")
         if arguments.layers == LARGE["num_hidden_layers"]:
-            record(f"speed-{arguments.device}", rows, keys=2)
+            record(f"speed-{arguments.device}", rows, keys=3)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,9 @@ class Own:
 
     def __init__(self, pairs, config, machine):
         self.config, self.machine, self.scorer = config, machine, Scorer.pretrained(config)
-        split = Split.of(pairs, read_titles(), "full", self.scorer.tokenizer)
+        # 0ccf0c8 has other names for this and for `predict`.
+        tokenizer = getattr(self.scorer, "tokenizer", None) or self.scorer.tokeniser
+        split = Split.of(pairs, read_titles(), "full", tokenizer)
         self.scorer.network.word_embeddings.requires_grad_(not config.freeze_embeddings)
         self.layers = self.scorer.network.layers
         objective = FineTuning(self.scorer, split, config, machine)
@@ -46,7 +48,11 @@ class Own:
 
     def score(self, pairs):
         """As `predict` does: in float32, with the preset's orders."""
-        self.scorer.predict(group_pairs(pairs, read_titles()), self.config.orders)
+        grouping, orders = group_pairs(pairs, read_titles()), self.config.orders
+        if hasattr(self.scorer, "predict"):
+            self.scorer.predict(grouping, orders)
+        else:
+            self.scorer.score_rows(grouping, hardware.Hardware(self.machine.device), orders)
 
 
 class Peer:
@@ -131,13 +137,13 @@ def timed(contender, batches, seconds, scored, machine):
 
 
 def main():
-    name, table, preset, backbone, device, seconds = sys.argv[1:]
+    name, table, preset, backbone, device, precision, seconds = sys.argv[1:]
     answers, sys.stdout = sys.stdout, sys.stderr
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     settings = {"backbone": backbone} if backbone else {}
     settings |= {"compile": name == "compiled"} if name in ("eager", "compiled") else {}
-    config, machine = resolve(preset, settings)[0], hardware.set_up(device, "auto", 0)
+    config, machine = resolve(preset, settings)[0], hardware.set_up(device, precision, 0)
     pairs = read_pairs(table, labelled=True).assign(title=pd.read_csv(table).title)
     contender = (Peer if name == "peer" else Own)(pairs, config, machine)
     batches, parts = itertools.cycle(contender.batches), itertools.count()

@@ -93,7 +93,7 @@ def clean_start(config: Config, manifest: Manifest, fold: Fold) -> Path:
         remedy = "Remove the anchors that are in the competition's train.csv, use --fold full"
     raise PhraseMatchError(
         f"every model of {run.name} has seen labels of fold {fold} (of {min(leaks):,} or more of "
-        f"its anchors), so the score would be flattered. {remedy}, or start from a run on other "
+        f"its anchors), so the score would be optimistic. {remedy}, or start from a run on other "
         "anchors."
     )
 
