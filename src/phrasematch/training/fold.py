@@ -240,9 +240,8 @@ class FineTuning(Objective[Row, LabelledBatch]):
                 self.weights[name].requires_grad_(progress >= start)
         replaced = self.teacher.replaced(progress) if self.teacher.replaced else {}
         blocks = [replaced.get(at, [own]) for at, own in enumerate(self.blocks)]
-        if (
-            probability := self.config.layer_drop
-        ):  # drawn by the host, which so knows what to launch
+        if probability := self.config.layer_drop:
+            # Drawn by the host, which so knows what to launch.
             draws = random.Random(torch.initial_seed())
             blocks = [each if draws.random() >= probability else [] for each in blocks]
         self.route = Route(blocks, self.config.gradient_checkpointing, self.run)
