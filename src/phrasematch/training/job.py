@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 NEIGHBOURS_ACCUMULATION = 8
 
 # By a GPU's least gigabytes: the peak measured on a CPU, and a margin.
-GPU_PRESETS = {14: "best", 3.5: "cpu-best"}
+GPU_PRESETS = {14: "deberta-v3-large", 3.5: "deberta-v3-base"}
 
 
 def stated_settings(source: ConfigSource | None, flags: Mapping[str, Any]) -> dict[str, Any]:
