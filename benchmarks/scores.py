@@ -1,10 +1,13 @@
 """Trains variants over folds and seeds, and records each held-out Pearson in results/TABLE.csv.
 
+Each run's predictions, settings and time go to runs/, so that blends can be studied without it.
+
 A variant is `train`'s flags. Repeat the command to resume. Each run has one thread, so start the
 command once for each core: they share the runs. `phrasematch compare` in WORK judges a difference.
 """
 
 import argparse
+import json
 import os
 import re
 import shlex
@@ -16,6 +19,9 @@ from tables import record
 
 from phrasematch import read_oof
 from phrasematch.cli.main import main
+from phrasematch.store.runs import Run
+
+RUNS = Path(__file__).resolve().with_name("runs")
 
 
 def run_name(variant, seed):
@@ -41,6 +47,17 @@ def pearson(variant, seed, fold):
     return rows.score.corr(rows.prediction)
 
 
+def keep(run, fold):
+    """Ids and predictions alone, since the phrases and labels are not ours to pass on."""
+    (folder := RUNS / run.name).mkdir(parents=True, exist_ok=True)
+    rows = run.read_oof([fold])[["id", "prediction"]].round(4)
+    rows.to_csv(folder / f"fold{fold}.csv.xz", index=False)
+    result, manifest = run.result(fold), run.manifest()
+    about = {"pearson": result.pearson, "seconds": round(result.seconds)}
+    about |= {"revisions": manifest.revisions, "settings": manifest.settings}
+    (folder / f"fold{fold}.json").write_text(json.dumps(about, indent=1) + "\n")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table")
@@ -59,3 +76,4 @@ if __name__ == "__main__":
             found = {"Variant": f"`{variant}`", "Fold": fold, "Seed": seed}
             found["Pearson"] = f"{pearson(variant, seed, fold):.4f}"
             record(given.table, [found], keys=3)
+            keep(Run.named(run_name(variant, seed)), int(fold))

@@ -1,7 +1,8 @@
 """Trains several folds at once on one GPU, and keeps their predictions but not their models.
 
-Each argument is a fold's record, as in runs/runs.jsonl: its `name`, `fold` and `settings`. The
-folds take turns on streams of their own, since one alone leaves most of a large GPU idle.
+Each argument is JSON with a `name`, a `fold` and `settings`, which may be eighth_place.py's too.
+The folds take turns on streams of their own, since one alone leaves most of a large GPU idle. Give
+them `compile`, for its CUDA graph. This has run only on a CPU, on a cut of the data.
 """
 
 import argparse

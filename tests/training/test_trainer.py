@@ -134,12 +134,12 @@ def test_a_gpu_is_never_waited_for(precision, scorer):
 
 @pytest.mark.slow
 @pytest.mark.gpu
-@pytest.mark.parametrize(("family", "compiled"), [("bert", False), ("deberta-v3", True)])
-def test_cuda_graphs_give_the_cpu_s_gradients_over_several_passes(family, compiled, scorer, caplog):
+@pytest.mark.parametrize("family", ["bert", "deberta-v3"])
+def test_cuda_graphs_give_the_cpu_s_gradients_over_several_passes(family, scorer, caplog):
     settings = {**PACKED, "dropout": 0, "awp": 0.01, "awp_start": 0, "batch_tokens": 64}
     settings |= {"learning_rate": 1e-9, "head_learning_rate": 1e-9}
     plain = trainer_of(*scorer(family, **settings), CPU)
-    graphed = trainer_of(*scorer(family, **settings, compile=compiled), Hardware(CUDA))
+    graphed = trainer_of(*scorer(family, **settings, compile=True), Hardware(CUDA))
     for epoch in plain.objective.epochs[:3]:
         actual, expected = gradients_of(graphed, epoch[:2]), gradients_of(plain, epoch[:2])
         torch.testing.assert_close(actual, expected, check_device=False, rtol=1e-3, atol=1e-4)
@@ -154,7 +154,9 @@ def test_a_graph_s_dropout_follows_the_step_alone(precision, scorer):
     settings = {**PACKED, "mlm_weight": 0.1, "learning_rate": 1e-12, "head_learning_rate": 1e-12}
     losses = {}
     for first in (0, 2):
-        trainer = trainer_of(*scorer("deberta-v3", **settings), Hardware(CUDA, precision))
+        trainer = trainer_of(
+            *scorer("deberta-v3", **settings, compile=True), Hardware(CUDA, precision)
+        )
         trainer.state.step = first
         while trainer.state.step < 4:
             trainer.step(trainer.objective.epochs[0][:1], 9)

@@ -202,7 +202,7 @@ class FineTuning(Objective[Row, LabelledBatch]):
             self.run = CompiledBlock()
         varies = config.layer_drop or config.unfreeze or config.gradient_checkpointing or config.fgm
         alone = teacher is NO_TEACHER and not own_loss and world.size == 1
-        self.static = bool(self.shape and alone and not varies)
+        self.static = bool(config.compile and self.shape and alone and not varies)
 
     def _in_one_shape(
         self, epochs: list[list[Sequence]], rngs: list[random.Random]
