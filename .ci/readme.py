@@ -24,5 +24,6 @@ with tempfile.TemporaryDirectory() as folder:
             for name in ("train.csv", "test.csv"):
                 shutil.copy(ROOT / "src/phrasematch/data/sample.csv", Path(folder, "input", name))
     made = ["oof/sample-minilm-l6/fold0.csv", "submissions/stack.csv", "bundle/kernel/kernel.py"]
+    made += ["chart.html"]
     if missing := [name for name in made if not Path(folder, name).exists()]:
         sys.exit(f"The README's commands did not make {', '.join(missing)}.")

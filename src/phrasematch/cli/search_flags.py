@@ -2,8 +2,10 @@
 
 from phrasematch.cli.flags import (
     INDEPENDENT_HELP,
+    OVERWRITE_HELP,
     SCORER_HELP,
     Parser,
+    add_json,
     add_machine,
     add_reading,
     add_results,
@@ -11,10 +13,16 @@ from phrasematch.cli.flags import (
     phrase,
 )
 
+INDEX_HELP = "The name of an index, or the path of its folder."
+
 
 def _index(parser: Parser) -> None:
-    about = "A .txt file with one on each line, or a table of target (or phrase, or text) and id."
-    parser.option("phrases", "PHRASES", about)
+    about = (
+        "An export of Google Patents, Lens, Espacenet or PatentsView, or a folder of .txt files. "
+        "Or phrases: a .txt file with one on each line, or a table of target and id. `sample` is "
+        "a small made-up export."
+    )
+    parser.option("phrases", "EXPORT|FOLDER|PHRASES", about)
     parser.option("--name", "INDEX", "Its folder in indexes/.", required=True)
     parser.option("--retriever", "HUB_NAME|DIR", "What embeds them. Default: all-MiniLM-L6-v2.")
     parser.switch("--overwrite", "Discard what the index holds.")
@@ -23,23 +31,65 @@ def _index(parser: Parser) -> None:
 
 
 def _search(parser: Parser) -> None:
-    parser.option("name", "INDEX", "The name of an index, or the path of its folder.")
+    parser.option("name", "INDEX", INDEX_HELP)
     add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("--anchor", metavar="PHRASE", type=phrase, help="The phrase to match.")
+    about = "A phrase, a claim or an abstract. Repeat it for documents that answer all."
+    add("--anchor", metavar="TEXT", type=phrase, action="append", help=about)
     about = "A file of anchors: one a line, or a table with id and context."
     add("--input", metavar="FILE", help=about)
-    parser.option("--context", "CODE", "The CPC class, such as F16, of every anchor.")
-    parser.option("--candidates", "N", "Phrases that the model reranks. Default: 30.", type=int)
-    parser.option("--model", "NAME", "Default: pretrained.", default="pretrained")
-    parser.switch("--independent", INDEPENDENT_HELP)
-    add_machine(parser)
+    about = "Phrases or documents that the model judges. Default: 30."
+    parser.option("--candidates", "N", about, type=int)
+    parser.switch("--independent", f"{INDEPENDENT_HELP} Among documents it always is.")
+    _asking(parser)
     add_results(parser)
+
+
+def _synonyms(parser: Parser) -> None:
+    parser.option("name", "INDEX", INDEX_HELP)
+    parser.option("--anchor", "TEXT", "The term to find wordings for.", type=phrase, required=True)
+    parser.option("--top", "N", "Default: 10.", type=int, default=10)
+    parser.option("--output", "FILE", "Write the wordings to a .csv, .xlsx or .parquet file.")
+    parser.switch("--overwrite", OVERWRITE_HELP)
+    add_json(parser)
+    _asking(parser)
+
+
+def _chart(parser: Parser) -> None:
+    add = parser.option
+    add("name", "INDEX", INDEX_HELP)
+    add("--claim", "FILE", "A text file with one claim or several.", required=True)
+    add("--number", "N", "Which of the file's claims. Default: the first.", type=int)
+    add(
+        "--output",
+        "FILE",
+        "A page, or an .xlsx workbook. Default: chart.html.",
+        default="chart.html",
+    )
+    parser.switch("--overwrite", OVERWRITE_HELP)
+    either = parser.add_mutually_exclusive_group().add_argument
+    either(
+        "--top", metavar="N", type=int, default=5, help="The best documents to chart. Default: 5."
+    )
+    either("--documents", metavar="ID", nargs="+", help="The publication numbers to chart.")
+    _asking(parser)
+
+
+def _asking(parser: Parser) -> None:
+    add = parser.option
+    add(
+        "--context", "CODE", "The CPC class, such as F16, to judge in. Default: the documents' own."
+    )
+    add("--before", "DATE", "Only documents published before this day, such as 2015-04-23.")
+    about = "Only documents in this class, such as F16K or F16K15/03. Repeat it for any of several."
+    add("--cpc", "CODE", about, action="append")
+    add("--model", "NAME", "Default: pretrained.", default="pretrained")
+    add_machine(parser)
 
 
 def _serve(parser: Parser) -> None:
     add = parser.option
     add("name", "NAME", SCORER_HELP)
-    add("--index", "INDEX", "The index that /search looks in.")
+    add("--index", "INDEX", "The index that /search, /synonyms and /chart look in.")
     add("--host", None, "Default: 127.0.0.1, which only this machine reaches.", default="127.0.0.1")
     add("--port", "N", "Default: 8000. 0 takes a free one.", type=int, default=8000)
     add("--key", None, "What clients must send. Default: the variable PHRASEMATCH_KEY, or none.")
@@ -51,7 +101,9 @@ def _serve(parser: Parser) -> None:
 
 # Each is a function in search_commands.py.
 COMMANDS = [
-    ("index", _index, "Store phrases for `search`, or add more to an index."),
-    ("search", _search, "The phrases of an index that best match an anchor."),
+    ("index", _index, "Store patents or phrases for `search`, or add more to an index."),
+    ("search", _search, "The documents or phrases of an index that best match an anchor."),
+    ("synonyms", _synonyms, "The documents' wordings for a term, and a Boolean query."),
+    ("chart", _chart, "Set a claim's elements against documents, as a page or a workbook."),
     ("serve", _serve, "Answer requests to score, search and rerank over HTTP."),
 ]

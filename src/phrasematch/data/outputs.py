@@ -1,4 +1,4 @@
-"""What --output may replace, and the tables of results that `search` and `rank` write there."""
+"""What --output may replace, and the tables of results that commands write there."""
 
 import re
 from collections.abc import Callable
@@ -12,9 +12,11 @@ from phrasematch.runtime import atomic
 
 # How each command's CSV file begins. A submission is told from a user's labels by its decimals.
 _RELATIONS = "relation,probability"
+_DOCUMENTS = ",title,date,classes,link,field,sentence,matches"
 BEGINNINGS = {
     "predict": rf"id,score\n.*,\"?[01]\.\d{{7}}\"?\n|id,score,{_RELATIONS}\n",
-    "search": rf"(query_id,)?anchor,context,rank,id,target,score(,{_RELATIONS})?\n",
+    "search": rf"(query_id,)?anchor,context,rank,id,target,score({_DOCUMENTS})?(,{_RELATIONS})?\n",
+    "synonyms": rf"anchor,context,rank,target,score,{_RELATIONS},documents,id,sentence\n",
     "rank": rf"rank,(id,)?target,score(,{_RELATIONS})?\n",
 }
 _FORMULA = re.compile(r"[\t\r]|\s*(?!-\d+$)[-+=@]")
@@ -36,7 +38,7 @@ def check_replaceable(
 
 
 def output_path(given: str | Path, command: str, input: Path | None, overwrite: bool) -> Path:
-    """Where `predict`, `search` or `rank` may write. Call it before the work."""
+    """Where a command may write its table. Call it before the work."""
     path = Path(given).expanduser()
     others = () if command == "predict" else (".xlsx", ".parquet")
     suffix = path.suffix.lower()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 ROLES = ("id", "anchor", "target", "context", "score", "weight", "rating", "text")
+DOCUMENT_ROLES = ("title", "abstract", "claims", "description", "date", "cpc", "ipc", "link")
 
 
 class Reading(BaseModel):
@@ -37,8 +38,9 @@ class Reading(BaseModel):
             given = ",".join(f"{role}={name}" for role, name in given.items())
         if isinstance(given, str):
             names = _parsed(given)
-            if not names.keys() <= set(ROLES) or not all(names.values()) or "0" in names.values():
-                raise ValueError(f"write ROLE=NAME or ROLE=NUMBER, from 1, for {', '.join(ROLES)}")
+            roles = ROLES + DOCUMENT_ROLES
+            if not names.keys() <= set(roles) or not all(names.values()) or "0" in names.values():
+                raise ValueError(f"write ROLE=NAME or ROLE=NUMBER, from 1, for {', '.join(roles)}")
             if len({name.lower() for name in names.values()}) < len(names):
                 raise ValueError("give each role a column of its own")
         return given

@@ -1,8 +1,9 @@
-"""Finds an anchor's matches among many phrases: vectors retrieve, and a model reranks."""
+"""Finds an anchor's matches among phrases or documents: vectors retrieve, and a model judges."""
 
 import logging
-from collections.abc import Iterable
-from functools import cache, cached_property
+from collections.abc import Iterable, Sequence
+from datetime import date
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,23 @@ import torch
 
 from phrasematch.config import Config, validated
 from phrasematch.data.candidates import read_queries
+from phrasematch.data.formats import read_lines
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import canonical
-from phrasematch.errors import check_count, validated_as
+from phrasematch.documents.boolean import boolean_queries
+from phrasematch.documents.charts import chart_path, write_chart
+from phrasematch.documents.sentences import claim_elements
+from phrasematch.errors import PhraseMatchError, check_count, validated_as
 from phrasematch.matcher import Matcher
 from phrasematch.model.retriever import Retriever
 from phrasematch.runtime import hardware
 from phrasematch.runtime.console import console
 from phrasematch.runtime.cores import Device, Precision
+from phrasematch.search import questions
+from phrasematch.search.collection import Collection
 from phrasematch.search.ids import shown_rows
-from phrasematch.search.indexing import add_phrases, read_phrases
+from phrasematch.search.indexing import add_rows, read_rows, whole_vectors
 from phrasematch.store import catalogue
 from phrasematch.store.indexes import IndexFolder
 
@@ -34,7 +41,7 @@ COLUMNS = ["anchor", "context", "rank", "id", "target", "score"]
 
 
 class Index:
-    """Phrases with their ids and vectors. Make one with `Index.build` or `Index.load`."""
+    """Phrases or documents, with their vectors. Make one with `Index.build` or `Index.load`."""
 
     def __init__(self, stored: IndexFolder, model: str | Path | Matcher, asked: Config) -> None:
         self._stored, self._asked = stored, asked
@@ -47,10 +54,21 @@ class Index:
         record = self._stored.record()
         rows, owners = self._stored.rows(record), self._stored.owners(record)
         self._retriever = Retriever.load(self._stored.retriever(record))
-        self._vectors = [torch.from_numpy(part) for part in self._stored.vectors(record)]
-        self._owners = torch.from_numpy(owners)
-        shown = shown_rows(rows).drop(columns="automatic")
-        self._rows = shown[shown["phrase"].isin(owners)]
+        self._collection = None
+        if record.has_documents:
+            self._collection = Collection(
+                self._stored.tables(record),
+                rows["target"].tolist(),
+                self._stored.vectors(record),
+                partial(whole_vectors, self._retriever, hardware=self._cpu),
+                partial(self._retriever.query, hardware=self._cpu),
+                lambda: self._matcher,
+            )
+        else:
+            self._vectors = [torch.from_numpy(part) for part in self._stored.vectors(record)]
+            self._owners = torch.from_numpy(owners)
+            shown = shown_rows(rows).drop(columns="automatic")
+            self._rows = shown[shown["phrase"].isin(owners)]
         name = self._stored.folder.name
         if record.unfinished:
             log.warning("%s is only partly indexed. Repeat its `index` command to finish.", name)
@@ -76,13 +94,14 @@ class Index:
     ) -> "Index":
         """Make `indexes/NAME`, or add to it what it lacks, as `phrasematch index` does.
 
-        `phrases` is a table, a text file or a list. A Series keeps its index as the ids.
+        `phrases` is a table, a text file or a list. A Series keeps its index as the ids. A patent
+        export, or a folder of text files, makes an index of documents.
         """
         asked = validated({"device": device, "precision": precision, "threads": threads})
         stored = IndexFolder.named(name)
-        rows, origin = read_phrases(phrases, validated_as(Reading, reading, "Index.build"))
+        rows, origin = read_rows(phrases, validated_as(Reading, reading, "Index.build"))
         machine = hardware.set_up(asked.device, asked.precision, asked.threads)
-        add_phrases(stored, rows, origin, machine, str(retriever) if retriever else None, overwrite)
+        add_rows(stored, rows, origin, machine, str(retriever) if retriever else None, overwrite)
         return cls.load(stored.folder, device=device, threads=threads)
 
     @classmethod
@@ -100,39 +119,47 @@ class Index:
         return cls(IndexFolder.find(name), model, asked)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return int(self._collection.is_indexed.sum()) if self._collection else len(self._rows)
 
     @console()
     def add(self, phrases: TableLike | Iterable[str], **reading: Any) -> None:
-        """Store more phrases. Only those that are new are embedded."""
-        rows, origin = read_phrases(phrases, validated_as(Reading, reading, "Index.add"))
+        """Store more phrases or documents. Only those that are new are embedded."""
+        rows, origin = read_rows(phrases, validated_as(Reading, reading, "Index.add"))
         machine = hardware.set_up(self._asked.device, "auto", self._asked.threads)
-        add_phrases(self._stored, rows, origin, machine)
+        add_rows(self._stored, rows, origin, machine)
         self._read()
 
     def search(
         self,
-        anchor: str | pd.DataFrame,
+        anchor: str | Sequence[str] | pd.DataFrame,
         context: str | None = None,
         *,
         top: int = 10,
         candidates: int = CANDIDATES,
         independent: bool = False,
         relations: bool = False,
+        before: str | date | None = None,
+        cpc: str | Iterable[str] | None = None,
     ) -> pd.DataFrame:
         """The `top` rows, the best first: anchor, context, rank, id, target and score.
 
         `anchor` may be a DataFrame of anchors, with or without contexts. Each of its rows gets its
         results, and its `id`, if there is one, as `query_id`. The model reranks the `candidates`
         phrases whose vectors are nearest, or `top` of them if that is more.
+
+        Among documents, `anchor` may be a list, all of which a document must answer. `target` is
+        then the matching wording, and its sentence and more follow. `before` and `cpc` filter.
         """
         check_count("top", top)
         check_count("candidates", candidates)
-        if not isinstance(anchor, pd.DataFrame):
-            anchor = pd.DataFrame({"anchor": [anchor]})
-        if context is not None:
-            anchor = anchor.assign(context=[context] * len(anchor))
-        queries = read_queries(Source.of(anchor))
+        queries = _queries(anchor, context)
+        is_joint = len(queries) > 1 and not isinstance(anchor, pd.DataFrame)
+        if self._collection or is_joint or before is not None or cpc is not None:
+            collection = self._documents("several anchors at once, --before and --cpc need")
+            allowed = collection.allowed(before, cpc)
+            return questions.search(
+                collection, queries, is_joint, allowed, top, candidates, relations
+            )
         options: dict[str, Any] = {"top": top, "independent": independent, "relations": relations}
 
         @cache
@@ -153,6 +180,74 @@ class Index:
             return pd.DataFrame(columns=columns)
         return pd.concat(results, ignore_index=True)[columns]
 
+    def synonyms(
+        self,
+        anchor: str,
+        context: str | None = None,
+        *,
+        top: int = 10,
+        before: str | date | None = None,
+        cpc: str | Iterable[str] | None = None,
+    ) -> pd.DataFrame:
+        """The documents' wordings for the anchor, each with its count and an example.
+
+        The result's `attrs["queries"]` has a Boolean query for each patent database.
+        """
+        check_count("top", top)
+        collection = self._documents("`synonyms` needs")
+        [query] = _queries([anchor], context).to_dict("records")
+        allowed = collection.allowed(before, cpc)
+        table = questions.synonyms(collection, query["anchor"], query["context"], allowed, top)
+        table.attrs["queries"] = boolean_queries(query["anchor"], table)
+        return table
+
+    def chart(
+        self,
+        claim: str | Path,
+        context: str | None = None,
+        *,
+        number: int | None = None,
+        documents: str | Iterable[str] | None = None,
+        top: int = 5,
+        before: str | date | None = None,
+        cpc: str | Iterable[str] | None = None,
+        output: str | Path | None = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """A claim's elements against the `top` documents, or those named: a row for each cell.
+
+        `claim` is the text, or the Path of its file. Of several, `number` picks one. `output` is a
+        page or a workbook to write.
+        """
+        check_count("top", top)
+        collection = self._documents("`chart` needs")
+        path = None if output is None else chart_path(output, overwrite)
+        text = "\n".join(read_lines(claim)) if isinstance(claim, Path) else claim
+        elements = claim_elements(text, number)
+        [query] = _queries(" ".join(elements), context).to_dict("records")
+        if documents is None:
+            allowed = collection.allowed(before, cpc)
+            chosen = questions.best_documents(collection, query["anchor"], allowed, top)
+        elif before is not None or cpc is not None:
+            raise PhraseMatchError("--documents names them all. Leave out --before and --cpc.")
+        else:
+            chosen = collection.named([documents] if isinstance(documents, str) else documents)
+        cells = questions.chart(collection, elements, chosen, query["context"])
+        if documents is None:  # the document that answers most comes first
+            totals = cells.groupby("id")["score"].transform("sum")
+            cells = cells.iloc[np.argsort(-totals, kind="stable")].reset_index(drop=True)
+        if path:
+            write_chart(path, cells)
+        return cells
+
+    def _documents(self, needs: str) -> Collection:
+        if self._collection is None:
+            raise PhraseMatchError(
+                f"{needs} an index of documents, and {self._stored.folder.name} holds phrases. "
+                "Index a patent export, or a folder of text files."
+            )
+        return self._collection
+
     @cached_property
     def _matcher(self) -> Matcher:
         if isinstance(self._model, Matcher):
@@ -169,3 +264,13 @@ class Index:
         nearest.scatter_reduce_(0, self._owners, cosines, "amax")
         phrases = nearest.topk(min(count, len(nearest))).indices.numpy()
         return self._rows[np.isin(self._rows["phrase"].to_numpy(), phrases)]
+
+
+def _queries(anchor: object, context: str | None) -> pd.DataFrame:
+    if isinstance(anchor, list | tuple) and not anchor:
+        raise PhraseMatchError("the list of anchors is empty. Give one or more.")
+    if not isinstance(anchor, pd.DataFrame):
+        anchor = pd.DataFrame({"anchor": anchor if isinstance(anchor, list | tuple) else [anchor]})
+    if context is not None:
+        anchor = anchor.assign(context=[context] * len(anchor))
+    return read_queries(Source.of(anchor))

@@ -1,4 +1,4 @@
-"""Adds phrases to an index: first all their rows, then their vectors in parts.
+"""Adds phrases or documents to an index: first all their rows, then their vectors in parts.
 
 The rows fix the ids, and tell any later command which vectors are still to be made.
 """
@@ -8,15 +8,19 @@ import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from phrasematch.data.candidates import read_candidates
-from phrasematch.data.reading import Reading
+from phrasematch.data.reading import DOCUMENT_ROLES, Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import canonical, digest
-from phrasematch.errors import PhraseMatchError
+from phrasematch.documents.exports import SAMPLE, export_columns, read_export, read_folder
+from phrasematch.documents.places import new_documents
+from phrasematch.errors import MissingColumnError, PhraseMatchError
 from phrasematch.model.backbones import load_pretrained
 from phrasematch.model.embedder import Embedder
 from phrasematch.model.hub import pinned_folder
@@ -38,17 +42,36 @@ RECIPE = Recipe(own_template=True, query_prompt="", document_prompt="")
 PART_LETTERS = 400_000
 
 
-def read_phrases(given: object, reading: Reading) -> tuple[pd.DataFrame, str]:
-    """The rows, and what to call them in a message."""
+def read_rows(given: object, reading: Reading) -> tuple[pd.DataFrame, str]:
+    """Phrases, which have the column target, or documents. And what to call them in a message."""
     if isinstance(given, pd.Series):
         given = given.to_frame("target").assign(id=given.index)
     elif isinstance(given, Iterable) and not isinstance(given, TableLike | bytes | Mapping):
         given = pd.DataFrame({"target": pd.Series(list(given), dtype=object)})
+    if isinstance(given, str) and given == "sample" and not Path(given).exists():
+        given = SAMPLE
     source = Source.of(given, reading)
-    return read_candidates(source), str(source)
+    if source.path and source.path.is_dir():
+        return read_folder(source), str(source)
+    if reading.names.keys() & set(DOCUMENT_ROLES):
+        return read_export(source, export_columns(source) or reading.names), str(source)
+    try:
+        return read_candidates(source), str(source)
+    except PhraseMatchError as error:
+        columns = None
+        with suppress(PhraseMatchError):  # the first error is the one to report
+            columns = export_columns(source)
+        if columns:
+            return read_export(source, columns), str(source)
+        if isinstance(error, MissingColumnError):
+            advice = (
+                "For documents, give --columns id=A,title=B,abstract=C,claims=D, or some of them."
+            )
+            raise MissingColumnError(f"{error} {advice}") from None
+        raise
 
 
-def add_phrases(
+def add_rows(
     index: IndexFolder,
     rows: pd.DataFrame,
     origin: str,
@@ -63,25 +86,47 @@ def add_phrases(
         if exists:
             migrations.check_index_addition(index.folder.name, asdict(target.record()), rows)
         known = target.rows(target.record()) if exists else NO_ROWS
-        new = new_rows(rows, known, origin)
-        if len(new) < len(rows):
-            log.info("%s rows are in the index already.", f"{len(rows) - len(new):,}")
+        stored = target.tables(target.record()) if exists else {}
+        if exists and bool(stored) == ("target" in rows):
+            held = "documents" if stored else "phrases"
+            raise PhraseMatchError(
+                f"{index.folder.name} is an index of {held}, and {origin} has none. Choose another "
+                "--name, or replace it with --overwrite."
+            )
+        if "target" in rows:
+            new, tables = new_rows(rows, known, origin), dict[str, pd.DataFrame]()
+            if len(new) < len(rows):
+                log.info("%s rows are in the index already.", f"{len(rows) - len(new):,}")
+            total = f"{len(shown_rows(pd.concat([known, new], ignore_index=True))):,} rows"
+        else:
+            new, tables = new_documents(rows, known, stored, origin)
+            total = f"{len(stored.get('documents', ())) + len(tables['documents']):,} documents"
         before = (target.folder / RECORD).read_text("utf-8") if exists else None
         try:
             if exists:
                 target.sweep()
-                if len(new):
-                    target.append_rows(new, request)
+                if len(tables.get("documents", new)):
+                    target.append_rows(new, tables, request)
             else:
-                _create(target, retriever or RETRIEVER, new, request)
+                _create(target, retriever or RETRIEVER, new, tables, request)
             _embed(target, hardware, request)
         except Exception:
             _undo(target, before)
             raise
         if target != index:
             index.adopt(target)
-        total = len(shown_rows(pd.concat([known, new], ignore_index=True)))
-    log.info("%s holds %s rows.", index.folder.name, f"{total:,}")
+    log.info("%s holds %s.", index.folder.name, total)
+
+
+def whole_vectors(
+    retriever: Retriever, texts: list[str], hardware: Hardware
+) -> NDArray[np.float32]:
+    """One for each text. A passage needs none for its parts, as its terms have their own."""
+    prompt = retriever.recipe.document_prompt
+    each = retriever._windows(texts, prompt, [retriever.recipe.max_seq_length])
+    vectors = retriever._vectors([ids for windows in each for ids in windows], prompt, hardware)
+    sums = np.add.reduceat(vectors, np.cumsum([0, *map(len, each[:-1])]))
+    return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True), np.float32)
 
 
 def _destination(
@@ -115,7 +160,9 @@ def _is_sound(index: IndexFolder) -> bool:
     return True
 
 
-def _create(index: IndexFolder, name: str, rows: pd.DataFrame, request: str) -> None:
+def _create(
+    index: IndexFolder, name: str, rows: pd.DataFrame, tables: dict[str, pd.DataFrame], request: str
+) -> None:
     """With its own copy of the retriever, so that later phrases and queries meet the same one."""
     if name == RETRIEVER:
         retriever = Retriever(Embedder(*load_pretrained(pinned_folder(name, REVISION))), RECIPE, {})
@@ -125,7 +172,7 @@ def _create(index: IndexFolder, name: str, rows: pd.DataFrame, request: str) -> 
         draft, record = IndexFolder(folder), IndexRecord(name, {})
         retriever.save(draft.retriever(record))
         draft.write_record(record)
-        draft.append_rows(rows, request)
+        draft.append_rows(rows, tables, request)
 
 
 def _embed(index: IndexFolder, hardware: Hardware, request: str) -> None:
@@ -135,12 +182,17 @@ def _embed(index: IndexFolder, hardware: Hardware, request: str) -> None:
     embedded = np.setdiff1d(index.owners(record), index.truncated(record, rows, retriever.is_long))
     wanted, done = rows[~rows["phrase"].isin(embedded)].drop_duplicates("phrase"), 0
     for _, part in wanted.groupby(wanted["target"].str.len().cumsum() // PART_LETTERS):
+        texts = list(map(canonical, part["target"]))
         with hardware.autocast():
-            vectors, counts = retriever.documents(list(map(canonical, part["target"])), hardware)
+            if record.has_documents:
+                vectors, counts = whole_vectors(retriever, texts, hardware), [1] * len(texts)
+            else:
+                vectors, counts = retriever.documents(texts, hardware)
         done += len(part)
         unfinished = request if done < len(wanted) else ""
         index.append_vectors(vectors, np.repeat(part["phrase"].to_numpy(), counts), unfinished)
-        log.info("Indexed %s of %s new phrases.", f"{done:,}", f"{len(wanted):,}")
+        kind = "terms, words and passages" if record.has_documents else "phrases"
+        log.info("Indexed %s of %s new %s.", f"{done:,}", f"{len(wanted):,}", kind)
     if not done and record.unfinished:
         index.write_record(replace(record, unfinished=""))
 

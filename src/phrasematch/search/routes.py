@@ -1,4 +1,4 @@
-"""The server's routes: scoring, search and reranking."""
+"""The server's routes: scoring, search, synonyms, charts and reranking."""
 
 import asyncio
 import json
@@ -8,12 +8,13 @@ from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from phrasematch import __version__
+from phrasematch.documents.charts import chart_page
 from phrasematch.errors import PhraseMatchError, some
 from phrasematch.matcher import Matcher
 from phrasematch.runtime.turns import Task, Turns
@@ -27,22 +28,46 @@ Refuse = Callable[[str, Mapping[str, str]], tuple[int, str] | None]
 """From a request's path and headers to the status and message that refuse it, if any do."""
 
 
-class Query(BaseModel):
+class Scoring(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     anchor: Text
     context: Text | None = None
     independent: bool = False
     relations: bool = False
-
-
-class Scoring(Query):
     targets: list[Text] = Field(max_length=LIMITS["texts"])
 
 
-class Searching(Query):
+class Finding(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    context: Text | None = None
     top: Count = 10
+    before: Text | None = None
+    cpc: Text | None = None
+
+
+class Searching(Finding):
+    anchor: list[Text] = Field(max_length=LIMITS["texts"])
     candidates: Count = CANDIDATES
+    independent: bool = False
+    relations: bool = False
+
+    @field_validator("anchor", mode="before")
+    @classmethod
+    def _listed(cls, given: object) -> object:
+        return given if isinstance(given, list) else [given]
+
+
+class Synonyms(Finding):
+    anchor: Text
+
+
+class Charting(Finding):
+    claim: Text
+    number: int | None = None
+    documents: list[Text] | None = Field(None, max_length=LIMITS["texts"])
+    top: Count = 5
 
 
 class Reranking(BaseModel):
@@ -85,11 +110,24 @@ def build_app(name: str, matcher: Matcher, index: Index | None, refuse: Refuse) 
     async def score(asked: Scoring, request: Request) -> Response:
         return await queue.answer(request, lambda: _score(matcher, asked))
 
-    @app.post("/search")
-    async def search(asked: Searching, request: Request) -> Response:
+    async def from_index(
+        request: Request, work: Callable[[Index, Any], Any], asked: Finding
+    ) -> Response:
         if index is None:
             return _refusal(404, "this server has no index. Start it with --index.")
-        return await queue.answer(request, lambda: _search(index, asked))
+        return await queue.answer(request, lambda: work(index, asked))
+
+    @app.post("/search")
+    async def search(asked: Searching, request: Request) -> Response:
+        return await from_index(request, _search, asked)
+
+    @app.post("/synonyms")
+    async def synonyms(asked: Synonyms, request: Request) -> Response:
+        return await from_index(request, _synonyms, asked)
+
+    @app.post("/chart")
+    async def chart(asked: Charting, request: Request) -> Response:
+        return await from_index(request, _chart, asked)
 
     @app.post("/rerank")
     @app.post("/v1/rerank")
@@ -147,6 +185,16 @@ def _score(matcher: Matcher, asked: Scoring) -> dict[str, Any]:
 
 def _search(index: Index, asked: Searching) -> dict[str, Any]:
     return {"results": index.search(**asked.model_dump()).to_dict("records")}
+
+
+def _synonyms(index: Index, asked: Synonyms) -> dict[str, Any]:
+    table = index.synonyms(**asked.model_dump())
+    return {"results": table.to_dict("records"), "queries": table.attrs["queries"]}
+
+
+def _chart(index: Index, asked: Charting) -> dict[str, Any]:
+    cells = index.chart(**asked.model_dump())
+    return {"cells": cells.to_dict("records"), "html": chart_page(cells)}
 
 
 def _rerank(matcher: Matcher, asked: Reranking) -> dict[str, Any]:

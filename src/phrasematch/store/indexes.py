@@ -1,7 +1,7 @@
-"""An index's files: its retriever, and its phrases and vectors in parts that never change."""
+"""An index's files: its retriever, and its phrases, vectors and documents in fixed parts."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import count, takewhile
 from pathlib import Path
@@ -20,9 +20,11 @@ from phrasematch.store.names import check_name
 from phrasematch.store.records import check_files, file_checksum, read_record, typed, write_record
 
 INDEXES = Path("indexes")
-INDEX_FORMAT = 2
+INDEX_FORMAT = 3
 RECORD, RETRIEVER_RECORD = "index.json", "retriever.json"
-_PART = re.compile(r"\.?part\d+\.(parquet|npy|phrases\.npy)(\..*\.partial)?")
+_PART = re.compile(r"\.?part\d+\.(\w+\.)?(parquet|npy)(\..*\.partial)?")
+# What an index of documents keeps beside each part of its phrases: see documents/places.py.
+TABLES = ("documents", "sentences", "places", "words", "passages")
 # `phrase` numbers the distinct phrases through all parts. `automatic` tells ids that were counted
 # out from those that the user gave, and is missing where an id may be either.
 NO_ROWS = pd.DataFrame(columns=["id", "target", "phrase", "automatic"]).astype(
@@ -40,6 +42,10 @@ class IndexRecord:
     folder: Annotated[str, Field(pattern=r"^\w*$")] = ""
     """Where the files stand, so that writing this record replaces them all at once."""
     format: int = INDEX_FORMAT
+
+    @property
+    def has_documents(self) -> bool:
+        return bool(self.parts(".documents.parquet"))
 
     def parts(self, suffix: str) -> list[str]:
         return list(takewhile(self.files.__contains__, (f"part{at}{suffix}" for at in count())))
@@ -89,6 +95,15 @@ class IndexFolder:
         parts = [pd.read_parquet(file) for file in self._parts(record, ".parquet")]
         return migrations.index_rows(pd.concat([NO_ROWS, *parts], ignore_index=True))
 
+    def tables(self, record: IndexRecord) -> dict[str, pd.DataFrame]:
+        """Of an index of documents, and else none. `rows` has checked their files."""
+        files = {name: self._parts(record, f".{name}.parquet") for name in TABLES}
+        return {
+            name: pd.concat(map(pd.read_parquet, own), ignore_index=True)
+            for name, own in files.items()
+            if own
+        }
+
     def vectors(self, record: IndexRecord) -> list[NDArray[np.float16]]:
         return [np.load(file) for file in self._parts(record, ".npy")]
 
@@ -109,12 +124,17 @@ class IndexFolder:
     def _parts(self, record: IndexRecord, suffix: str) -> list[Path]:
         return [self.folder / record.folder / name for name in record.parts(suffix)]
 
-    def append_rows(self, rows: pd.DataFrame, unfinished: str) -> None:
+    def append_rows(
+        self, rows: pd.DataFrame, tables: Mapping[str, pd.DataFrame], unfinished: str
+    ) -> None:
         """The caller holds the lock, as for every change."""
         record = self.record()
         file = self.folder / record.folder / f"part{len(record.parts('.parquet'))}.parquet"
-        atomic.write_bytes(file, rows[NO_ROWS.columns].to_parquet(index=False))
-        self._commit(record, [file], unfinished)
+        files = {file.with_suffix(f".{name}.parquet"): table for name, table in tables.items()}
+        files[file] = rows[NO_ROWS.columns]
+        for path, table in files.items():
+            atomic.write_bytes(path, table.to_parquet(index=False))
+        self._commit(record, list(files), unfinished)
 
     def append_vectors(
         self, vectors: NDArray[np.float32], phrases: NDArray[np.int64], unfinished: str

@@ -1,0 +1,342 @@
+"""Finds the technical terms of a text: noun phrases, without numerals and patent boilerplate.
+
+TextBlob's lexicon gives each word its commonest part of speech. Patents use many words as noun and
+as verb (`the pump outputs`, `the pump's outputs`), and the rules here decide by the neighbours.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+TERM_WORDS = 6
+WORD = re.compile(r"[^\W_]+")
+_TOKEN = re.compile(r"(?i:and/or|e\.g\.|i\.e\.)|['’]s\b|\w+(?:[-‐/]\w+|\.\d+)*|\S")  # noqa: RUF001
+# `12`, `12a`, `3.5` and `10-14`, but not `3D`.
+_NUMERAL = re.compile(r"[\d.,/-]+(?:[a-z]|st|nd|rd|th)?")
+_SHORT_FORM = re.compile(r"(?=.*[A-Z].*[A-Z])[\w/-]{2,10}")
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Like `the`, these announce a term and are no part of it.
+DETERMINERS = _words(
+    """a an the said each every another its their his her any some such these those this no both
+    first second third fourth fifth sixth one two three four five six several many various other
+    same respective corresponding predetermined predefined preselected particular certain given
+    additional further novel new improved present plural multiple different desired preferred
+    exemplary suitable appropriate specific aforementioned above-mentioned so-called own entire
+    associated selected specified resulting resultant more most less least only few numerous
+    subsequent previous next following latter former individual separate unique typical convenient
+    conventional alternative actual known available necessary possible relevant optional single
+    timely acceptable common complete efficient exact accurate simple large small good better best
+    important significant considerable sufficient overall calculated computed determined generated
+    obtained acquired identified extracted received detected produced required reliable successful
+    likely straightforward arbitrary remaining unknown advantageous innovative inventive
+    sophisticated powerful effective precise proper correct excellent superior satisfactory
+    undesired unwanted usual ordinary traditional existing original final great greater larger
+    smaller substantial greatest equivalent identical distinct prior-art related chosen n m"""
+)
+# These link two terms, whatever the lexicon calls them.
+LINKS = _words(
+    """comprising comprises comprise including includes include having consisting containing using
+    utilizing employing representing indicating providing being based according wherein whereby
+    thereof therein thereto therefrom thereon thereby therebetween therewith therefor therewithin
+    herein configured adapted operable operative capable responsive indicative representative
+    relative due equal adjacent able useful suited proportional similar via versus and/or e.g. i.e.
+    etc disclosed described provided claimed upstream downstream prior depending relating involving
+    defining constituting extending incorporating regarding concerning characterizing characterized
+    characterised uses employs utilizes relates consists receives generates determines provides
+    performs contains has have is are
+    be anything something"""
+)
+# Alone, these name nothing technical.
+GENERIC = _words(
+    """method system apparatus device invention embodiment plurality claim step mean means process
+    technique approach aspect example disclosure application use number set portion part end side
+    type kind way manner order case basis accordance response respect addition result purpose
+    variety amount time unit element member arrangement implementation fig figure pair group series
+    term form effect advantage problem need instance art detail feature object level value operation
+    function information ability capability combination presence place fact point range subset thing
+    degree extent conjunction association relation procedure scheme methodology improvement change
+    difference component structure mechanism configuration condition state characteristic property
+    performance determination multiplicity lot course account turn view absence behalf virtue
+    fashion item product area field quantity"""
+)
+# Singular nouns in patents, though not in the newspapers that the lexicon comes from.
+NOUNS = _words(
+    """data media learning modeling training potential variable terminal transform net set die key
+    current average routine recipient solvent liquid composite adhesive abrasive constant offset
+    bore saw coupling bearing relay clamp mount lock pump file tap cover handle spark lead stand"""
+)
+_EMPTY = _words(
+    """method system apparatus device invention embodiment plurality claim step means be been was
+    were do does had arranged disposed"""
+)
+_EMPTY_HEADS = _words("manner fashion way embodiment invention subset form purpose aspect")
+_ARTICLES = _words("a an each every another one")
+_VERB_BEFORE = _words(
+    "to further which that who can may will must should could would might then also"
+)
+_SUBJECTS = _words("which that further system method apparatus device invention")
+_OBJECT_START = _words("a an the said each its their them it whether these those")
+
+
+class Term(NamedTuple):
+    start: int
+    end: int
+    wording: str
+    """In the singular, and in lower case but for abbreviations."""
+
+
+def document_terms(sentences: Sequence[str]) -> list[list[Term]]:
+    """Each sentence's. Where a defined abbreviation stands, its term is listed too."""
+    defined = {short: term for sentence in sentences for short, term in _definitions(sentence)}
+    terms = []
+    for sentence in sentences:
+        own = _noun_phrases(sentence) + [term for _, term in _definitions(sentence)]
+        for token in _TOKEN.finditer(sentence) if defined else ():
+            if (short := token[0].removesuffix("s")) in defined:
+                own += [Term(*token.span(), short), Term(*token.span(), defined[short].wording)]
+        terms.append(sorted(set(own)))
+    return terms
+
+
+def _noun_phrases(sentence: str) -> list[Term]:
+    tokens = list(_TOKEN.finditer(sentence))
+    words = _spellings([token[0] for token in tokens], sentence)
+    tags, terms, start = _tags(words), [], 0
+    for at, tag in enumerate([*tags, "other"]):
+        if tag in ("noun", "adjective"):
+            continue
+        end = at + 1 if tag == "plural" else at  # a plural is the last word of its term
+        while end > start and (tags[end - 1] == "adjective" or words[end - 1] in ("step", "steps")):
+            end -= 1
+        start = max(start, end - TERM_WORDS)
+        if end > start:
+            wording = " ".join([*words[start : end - 1], singular(words[end - 1])])
+            # `wherein the receiving is`, but not `a housing`
+            is_named = _tag(wording) == "NN" and tags[start - 1 : start] == ["determiner"]
+            is_gerund = end - start == 1 and _is_gerund(wording) and not is_named
+            is_generic = wording in GENERIC or wording.split()[-1] in _EMPTY_HEADS
+            if re.search(r"[^\W\d]{2}|\d[dD]$", wording) and not (is_generic or is_gerund):
+                terms.append(Term(tokens[start].start(), tokens[end - 1].end(), wording))
+        start = at + 1
+    return terms
+
+
+def is_phrase(text: str) -> bool:
+    """Whether it is a few words with nothing between them, as a searcher types a term."""
+    words = text.lower().split()
+    joins = any(_tag(word) in ("DT", "IN", "CC", "TO") or word in LINKS for word in words)
+    return len(words) <= 2 or (len(words) <= 4 and not joins)
+
+
+def content_words(text: str) -> list[str]:
+    """The distinct nouns, verbs and adjectives, in lower case."""
+    words = dict.fromkeys(WORD.findall(text.lower()))
+    return [word for word in words if _is_content(word)]
+
+
+@lru_cache(100_000)
+def _is_content(word: str) -> bool:
+    if len(word) < 2 or _NUMERAL.fullmatch(word) or word in DETERMINERS or word in LINKS:
+        return False
+    return _tag(word).startswith(("NN", "VB", "JJ")) and singular(word) not in _EMPTY
+
+
+@lru_cache(100_000)
+def stem(word: str) -> str:
+    from textblob import Word
+
+    return str(Word(singular(word).lower()).stem())
+
+
+@lru_cache(100_000)
+def singular(word: str) -> str:
+    if not word.islower() and not word.istitle():  # LEDs, but GaAs
+        return re.sub(r"(?<=[A-Z]{2})s$", "", word)
+    if not word.endswith("s") or word.endswith(("ss", "us", "is", "ics")) or word in _UNCOUNTED:
+        return word
+    if _tag(word) == "NN":  # gas, lens
+        return word
+    forms = [re.sub(f"{old}$", new, word) for old, new in _PLURALS if re.search(f"{old}$", word)]
+    return next((form for form in forms if form.rpartition("-")[2] in _lexicon()), forms[0])
+
+
+_PLURALS = [
+    ("ies", "y"),
+    ("(ss|x|[cs]h)es", r"\1"),
+    ("s", ""),
+    ("([so])es", r"\1"),
+    ("ices", "ix"),
+    ("ses", "sis"),
+]
+_UNCOUNTED = _words("means series species news bayes")
+
+
+def _spellings(words: list[str], sentence: str) -> list[str]:
+    """Capitals mark an abbreviation, except in a title that is all capitals."""
+    if sentence.isupper() and len(words) > 1:
+        return [word.lower() for word in words]
+    return [word if re.search(r"\w[A-Z]", word) else word.lower() for word in words]
+
+
+def _tags(words: list[str]) -> list[str]:
+    """For each word: noun, plural, adjective, determiner or other."""
+    tags: list[str] = []
+    opener = ""  # the word before the current noun phrase
+    for at, word in enumerate(words):
+        before, after = words[at - 1] if at else "", words[at + 1] if at + 1 < len(words) else "."
+        previous = tags[-1] if tags else "other"
+        if previous not in ("noun", "adjective") and not (
+            previous == "determiner" and opener in _ARTICLES and before not in ("the", "said")
+        ):
+            opener = before
+        tags.append(_role(word, before, after, previous, opener))
+    return tags
+
+
+def _role(word: str, before: str, after: str, previous: str, opener: str) -> str:
+    tag = _tag(word)
+    if word == "further" and previous != "determiner":  # `the method further constructs`
+        return "other"
+    if word == "set" and after in ("by", "to", "at", "forth"):
+        return "other"
+    if after == "dimensional":
+        return "adjective"
+    if word in DETERMINERS or tag == "POS":
+        return "determiner"
+    if previous == "noun" and word.endswith("ed") and _is_nominal(after) and _tag(after) != "JJ":
+        return "adjective"  # `charge coupled device`
+    if word in LINKS or not word[0].isalnum() or _NUMERAL.fullmatch(word):
+        return "other"
+    opens = previous in ("determiner", "adjective")
+    goes_on = _is_nominal(after)
+    takes_object = after in _OBJECT_START and _can_be_verb(word)
+    if previous == "noun" and re.fullmatch(r"[a-z]\d+[a-z]?", word):  # `layer L5`
+        return "other"
+    if _is_gerund(word):
+        if opens:
+            return "noun"
+        if previous == "noun":  # `signal processing unit`, `machine learning`
+            ends = tag == "NN" or not after[0].isalnum() or after in ("of", "is")
+            is_noun = _tag(after).startswith("NN") if goes_on else ends
+            return "noun" if is_noun and after not in DETERMINERS else "other"
+        is_verb = after in DETERMINERS or (goes_on and word not in ("learning", "training"))
+        is_verb = is_verb or (goes_on and before in ("for", "by"))
+        return "noun" if tag == "NN" and not is_verb else "other"
+    if tag in ("VBN", "VBD"):
+        if opens and not goes_on and not word.endswith("ed"):  # `a cut`
+            return "noun"
+        is_passive = previous == "plural" or before in ("is", "are", "be", "been", "has", "have")
+        return "adjective" if opens or (goes_on and not is_passive) else "other"
+    if tag in ("NNS", "VBZ"):
+        if opens:
+            return "plural"
+        follows_subject = before in _SUBJECTS or _tag(before) == "RB"
+        is_verb = after in _OBJECT_START or (follows_subject and _can_be_verb(word))
+        if previous == "noun" and _can_be_verb(word):  # `a pump draws`, `the pump draws liquid`
+            is_verb = is_verb or opener in _ARTICLES or (goes_on and not after.endswith("ing"))
+        if tag == "VBZ":  # `coil springs are`
+            is_verb = is_verb or not (after in ("of", "are", ",", ".", ";") and previous == "noun")
+        return "other" if is_verb else "plural"
+    if tag in ("NN", "VB", "VBP"):
+        if opens:
+            return "noun"
+        if previous == "noun":
+            return (
+                "noun"
+                if tag == "NN" or (_tag(f"{word}s") == "NNS" and not takes_object)
+                else "other"
+            )
+        follows_subject = previous == "plural" or before in _VERB_BEFORE
+        is_verb = tag != "NN" or takes_object or (follows_subject and _can_be_verb(word))
+        return "other" if is_verb else "noun"
+    if tag == "JJ":
+        return "adjective"
+    return "other"
+
+
+def _is_gerund(word: str) -> bool:
+    return word.endswith("ing") and _tag(word) in ("VBG", "NN") and _can_be_verb(word)
+
+
+def _is_nominal(word: str) -> bool:
+    if word in LINKS or word in DETERMINERS or not word[0].isalpha():
+        return False
+    return _tag(word) in ("NN", "NNS", "JJ")
+
+
+@cache
+def _lexicon() -> Any:
+    from textblob.en import lexicon  # it imports NLTK, which takes a second
+
+    return dict(lexicon.items())
+
+
+@lru_cache(100_000)
+def _tag(word: str) -> str:
+    """The Penn Treebank's. An unknown word is judged by its last part, and then by its ending."""
+    if word in ("'s", "’s"):  # noqa: RUF001
+        return "POS"
+    if word in NOUNS:
+        return "NN"
+    if word in ("fast", "worst", "upper", "lower", "forward", "back"):
+        return "JJ"
+    if not word.islower():
+        return "NNS" if re.search("[A-Z]s$", word) else "NN"
+    if tag := _lexicon().get(word):
+        return {"NNP": "NN", "NNPS": "NNS", "FW": "NN"}.get(tag, str(tag))
+    first, _, last = word.rpartition("-")
+    if first and last:
+        tag = _tag(last)
+        return {"VBZ": "NNS", "VB": "NN"}.get(tag, tag if tag.startswith("NN") else "JJ")
+    for ending, tag in _ENDINGS.items():
+        if re.search(f"(?:{ending})$", word):
+            return tag
+    return "NN"
+
+
+_ENDINGS = {
+    "ing": "VBG",
+    "ed": "VBN",
+    "ly": "RB",
+    "i[sz]es|fies|[^l]ates": "VBZ",
+    "i[sz]e|fy": "VB",
+    "[^siu]s": "NNS",
+    "al|ic|ive|ble|ous|ar|less": "JJ",
+}
+
+
+@lru_cache(100_000)
+def _can_be_verb(word: str) -> bool:
+    """Whether the lexicon has a participle of it."""
+    stem = re.sub(r"(?:ing|es|e|(?<!s)s)$", "", word)
+    forms = [stem + ending for ending in ("ed", "ing", f"{stem[-1:]}ed", f"{stem[-1:]}ing")]
+    known = any(form in _lexicon() for form in forms if form != word)
+    return known or _tag(word).startswith("VB") or stem in ("input", "output")
+
+
+def _definitions(sentence: str) -> Iterator[tuple[str, Term]]:
+    """`light-emitting diode (LED)`: the fewest words before it that hold its letters in order.
+
+    That is Schwartz and Hearst's rule (Pacific Symposium on Biocomputing, 2003).
+    """
+    for match in re.finditer(r" ?\([\"“]?([\w/-]+)[\"”]?\)", sentence):
+        if not _SHORT_FORM.fullmatch(match[1]):
+            continue
+        short = match[1].removesuffix("s")
+        letters = re.compile(".*".join(filter(str.isalnum, short)), re.IGNORECASE)
+        clause = re.split(r"[,;:()]", sentence[: match.start()])[-1]
+        starts = [word.start() for word in re.finditer(r"\b\w", clause)][-len(short) - 2 :]
+        for start in reversed(starts):
+            if letters.match(clause, start):
+                start = clause.rfind(" ", 0, start) + 1
+                *words, last = clause[start:].lower().split()
+                wording = " ".join([*words, singular(last)])
+                if len(wording) > len(short) + 1 and _tag(wording.split()[0]) not in ("DT", "CC"):
+                    yield short, Term(match.start() - len(clause) + start, match.start(), wording)
+                break

@@ -1,0 +1,128 @@
+"""Sentences, terms, a claim's elements, and the queries for databases."""
+
+import textwrap
+
+import pandas as pd
+import pytest
+
+from phrasematch import PhraseMatchError
+from phrasematch.documents.boolean import boolean_queries
+from phrasematch.documents.matches import Anchor, Evidence, Sentence, runs
+from phrasematch.documents.sentences import claim_elements, split_sentences
+from phrasematch.documents.terms import document_terms, stem
+
+ELEMENTS = [
+    "A pump for liquids, comprising:",
+    "a chamber of 1.5 litres",
+    "a check valve (12) having a spring-loaded closure member",
+    "an indicator lamp",
+]
+CLAIMS = (
+    "1. {} {}; {}; and {}. ".format(*ELEMENTS)
+    + "2. The pump of claim 1, wherein the closure member is a flap. "
+    + "3. The pump of claim 2 wherein the flap is of rubber."
+)
+
+
+def terms(text):
+    return [term.wording for own in document_terms(split_sentences(text)) for term in own]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("A non-return valve (10) has two coil springs 16a, 16b.", "non-return valve, coil spring"),
+        ("A diaphragm pump draws the oil through a first filter.", "diaphragm pump, oil, filter"),
+        ("A method comprising a plurality of said heat sinks.", "heat sink"),
+        ("The system outputs a value to a signal processing unit.", "signal processing unit"),
+        ("An apparatus for training a charge coupled device.", "charge coupled device"),
+        ("A television set draws a leakage current.", "television set, leakage current"),
+        ("The nodes have switches, valves and lenses.", "node, switch, valve, lens"),
+        ("BATTERIES WITH A GAS SENSOR", "battery, gas sensor"),
+        ("A lens focuses the beam on the CMOS sensor M1.", "lens, beam, CMOS sensor"),
+    ],
+)
+def test_terms_are_whole_and_free_of_numerals_and_boilerplate(text, expected):
+    assert ", ".join(terms(text)) == expected
+
+
+def test_a_defined_abbreviation_stands_for_its_term_in_that_document():
+    sentences = ["Two LEDs glow.", "It has a red light-emitting diode (LED) and a lid (B)."]
+    first, second = document_terms(sentences)
+    assert {(4, 8, "LED"), (4, 8, "light-emitting diode")} <= set(first)
+    assert "light-emitting diode" in [sentences[1][start:end] for start, end, _ in second]
+    assert "light-emitting diode" not in terms(sentences[0])
+
+
+def test_sentences_survive_abbreviations_and_wrapping_and_none_is_endless():
+    text = "See FIG. 2 of U.S. Pat. No. 5,\r\ne.g. Tab A. 1. It holds 1.5 ml; it leaks.\n\nEnd"
+    assert split_sentences(text)[1:] == ["it leaks.", "End"]
+    pieces = split_sentences(long := "a valve, " * 300 + "a pump")
+    assert " ".join(pieces) == long and max(map(len, pieces)) <= 600
+
+
+@pytest.mark.parametrize("width", [12, 17, 23, 31, 40, 1000])
+@pytest.mark.parametrize("heading", ["", "What is claimed is:\r\n\r\n", "CLAIMS\n"])
+def test_a_claim_has_the_same_elements_however_it_is_wrapped(width, heading):
+    text = heading + "\r\n  ".join(textwrap.wrap(CLAIMS, width))
+    assert claim_elements(text) == ELEMENTS
+    added = ["wherein the closure member is a flap", "wherein the flap is of rubber"]
+    assert claim_elements(text, 3) == ELEMENTS + added
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ["A tap comprising", "a spout", "a handle", "wherein the handle turns"],
+        ["A method of forging, comprising:", "(a) heating a rod", "(b) bending it"],
+    ],
+)
+def test_a_claim_without_semicolons_is_split_too(expected):
+    assert claim_elements(f"{expected[0]} {', '.join(expected[1:])}.") == expected
+
+
+def test_a_preamble_that_names_nothing_is_no_element_of_its_own():
+    assert claim_elements("A method comprising: dyeing; drying.") == [
+        "A method comprising: dyeing",
+        "drying",
+    ]
+
+
+@pytest.mark.parametrize(("text", "message"), [(" \n", "is empty"), (CLAIMS, "one of 1, 2, 3")])
+def test_a_missing_claim_is_named(text, message):
+    with pytest.raises(PhraseMatchError, match=message):
+        claim_elements(text, 7)
+
+
+def test_a_phrase_is_one_term_and_a_longer_text_has_several():
+    assert Anchor.of("spring loaded valve").terms == ["spring loaded valve"]
+    assert Anchor.of("a lamp connected to said check valve").terms == ["lamp", "check valve"]
+
+
+def test_the_same_words_and_judged_wordings_are_marked():
+    sentence = Sentence("abstract", "Two one way valves led to a light.", [(28, 33, "light")])
+    scores = {"one-way valve": {}, "lamp": {"light": 0.75}, "LED": {"light": 0.5}}
+    weights = {stem(word): 1.0 for word in ("way", "valve", "lamp", "diode")}
+    evidence = Evidence.of(sentence, scores, weights)
+    assert evidence.summary() == "one-way valve; lamp = light"
+    assert evidence.coverage == 0.75
+    pieces = runs(sentence.text, evidence.marks())
+    assert [text for text, is_marked in pieces if is_marked] == ["one way valves", "light"]
+    assert "".join(text for text, _ in pieces) == sentence.text
+
+
+def test_a_boolean_query_quotes_each_wording_and_leaves_out_what_would_mislead():
+    rows = [
+        ('2" and/or\\ valve*', "synonym", 0.9),
+        ("ball check valve", "narrower", 0.9),
+        ("valve", "", 0.0),
+        ("pump", "broader", 0.4),
+        ("non-return valve", "antonym", 0.4),
+        ("open pipe", "antonym", 0.8),
+        ("NEAR", "synonym", 0.9),
+    ]
+    table = pd.DataFrame(rows, columns=["target", "relation", "probability"])
+    queries = boolean_queries("Check valve", table)
+    plain = '("check valve" OR "2 and or valve" OR "non-return valve" OR "near")'
+    assert queries["Google Patents"] == queries["Lens"] == plain
+    assert queries["Espacenet"] == plain.replace('("', '(ctxt="').replace('OR "', 'OR ctxt="')
