@@ -8,7 +8,7 @@ them `compile`, for its CUDA graph. This has run only on a CPU, on a cut of the 
 import argparse
 import json
 import time
-from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -29,51 +29,37 @@ def taken(settings, *names):
 
 
 def steps_of(record, data, output):
-    """Yields after each step, and writes the fold's files at the end."""
+    """Yields after each step. At the end it writes the fold's files, and returns the model."""
     settings, fold = dict(record["settings"]), record["fold"]
     of_objective = taken(settings, "token_loss", "groups_per_step")
     of_trainer = taken(settings, "awp_clamp", "awp_alone")
     titles = data / "cpc_titles.csv" if settings.pop("official_titles", False) else None
+    unused = settings.pop("without_fold", None)
     job = Job.read(settings.pop("config"), data / "train.csv", data / "folds.csv", titles, settings)
     config, machine = job.config, hardware.set_up(job.config.device, job.config.precision, 1)
     scorer = untrained(config, job.manifest, fold)
-    split = Split.of(job.pairs, job.titles, fold, scorer.tokenizer)
+    split = Split.of(job.pairs[job.pairs.fold != unused], job.titles, fold, scorer.tokenizer)
     torch.manual_seed(seed_for(config, fold, "tutors"))
     with transferring(scorer.network, config):
         objective = Objective(scorer, split, config, machine, **of_objective)
         trainer = Adversary(objective, config, machine, **of_trainer)
-        batches, size = (
-            [batch for epoch in objective.epochs for batch in epoch],
-            config.accumulation,
-        )
+        batches, size = list(chain(*objective.epochs)), config.accumulation
         steps = [batches[at : at + size] for at in range(0, len(batches), size)]
+        started = time.monotonic()
         for step in steps:
             trainer.step(step, len(steps))
-            if trainer.state.step == 1:
-                started = time.monotonic()
-            yield
+            yield trainer.state.step, len(steps)
         trainer.check()
     seconds = time.monotonic() - started
 
-    def pearson(rows):
-        return round(rows.score.corr(rows.prediction), 4)
-
-    name, held_out = f"{record['name']}.{fold}", split.held_out
-    with trainer.averaged():
-        oof = held_out.predicted(scorer, machine, config.orders)
-        scorer = replace(scorer, precision=machine.precision)
-        alone = scorer.predict(held_out.grouping, independent=True).scores
-        in_four = held_out.predicted(scorer, machine, 4) if config.layout == "packed" else oof
-        unseen = read_pairs(data / "validation.csv")
-        scores = scorer.predict(group_pairs(unseen, job.titles), config.orders).scores
-    oof.assign(four=in_four.prediction)[["id", "prediction", "four"]].round(4).to_csv(
-        output / f"{name}.oof.csv", index=False
-    )
-    pd.DataFrame({"prediction": scores.round(4)}).to_csv(output / f"{name}.validation.csv")
+    name = f"{record['name']}.{fold}"
+    oof = split.held_out.predicted(scorer, machine, config.orders)
+    oof[["id", "prediction"]].round(4).to_csv(output / f"{name}.oof.csv", index=False)
+    unseen = group_pairs(read_pairs(data / "validation.csv"), job.titles)
+    scores = pd.DataFrame({"prediction": scorer.predict(unseen, config.orders).scores})
+    scores.round(4).to_csv(output / f"{name}.validation.csv", index=False)
     record |= {
-        "pearson": pearson(oof),
-        "in_four_orders": pearson(in_four),
-        "independent": pearson(oof.assign(prediction=alone)),
+        "pearson": round(oof.score.corr(oof.prediction), 4),
         "last_loss": round(pd.Series(e["loss"] for e in trainer.state.history[-200:]).mean(), 4),
         "steps": len(steps),
         "tokens": sum(row.length for batch in batches for row in batch),
@@ -82,6 +68,7 @@ def steps_of(record, data, output):
         "recipe": config.recipe(),
     }
     (output / f"{name}.json").write_text(json.dumps(record))
+    return scorer
 
 
 def side_by_side(folds):

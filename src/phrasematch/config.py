@@ -50,6 +50,8 @@ class Config(BaseModel):
     """Close each target with a token. Off: leave that to the links, where the model allows."""
     order_free: bool = False
     """Where the model allows, give all targets the same positions, so that one order is enough."""
+    isolated: bool = False
+    """Hide the targets from each other and from the anchor, so that a pair always scores alike."""
     section_tokens: bool = False
     """Begin the context with a learned token for its CPC section."""
     prefix_mask: bool = False
@@ -236,6 +238,8 @@ def _conflict(config: Config) -> str | None:
                 f"a {config.member} member trains no network, and so has no use for "
                 f"{', '.join(idle)}. Use --config {config.member}, without these."
             )
+    if config.isolated and config.layout != "packed":
+        return f"--isolated is a way of packing. Leave out --layout {config.layout}."
     if config.average_epochs > config.epochs:
         return f"there are only {config.epochs} epochs. Lower --average-epochs."
     if config.average_epochs > 1 and config.ema:

@@ -93,10 +93,10 @@ class Term(NamedTuple):
 
 def document_terms(sentences: Sequence[str]) -> list[list[Term]]:
     """Each sentence's. Where a defined abbreviation stands, its term is listed too."""
-    defined = {short: term for sentence in sentences for short, term in _definitions(sentence)}
+    defined = {short: term for sentence in sentences for short, term in definitions(sentence)}
     terms = []
     for sentence in sentences:
-        own = _noun_phrases(sentence) + [term for _, term in _definitions(sentence)]
+        own = _noun_phrases(sentence) + [term for _, term in definitions(sentence)]
         for token in _TOKEN.finditer(sentence) if defined else ():
             if (short := token[0].removesuffix("s")) in defined:
                 own += [Term(*token.span(), short), Term(*token.span(), defined[short].wording)]
@@ -320,7 +320,7 @@ def _can_be_verb(word: str) -> bool:
     return known or _tag(word).startswith("VB") or stem in ("input", "output")
 
 
-def _definitions(sentence: str) -> Iterator[tuple[str, Term]]:
+def definitions(sentence: str) -> Iterator[tuple[str, Term]]:
     """`light-emitting diode (LED)`: the fewest words before it that hold its letters in order.
 
     That is Schwartz and Hearst's rule (Pacific Symposium on Biocomputing, 2003).

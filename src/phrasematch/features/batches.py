@@ -154,7 +154,7 @@ def _write(sequence: Sequence, row: Inputs[NDArray[Any]], token: int, slot: int)
     row.segments[first : token + size] = 1
     row.marks[first : first + len(marks)], row.spans[first : first + len(spans)] = marks, spans
     row.spans[token + 1 : token + 1 + group.anchor_length] = ANCHOR
-    computed = clues.sequence_clues(group.clues, group.anchor_length, list(targets))
+    computed = clues.sequence_clues(group.clues, group.anchor_length, list(targets), group.isolated)
     row.details[tokens], row.links[tokens, tokens] = computed.details, computed.links
     row.overlaps[slots] = computed.overlaps[:scored]
     row.neighbourhoods[:, slots, slots] = computed.neighbourhoods[:, :scored, :scored]

@@ -113,7 +113,7 @@ def group_clues(
     )
 
 
-def sequence_clues(group: GroupClues, anchor_length: int, targets: list[int]) -> SequenceClues:
+def sequence_clues(group: GroupClues, anchor_length: int, targets: list[int], isolated: bool = False) -> SequenceClues:
     """For the prefix followed by these targets."""
     starts, prefix, count = group.starts, group.starts[0], len(targets)
     parts = [group.tokens[starts[target] : starts[target + 1]] for target in targets]
@@ -121,7 +121,10 @@ def sequence_clues(group: GroupClues, anchor_length: int, targets: list[int]) ->
     stems, meeting = rows[:, 0], rows[prefix:, 1]
     owner = np.repeat(np.arange(count), [len(part) for part in parts])
 
-    same_word = (stems[:, None] == stems) & (stems > 0)
+    seen = np.ones((len(rows), len(rows)), dtype=bool)
+    if isolated:
+        seen[:prefix, prefix:], seen[prefix:, prefix:] = False, owner[:, None] == owner
+    same_word = (stems[:, None] == stems) & (stems > 0) & seen
     member = (owner[:, None] == np.arange(count)).astype(np.float32)
     holders = (same_word[prefix:, prefix:] @ member > 0).astype(np.float32)
     repeats = np.digitize(holders.sum(axis=1) - 1, REPEAT_STEPS) + 4 * (meeting >= SHARED)
@@ -133,7 +136,7 @@ def sequence_clues(group: GroupClues, anchor_length: int, targets: list[int]) ->
     neighbourhoods = np.ones((NEIGHBOURHOOD_COUNT, count, count), dtype=bool)
     neighbourhoods[1:4] = keys[:, :, None] == keys[:, None, :]
     neighbourhoods[4] = member.T @ (holders * (meeting < SHARED)[:, None]) > 0
-    neighbourhoods &= ~np.eye(count, dtype=bool)
+    neighbourhoods &= ~np.eye(count, dtype=bool) & (not isolated)
 
     # Phrases are numbered: the start token, the anchor, the context, then the targets.
     between = np.full((3 + count, 3 + count), FROM_PREFIX, dtype=np.uint8)
@@ -147,4 +150,5 @@ def sequence_clues(group: GroupClues, anchor_length: int, targets: list[int]) ->
     same_word &= links != OWN_PHRASE
     links[same_word] = AS_IN_PREFIX
     links[prefix:, prefix:][same_word[prefix:, prefix:]] = SAME_WORD
+    links[~seen] = UNSEEN
     return SequenceClues(details, links, group.overlaps[targets], neighbourhoods)

@@ -75,7 +75,7 @@ class Layout:
         self, groups: list[TokenizedGroup], orders: int, independent: bool = False
     ) -> list[Sequence]:
         """Every target in up to `orders` orders, which depend on the group's text alone."""
-        if independent:
+        if independent and not all(group.isolated for group in groups):
             return replace(self, name="pair").for_scoring(groups, orders)
         sequences: list[Sequence] = []
         for group in groups:

@@ -33,6 +33,7 @@ class Arrangement(NamedTuple):
 
     separators: bool = True
     order_free: bool = False
+    isolated: bool = False
 
 
 RUNNING = Arrangement()
@@ -50,6 +51,8 @@ class TokenizedGroup:
     clues: GroupClues
     order_free: bool = False
     """Every target starts where the prefix ends."""
+    isolated: bool = False
+    """A target sees only itself and the prefix, and the prefix only itself."""
 
 
 class GroupTokenizer:
@@ -112,6 +115,7 @@ class GroupTokenizer:
                     [marks(anchor_words, own)[:end] for _, own in targets],
                     group_clues(group.anchor, group.targets, prefix_words, len(anchor), owners),
                     self.arrangement.order_free,
+                    self.arrangement.isolated,
                 )
             )
         if cut:

@@ -50,7 +50,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
 def text_parts(tokenizer: Tokenizer, record: dict[str, Any]) -> tuple[GroupTokenizer, Layout]:
     layout = Layout(**record["layout"])
     specials, sections = Specials(**record["specials"]), record["section_tokens"]
-    arrangement = Arrangement(record["separators"], record["order_free"])
+    arrangement = Arrangement(*(record[name] for name in Arrangement._fields))
     return GroupTokenizer(tokenizer, specials, layout.max_length, sections, arrangement), layout
 
 

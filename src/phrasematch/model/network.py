@@ -45,6 +45,7 @@ class Parts(NamedTuple):
     pooling: str = "auto"
     separators: bool = True
     order_free: bool = False
+    isolated: bool = False
 
 
 class Output(NamedTuple):
@@ -78,7 +79,7 @@ class Network(nn.Module):
         super().__init__()
         self.family, self.parts = layers.family_of(backbone), parts
         self.backbone: Any = Encoder.of(backbone) if self.family.own_encoder else backbone
-        self._check_parts()
+        self.check_parts()
         width, hidden = self.word_embeddings.weight.shape[1], backbone.config.hidden_size
         self.marks = _zero_table(MARK_COUNT, width) if parts.overlap_marks else None
         usual = "last" if self.is_causal else "mean"
@@ -105,7 +106,7 @@ class Network(nn.Module):
             self.adapter = Adapter(backbone, self.family, self.links, parts.prefix_mask)
         self.eval()
 
-    def _check_parts(self) -> None:
+    def check_parts(self) -> None:
         parts, family, config = self.parts, self.family, self.backbone.config
         lacks_positions = config.model_type == "deberta" and not config.relative_attention
         if parts.attention_links and (family.links == "none" or lacks_positions):
@@ -114,6 +115,11 @@ class Network(nn.Module):
             problem = "takes no prefix mask, as GPT-2 and LLaMA do. Leave out --prefix-mask"
         elif parts.pooling == "first" and self.is_causal and family.kind == "decoder":
             problem = "cannot see a phrase from its first token. Choose another --pooling"
+        elif parts.isolated and not self.arrangement.isolated:
+            problem = (
+                "cannot isolate targets. That needs BERT, RoBERTa, ELECTRA or DeBERTa v3, with "
+                "attention links and no BiLSTM. Leave out --isolated"
+            )
         elif parts.layer_mix and self.depth < 2:
             problem = "has too few layers to mix. Leave out --layer-mix"
         else:
@@ -123,7 +129,7 @@ class Network(nn.Module):
     @property
     def shares_rows(self) -> bool:
         """Whether a row may hold several sequences. An LSTM would read on from one to the next."""
-        return self.family.own_encoder and not self.bilstm
+        return self.family.own_encoder and not self.parts.bilstm
 
     @property
     def arrangement(self) -> Arrangement:
@@ -131,7 +137,9 @@ class Network(nn.Module):
         able = (
             self.shares_rows and self.parts.attention_links and "conv" not in self.backbone.encoder
         )
-        return Arrangement(self.parts.separators, self.parts.order_free) if able else RUNNING
+        parts = self.parts
+        asked = Arrangement(parts.separators, parts.order_free or parts.isolated, parts.isolated)
+        return asked if able else RUNNING
 
     @property
     def word_embeddings(self) -> nn.Embedding:
@@ -176,7 +184,7 @@ class Network(nn.Module):
             self.links = nn.ModuleList(self.links[at] for at in places if self.links)
         if self.mix:
             self.mix.weight = nn.Parameter(self.mix.weight.data[places])
-        self._check_parts()
+        self.check_parts()
 
     def forward(
         self,

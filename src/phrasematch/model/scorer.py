@@ -52,6 +52,7 @@ class Scorer:
     def arrange(self, wanted: Arrangement) -> None:
         """For a model that is about to be trained further."""
         self.network.parts = self.network.parts._replace(**wanted._asdict())
+        self.network.check_parts()
         self.tokenizer.arrangement = self.network.arrangement
 
     @property

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
+from torch import nn
 
 from phrasematch import __version__
 from phrasematch.data.groups import Group, Grouping
@@ -63,14 +64,8 @@ def save_as_lora(
 
     That is exact if LoRA of this rank did the training.
     """
-    original = load_pretrained(pinned_folder(**base))[0].state_dict()
-    factors = {}
-    for name, weight in scorer.network.backbone.state_dict().items():
-        if not torch.equal(weight, original[name]):
-            left, values, right = torch.svd_lowrank(weight - original[name], 2 * rank)
-            root = values[:rank].sqrt()  # both factors then lie well within float16
-            factors[f"{name}.up"] = (left[:, :rank] * root).half().contiguous()
-            factors[f"{name}.down"] = (right[:, :rank] * root).T.half().contiguous()
+    original = load_pretrained(pinned_folder(**base))[0]
+    factors = lora_factors(scorer.network.backbone, original, rank)
     with _staged_fold(folder, result, {**_record(scorer), "base": base}) as draft:
         save_file(factors, draft / LORA)
         save_file(_own_weights(scorer.network), draft / HEAD)
@@ -152,7 +147,7 @@ def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
         check_files(folder, record)
         if "base" in record:
             backbone, backend, _ = load_pretrained(pinned_folder(**record["base"]), **options)
-            _merge_lora(backbone, load_file(folder / LORA))
+            merge_lora(backbone, load_file(folder / LORA))
         else:
             backbone = load_backbone(folder, stored=True, **options)
             backend = folders.read_tokenizer(folder)
@@ -187,8 +182,19 @@ def _own_weights(network: Network) -> dict[str, torch.Tensor]:
     return {name: value.cpu() for name, value in weights if not name.startswith("backbone.")}
 
 
+def lora_factors(trained: nn.Module, original: nn.Module, rank: int) -> dict[str, torch.Tensor]:
+    before, factors = original.state_dict(), {}
+    for name, weight in trained.state_dict().items():
+        if not torch.equal(weight, before[name]):
+            left, values, right = torch.svd_lowrank(weight - before[name], 2 * rank)
+            root = values[:rank].sqrt()  # both factors then lie well within float16
+            factors[f"{name}.up"] = (left[:, :rank] * root).half().contiguous()
+            factors[f"{name}.down"] = (right[:, :rank] * root).T.half().contiguous()
+    return factors
+
+
 @torch.no_grad()
-def _merge_lora(backbone: torch.nn.Module, factors: dict[str, torch.Tensor]) -> None:
+def merge_lora(backbone: nn.Module, factors: dict[str, torch.Tensor]) -> None:
     for name, weight in backbone.named_parameters():
         if f"{name}.up" in factors:
             weight.addmm_(factors[f"{name}.up"].float(), factors[f"{name}.down"].float())

@@ -23,7 +23,7 @@ from phrasematch.store.records import check_files, identity, read_record, typed,
 log = logging.getLogger(__name__)
 
 MODELS, OOF = Path("models"), Path("oof")
-MODEL_FORMAT = 4
+MODEL_FORMAT = 5
 RUN_RECORD, FOLD_RECORD = "run.json", "fold.json"
 OOF_COLUMNS = ("id", "anchor", "target", "context", "score", "fold", "prediction")
 FULL = "full"

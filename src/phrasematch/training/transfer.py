@@ -48,7 +48,7 @@ def untrained(config: Config, manifest: Manifest, fold: Fold) -> Scorer:
 def continued(folder: Path, config: Config) -> Scorer:
     scorer = load_scorer(folder, torch.device("cpu"), **dropouts(config))
     scorer.network.set_ratings([])  # it would no longer fit the features that it reads
-    scorer.arrange(Arrangement(config.separators, config.order_free))
+    scorer.arrange(Arrangement(config.separators, config.order_free, config.isolated))
     layout = Layout(config.layout, scorer.layout.max_length, config.max_targets, config.row_length)
     return replace(scorer, layout=layout)
 
