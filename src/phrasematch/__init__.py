@@ -12,12 +12,15 @@ if TYPE_CHECKING:
     from phrasematch.kaggle.client import download
     from phrasematch.kaggle.kernel import build_kernel
     from phrasematch.matcher import Matcher
+    from phrasematch.portfolio.run import auto
     from phrasematch.report.comparison import compare
     from phrasematch.report.listing import list_runs, read_oof
     from phrasematch.report.page import write_report
     from phrasematch.search.index import Index
     from phrasematch.search.reranker import Reranker
     from phrasematch.stacking.fit import stack
+    from phrasematch.store.notes import note
+    from phrasematch.store.removal import remove
     from phrasematch.training.distillation import distill
     from phrasematch.training.pretraining import pretrain
     from phrasematch.training.run import train
@@ -30,15 +33,18 @@ __all__ = [
     "PhraseMatchError",
     "PhraseRegressor",
     "Reranker",
+    "auto",
     "build_kernel",
     "compare",
     "distill",
     "download",
     "export",
     "list_runs",
+    "note",
     "pretrain",
     "read_oof",
     "read_pairs",
+    "remove",
     "stack",
     "train",
     "tune",
@@ -51,15 +57,18 @@ _HOMES = {
     "Matcher": "matcher",
     "PhraseRegressor": "estimator",
     "Reranker": "search.reranker",
+    "auto": "portfolio.run",
     "build_kernel": "kaggle.kernel",
     "compare": "report.comparison",
     "distill": "training.distillation",
     "download": "kaggle.client",
     "export": "exporting.build",
     "list_runs": "report.listing",
+    "note": "store.notes",
     "pretrain": "training.pretraining",
     "read_oof": "report.listing",
     "read_pairs": "data.pairs",
+    "remove": "store.removal",
     "stack": "stacking.fit",
     "train": "training.run",
     "tune": "tuning.tune",

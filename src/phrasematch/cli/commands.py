@@ -3,6 +3,7 @@
 Each takes out the flags that it needs, and passes the rest on to the method of the same name.
 """
 
+import sys
 from collections.abc import Hashable
 from dataclasses import asdict
 from json import dumps
@@ -20,13 +21,15 @@ from phrasematch.data.sources import locate
 from phrasematch.data.submissions import write_submission
 from phrasematch.data.tables import Source
 from phrasematch.data.text import tidy
-from phrasematch.errors import taken_from
+from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.metrics import shown
 from phrasematch.report.listing import list_runs
 from phrasematch.runtime import atomic
+from phrasematch.runtime.console import duration, size
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
 from phrasematch.store.exports import Export
+from phrasematch.store.removal import Removal
 from phrasematch.store.runs import Stored
 from phrasematch.store.stacks import Stack
 
@@ -101,16 +104,61 @@ def runs(json: bool) -> None:
     elif table.empty:
         print("No runs here yet. `phrasematch train --fold 0` makes one.")
     else:
-        table["folds"] = [",".join(map(str, folds)) or "none" for folds in table["folds"]]
-        table["pearson"] = ["-" if pd.isna(value) else shown(value) for value in table["pearson"]]
-        sets = table.groupby(["rows", "rows_digest"])
-        for (rows, _), alike in list(sets)[::-1]:
+        for (rows, _), alike in list(table.groupby(["rows", "rows_digest"]))[::-1]:
             heading = f"Scored on the same {rows:,} held-out rows:"
             print(heading if rows else "With no held-out score:")
-            hidden = ["complete", "sample", "rows", "rows_digest"]
-            print(alike.drop(columns=hidden).to_string(index=False), end="\n\n")
+            print(_listing(alike), end="\n\n")
         if table["rows_digest"][table["rows"] > 0].nunique() > 1:
             print("Figures from different rows cannot be ranked. `phrasematch compare A B` can.")
+
+
+def _listing(runs: pd.DataFrame) -> str:
+    """A line of figures for each run, and under it what sets the run apart."""
+    cells = pd.DataFrame(
+        {
+            "name": runs["name"],
+            "folds": [",".join(map(str, folds)) or "none" for folds in runs["folds"]],
+            "pearson": ["-" if pd.isna(value) else shown(value) for value in runs["pearson"]],
+            "leaderboard": [
+                "-" if pd.isna(value) else shown(value) for value in runs["leaderboard"]
+            ],
+            "date": runs["date"],
+            "time": runs["seconds"].map(duration),
+            "size": runs["bytes"].map(size),
+        }
+    )
+    rows = [list(cells.columns), *cells.to_numpy().tolist()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    header, *figures = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    lines = [header]
+    for line, run in zip(figures, runs.to_dict("records"), strict=True):
+        settings = (
+            f"--config {run['preset']} {run['changes']}" if run["preset"] else run["backbone"]
+        )
+        remarks = (settings, run["notes"], run["note"] and f'"{run["note"]}"')
+        lines += [line, *(f"    {text}".rstrip() for text in remarks if text)]
+    return "\n".join(lines)
+
+
+def note(name: str, text: str | None, leaderboard: float | None) -> None:
+    phrasematch.note(name, text, leaderboard=leaderboard)
+    print(f"Noted. `phrasematch runs` shows it beside {name}.")
+
+
+def remove(name: str, kind: str | None, yes: bool) -> None:
+    removal = Removal.of(name, kind)
+    paths = ", ".join(map(str, removal.paths()))
+    print(
+        f"This deletes the {removal.kind} {name} ({paths}), and frees {size(removal.freed_bytes())}."
+    )
+    for line in removal.consequences():
+        print(line)
+    if not yes:
+        print("Delete it? [y/N] ", end="", flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise PhraseMatchError("nothing was deleted. Answer y, or add --yes.")
+    removal.apply()
+    print(f"Deleted {name}.")
 
 
 def machine_flags(flags: dict[str, Any]) -> dict[str, Any]:

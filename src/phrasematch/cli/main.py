@@ -13,9 +13,11 @@ from phrasematch.runtime.console import console
 from phrasematch.runtime.faults import explained, memory_advice
 
 # These commands are public functions, whose arguments are the flags. `train` is training/run.py.
-FUNCTIONS = {name: name for name in ("train", "tune", "stack", "distill", "pretrain", "export")}
+FUNCTIONS = {
+    name: name for name in ("auto", "train", "tune", "stack", "distill", "pretrain", "export")
+}
 FUNCTIONS |= {"kernel": "build_kernel", "download": "download", "report": "write_report"}
-RESUMABLE = ("train", "tune", "distill", "pretrain", "index")
+RESUMABLE = ("auto", "train", "tune", "distill", "pretrain", "index")
 REINSTALL = "Install phrasematch with its dependencies: in a clone, `pip install .`"
 
 

@@ -25,6 +25,7 @@ def build_parser() -> Parser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, add_flags, summary in (
+        ("auto", _auto, "Train and stack the best models that a time limit allows."),
         ("train", _train, "Fine-tune a backbone on one fold, or on all."),
         ("tune", _tune, "Search for better settings with Optuna."),
         ("distill", _distill, "Train a small student on a run's or a stack's scores."),
@@ -41,9 +42,25 @@ def build_parser() -> Parser:
         ("report", _report, "Write one HTML page about the runs, stacks and studies."),
         ("compare", _compare, "Whether one run or stack is better, on the rows that both have."),
         ("runs", add_json, "List the runs and stacks in this folder."),
+        ("note", _note, "Give a run or a stack a note, or its leaderboard score."),
+        ("remove", _remove, "Delete a run, a stack, an export, a study or an index."),
     ):
         add_flags(commands.add_parser(name, help=summary, description=summary))
     return parser
+
+
+def _auto(parser: Parser) -> None:
+    parser.usage = "%(prog)s --time-limit TIME [options]"
+    parser.option("--time-limit", "TIME", "Such as 15m, 8h or 1h30m.", required=True)
+    parser.option("--name", "STACK", "Default: auto. Its members' names begin with it.")
+    parser.switch("--plan", "Print the steps and their expected times, and train nothing.")
+    _data(parser)
+    parser.option("--test", "FILE", "Pairs to predict. Default: test.csv beside the training data.")
+    about = "`kaggle` pushes a private kernel that trains on Kaggle's GPUs."
+    parser.option("--on", None, about, choices=("here", "kaggle"), default="here", type=str.lower)
+    parser.option("--owner", "KAGGLE_USER", "Your user name on Kaggle.")
+    add_settings(parser, ["folds", "device", "precision", "threads"])
+    add_reading(parser, labelled=True)
 
 
 def _train(parser: Parser) -> None:
@@ -150,8 +167,8 @@ def _stack(parser: Parser) -> None:
     add = parser.option
     add("runs", "RUN", "Default: every complete run in this folder.", nargs="*")
     add("--name", "STACK", "Default: stack.", default="stack")
-    about = "A teammate's out-of-fold and test predictions, as id,prediction. May be repeated."
-    add("--external", ("OOF", "TEST"), about, nargs=2, action="append", default=[])
+    about = "A teammate's out-of-fold file, and to predict also their test file. May be repeated."
+    add("--external", ("OOF", "TEST"), about, nargs="+", action="append", default=[])
     about = "Keep this one of the printed table. Default: the simplest as good as the best."
     add("--blender", "NAME", about, type=str.lower)
     add("--features", "A,B", "Your own columns of numbers, for the trees.", default=())
@@ -165,6 +182,8 @@ def _kernel(parser: Parser) -> None:
     parser.option("--owner", "KAGGLE_USER", "Your user name on Kaggle.", required=True)
     parser.option("--output", "DIR", "Where to write dataset/ and kernel/.", required=True)
     parser.option("--input", "FILE", "Pairs to rehearse on. Default: 250 of the package's.")
+    about = "What predicts for an external member: a script, or a folder with predict.py."
+    parser.option("--script", "[MEMBER=]PATH", about, dest="scripts", action="append", default=[])
     about = "Ship no spare libraries, and so download nothing."
     parser.add_argument("--no-wheels", dest="wheels", action="store_false", help=about)
     parser.switch("--push", "Upload both folders after the rehearsal.")
@@ -179,25 +198,48 @@ def _download(parser: Parser) -> None:
 
 
 def _report(parser: Parser) -> None:
-    parser.option("names", "NAME", "Default: all in this folder.", nargs="*")
+    parser.option(
+        "names", "NAME", "Also out-of-fold files. Default: all in this folder.", nargs="*"
+    )
     about = "A page, or an .xlsx workbook of the held-out rows. Default: report.html."
     parser.option("--output", "FILE", about, default="report.html")
     parser.switch("--overwrite", OVERWRITE_HELP)
 
 
 def _compare(parser: Parser) -> None:
-    about = "A run, a stack, or runs that differ only by their seed: RUN,RUN."
+    about = "A run, a stack, an out-of-fold file, or runs that differ only by their seed: RUN,RUN."
     parser.option("a", "A", about)
     parser.option("b", "B", about)
     add_json(parser)
 
 
+def _note(parser: Parser) -> None:
+    parser.option("name", "NAME", "A run or a stack.")
+    parser.option("text", "TEXT", "It replaces an earlier note.", nargs="?")
+    parser.option("--leaderboard", "SCORE", "The score that Kaggle gave it.", type=float)
+
+
+def _remove(parser: Parser) -> None:
+    parser.option("name", "NAME", "Its name in models/, studies/ or indexes/.")
+    kinds = ("run", "stack", "export", "study", "index")
+    parser.option("--kind", None, "Which, if several share the name.", choices=kinds)
+    parser.switch("--yes", "Do not ask first.")
+
+
+def _data(parser: Parser) -> None:
+    add = parser.option
+    add("--input", "DIR|FILE", "Default: input/, or else the bundled sample.")
+    add("--folds-file", "FILE", "Your own folds: anchor,fold or id,fold.")
+    add("--cpc-titles", "FILE|DIR", "Your own CPC titles, in place of the package's.")
+    about = "Rows to train on and never score, and their weight, 1 by default. May be repeated."
+    add("--extra", ("FILE", "WEIGHT"), about, nargs="+", action="append", default=[])
+    add("--teacher", "NAME", "The run or stack that labels an --extra file without scores.")
+
+
 def _training(parser: Parser, heading: str) -> None:
     about = f"A TOML file or one of: {', '.join(preset_names())}. Default: chosen by hardware."
     parser.option("--config", "PRESET|FILE", about)
-    parser.option("--input", "DIR|FILE", "Default: input/, or else the bundled sample.")
-    parser.option("--folds-file", "FILE", "Your own folds: anchor,fold or id,fold.")
-    parser.option("--cpc-titles", "FILE|DIR", "Your own CPC titles, in place of the package's.")
+    _data(parser)
     parser.switch("--overwrite", "Replace finished work under this name.")
     add_settings(parser.add_argument_group(heading), Config.model_fields)
     add_reading(parser, labelled=True)

@@ -10,7 +10,7 @@ from phrasematch.data.limits import PHRASE_LETTERS
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, Table, TableLike, read_table
 from phrasematch.data.text import canonical, tidy
-from phrasematch.errors import PhraseMatchError, quoted, validated_as
+from phrasematch.errors import MissingColumnError, PhraseMatchError, quoted, validated_as
 
 OPTIONAL = ("id", "context")
 # Google's ratings, as what the target is to the anchor.
@@ -52,10 +52,7 @@ def read_training_pairs(given: TableLike | Source) -> pd.DataFrame:
     table = read_table(source, _required(True), (*OPTIONAL, "weight") if weighted else OPTIONAL)
     pairs = checked_pairs(table, source.reading.scale)
     if weighted:
-        pairs["weight"] = weights = finite(table, "weight")
-        if min(weights) < 0 or not max(weights):
-            row = weights.index(min(weights))
-            raise table.error(row, "no weight may be below 0, and one must be above. Correct it.")
+        pairs["weight"] = _weights(table)
     first_rows: dict[str, int] = {}
     for row, name in enumerate(pairs["id"]):
         if (first := first_rows.setdefault(name, row)) != row:
@@ -65,6 +62,38 @@ def read_training_pairs(given: TableLike | Source) -> pd.DataFrame:
                 "Give each row its own id, or remove the id column.",
             )
     return pairs
+
+
+def read_extra_pairs(source: Source) -> pd.DataFrame:
+    """With a weight and a rating for each row, and a score if the table has that column."""
+    reading = source.reading
+    # --columns may name a score, a rating or a weight that only the main table has.
+    roles = ["score", "rating", *({"weight"} & reading.names.keys())]
+    present = [role for role in roles if role not in reading.names or _has_column(source, role)]
+    table = read_table(source, _required(False), ["context", *present])
+    pairs = checked_pairs(table, reading.scale)
+    weights = _weights(table) if "weight" in table.columns else 1.0
+    return pairs.assign(weight=weights, rating=_ratings(table) or "")
+
+
+def _has_column(source: Source, role: str) -> bool:
+    try:
+        read_table(source, _required(False), [role])
+    except MissingColumnError:
+        return False
+    return True
+
+
+def _weights(table: Table) -> list[float]:
+    weights = finite(table, "weight")
+    if min(weights) < 0 or not max(weights):
+        row = weights.index(min(weights))
+        raise table.error(row, "no weight may be below 0, and one must be above. Correct it.")
+    return weights
+
+
+def _ratings(table: Table) -> list[str]:
+    return [canonical(cell).removesuffix(".0") for cell in table.columns.get("rating", [])]
 
 
 def read_numbers(source: Source, names: Sequence[str], member: str = "test") -> pd.DataFrame:
@@ -77,8 +106,7 @@ def read_numbers(source: Source, names: Sequence[str], member: str = "test") -> 
 
 def read_ratings(path: Source) -> list[str]:
     """For each row of `read_training_pairs`, its class. An empty one is unknown."""
-    cells = read_table(path, _required(True), (*OPTIONAL, "rating")).columns.get("rating", [])
-    ratings = [canonical(cell).removesuffix(".0") for cell in cells]
+    ratings = _ratings(read_table(path, _required(True), (*OPTIONAL, "rating")))
     if len(set(ratings) - {""}) < 2:
         raise PhraseMatchError(
             f"{path} has no column `rating` with two or more classes. Train on Google's release "

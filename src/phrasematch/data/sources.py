@@ -22,7 +22,7 @@ def locate(given: TableLike | None, stem: str, reading: Reading = AS_IT_IS) -> S
     source = Source.of(INPUT if given is None else given, reading)
     if not (path := source.path) or (given is not None and not path.is_dir()):
         return source
-    if not (table := _search(path, stem)):
+    if not (table := search(path, stem)):
         raise PhraseMatchError(
             f"there is no {path / stem}.csv. Put it there, or name a table with --input."
         )
@@ -31,7 +31,7 @@ def locate(given: TableLike | None, stem: str, reading: Reading = AS_IT_IS) -> S
 
 def locate_training(given: TableLike | None, reading: Reading = AS_IT_IS) -> Source:
     """As `locate`, but with no data anywhere it is the bundled sample."""
-    if given is not None or _search(INPUT, "train"):
+    if given is not None or search(INPUT, "train"):
         return locate(given, "train", reading)
     tables = [file.name for file in _files(INPUT) if file.suffix.lower() in TABLE_SUFFIXES]
     unused = [name for name in tables if not any(is_named(name, stem) for stem in NOT_FOR_TRAINING)]
@@ -49,7 +49,7 @@ def _files(folder: Path) -> list[Path]:
     return sorted(file for file in folder.glob("*") if file.is_file())
 
 
-def _search(folder: Path, stem: str) -> Path | None:
+def search(folder: Path, stem: str) -> Path | None:
     files = _files(folder)
     zips = [file for file in files if file.suffix.lower() == ".zip"]
     choices = (
@@ -57,7 +57,7 @@ def _search(folder: Path, stem: str) -> Path | None:
         [file for file in files if is_named(file.name, stem)],
         [file for file in _files(folder / COMPETITION) if is_named(file.name, stem)],
         [file for file in zips if file.name.lower().startswith(COMPETITION)],
-        [file for file in zips if _holds(file, stem)],
+        [file for file in zips if holds(file, stem)],
     )
     for matches in choices:
         if len(matches) > 1:
@@ -69,7 +69,7 @@ def _search(folder: Path, stem: str) -> Path | None:
     return None
 
 
-def _holds(archive: Path, stem: str) -> bool:
+def holds(archive: Path, stem: str) -> bool:
     try:
         with zipfile.ZipFile(archive) as opened:
             return any(is_named(name, stem) for name in opened.namelist())

@@ -113,7 +113,9 @@ def group_clues(
     )
 
 
-def sequence_clues(group: GroupClues, anchor_length: int, targets: list[int], isolated: bool = False) -> SequenceClues:
+def sequence_clues(
+    group: GroupClues, anchor_length: int, targets: list[int], isolated: bool = False
+) -> SequenceClues:
     """For the prefix followed by these targets."""
     starts, prefix, count = group.starts, group.starts[0], len(targets)
     parts = [group.tokens[starts[target] : starts[target + 1]] for target in targets]

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 
 BUNDLE_FORMAT = 1
 PACKAGE = Path(__file__).parents[1]
-PACKAGE_SUFFIXES = (".py", ".toml", ".tsv", ".csv", ".html")
+PACKAGE_SUFFIXES = (".py", ".toml", ".tsv", ".csv", ".html", ".js", ".json")
 # Kaggle takes 50 files at the top of a dataset. These leave room for the archive and two records.
 LOOSE_FILES = 47
-DATASET, KERNEL, CODE_FILE = "dataset", "kernel", "kernel.py"
+DATASET, KERNEL, TRAINER, CODE_FILE = "dataset", "kernel", "trainer", "kernel.py"
 METADATA = {part: f"{part}-metadata.json" for part in (DATASET, KERNEL)}
 
 # Kaggle's image, and the one that it is built on, which has moved ahead.
@@ -71,15 +71,50 @@ class Address:
         return f"{self.owner}/{self.slug}"
 
     @property
+    def trainer(self) -> str:
+        return f"{self.kernel}-run"
+
+    @property
     def dataset(self) -> str:
         return f"{self.kernel}-data"
 
 
-def write_bundle(model: Path, wheels: Sequence[Path], address: Address, folder: Path) -> None:
-    """The dataset is flat, since the client drops folders. Its marker says where each file goes."""
+def write_bundle(
+    model: Path,
+    wheels: Sequence[Path],
+    address: Address,
+    folder: Path,
+    scripts: Mapping[str, Path] | None = None,
+) -> None:
     sources = {f"models/{model.name}/{name}": file for name, file in _files(model).items()}
+    identity = _write_dataset(
+        {**sources, **(scripts or {})}, wheels, address, folder, name=model.name
+    )
+    _write_kernel(folder / KERNEL, identity, script.FROM_BUNDLE, _kernel_metadata(address))
+
+
+def write_training_bundle(
+    name: str, seconds: float, wheels: Sequence[Path], address: Address, folder: Path
+) -> None:
+    """A dataset of code alone, a kernel that trains, and one that submits from its output."""
+    identity = _write_dataset({}, wheels, address, folder, name=name, seconds=seconds)
+    usual, title = _kernel_metadata(address), address.trainer.split("/")[1]
+    training = {**usual, "id": address.trainer, "title": title, "enable_internet": True}
+    _write_kernel(folder / TRAINER, identity, script.TRAIN, training)
+    submitting = {**usual, "kernel_sources": [address.trainer]}
+    _write_kernel(folder / KERNEL, identity, script.FROM_OUTPUT, submitting)
+
+
+def _write_dataset(
+    sources: dict[str, Path],
+    wheels: Sequence[Path],
+    address: Address,
+    folder: Path,
+    **about: object,
+) -> str:
+    """It is flat, since the client drops folders. Its marker says where each file goes."""
     for name, file in _files(PACKAGE).items():
-        if file.suffix in PACKAGE_SUFFIXES:
+        if file.suffix in PACKAGE_SUFFIXES and not name.startswith("pretrained"):
             sources[f"code/phrasematch/{name}"] = file
     flat = {relative: _flat_name(file) for relative, file in sources.items()}
 
@@ -95,19 +130,23 @@ def write_bundle(model: Path, wheels: Sequence[Path], address: Address, folder: 
             else:
                 archive.writestr(zipfile.ZipInfo(name), file.read_bytes(), zipfile.ZIP_DEFLATED)
 
-    identity = digest(*flat.items(), *(wheel.name for wheel in wheels))
+    identity = digest(*about.values(), *flat.items(), *(wheel.name for wheel in wheels))
     marker = {
         "format": BUNDLE_FORMAT,
         "id": identity,
-        "name": model.name,
+        **about,
         "files": {path: (name, sources[path].stat().st_size) for path, name in flat.items()},
         "wheels": [wheel.name for wheel in wheels],
     }
     atomic.write_json(dataset / script.MARKER, marker)
     atomic.write_json(dataset / METADATA[DATASET], _dataset_metadata(address))
+    return identity
+
+
+def _write_kernel(folder: Path, identity: str, task: str, metadata: dict[str, object]) -> None:
     code = Path(script.__file__).read_text(encoding="utf-8").replace(script.BUNDLE, identity)
-    atomic.write_text(folder / KERNEL / CODE_FILE, code)
-    atomic.write_json(folder / KERNEL / METADATA[KERNEL], _kernel_metadata(address))
+    atomic.write_text(folder / CODE_FILE, code.replace("TASK = FROM_BUNDLE", f'TASK = "{task}"'))
+    atomic.write_json(folder / METADATA[KERNEL], metadata)
 
 
 def check_replaceable(output: Path) -> None:
@@ -127,10 +166,10 @@ def check_replaceable(output: Path) -> None:
                 )
 
 
-def download_wheels(folder: Path) -> list[Path]:
+def download_wheels(folder: Path, also: Sequence[str] = ()) -> list[Path]:
     """No wheels if they cannot be had: the kernel needs them only if the image's libraries fail."""
     command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", "--retries=1"]
-    command += ["--only-binary=:all:", f"--dest={folder}", *_spare_libraries()]
+    command += ["--only-binary=:all:", f"--dest={folder}", *_spare_libraries(also)]
     command += [f"--platform={platform}" for platform in PLATFORMS]
     try:
         for python in PYTHONS:
@@ -140,15 +179,15 @@ def download_wheels(folder: Path) -> list[Path]:
     except subprocess.SubprocessError:
         log.warning(
             "pip could not download the wheels of transformers, so the kernel depends on the copy "
-            "in Kaggle's image. Check the connection and run this again, or pass --no-wheels."
+            "in Kaggle's image. Check the connection and run this again, or give `kernel` --no-wheels."
         )
         return []
     return sorted(folder.glob("*.whl"))
 
 
-def _spare_libraries() -> list[str]:
+def _spare_libraries(also: Sequence[str] = ()) -> list[str]:
     """transformers and all that it needs. The rest of what scoring uses, any version serves."""
-    versions, wanted = dict[str, str](), ["transformers"]
+    versions, wanted = dict[str, str](), ["transformers", *also]
     while wanted:
         name = canonicalize_name(wanted.pop())
         if name not in versions and name not in NEVER_REPLACED:

@@ -9,11 +9,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 from phrasematch.data.pairs import TEST_COLUMNS, read_pairs
+from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError, first_line, quoted, some
 from phrasematch.kaggle.bundle import DATASET, KERNEL, Address
 from phrasematch.kaggle.script import COMPETITION, SUBMISSION
@@ -123,26 +124,49 @@ def sign_in() -> Any:
 
 
 def push(client: Any, folder: Path, address: Address) -> None:
-    """The client reports a refusal only in its reply."""
+    with talking(client, "the upload", address):
+        push_dataset(client, folder / DATASET, address.dataset)
+        version = push_kernel(client, folder / KERNEL, address.kernel)
+    say_how_to_submit(address, version)
+
+
+def talking(client: Any, doing: str, address: Address) -> AbstractContextManager[None]:
     secrets = [client.config_values.get(name) for name in ("key", "token")]
-    forbidden = f"Check that you are signed in as {address.owner}. {RULES}."
-    with _explained("the upload", secrets, forbidden):
-        _push_dataset(client, folder / DATASET, address.dataset)
-        reply = _retrying(client.kernels_push, str(folder / KERNEL))
-        if reply.error:
-            raise _refusal(f"the kernel {address.kernel}", reply.error)
-        # The kernel is saved without such a source, and would then fail when it runs.
-        if lost := [*reply.invalid_dataset_sources, *reply.invalid_competition_sources]:
-            raise PhraseMatchError(
-                f"Kaggle did not attach {', '.join(lost)} to the kernel. {RULES}."
-            )
-    version = reply.version_number
+    return _explained(doing, secrets, f"Check that you are signed in as {address.owner}. {RULES}.")
+
+
+def push_kernel(client: Any, folder: Path, name: str, seconds: int | None = None) -> int:
+    """Returns its version. The client reports a refusal only in its reply."""
+    reply = _retrying(client.kernels_push, str(folder), timeout=seconds)
+    if reply.error:
+        raise _refusal(f"the kernel {name}", reply.error)
+    # The kernel is saved without such a source, and would then fail when it runs.
+    lost = [*reply.invalid_dataset_sources, *reply.invalid_competition_sources]
+    if lost := [*lost, *reply.invalid_kernel_sources]:
+        raise PhraseMatchError(f"Kaggle did not attach {', '.join(lost)} to the kernel. {RULES}.")
+    return int(reply.version_number)
+
+
+def say_how_to_submit(address: Address, version: int) -> None:
     command = f"kaggle competitions submit {COMPETITION} -k {address.kernel} -v {version}"
     log.info("Pushed version %d of %s. Once it has run, submit it:", version, address.kernel)
     log.info("  %s -f %s -m phrasematch", command, SUBMISSION)
 
 
-def _push_dataset(client: Any, folder: Path, name: str) -> None:
+def kernel_state(client: Any, name: str) -> tuple[str, list[str]]:
+    """Its status, and as much of its log as Kaggle gives."""
+    reply, text = _retrying(client.kernels_status, name), _retrying(client.kernels_logs, name)
+    with suppress(ValueError, TypeError, KeyError):  # it may be a list of events, or plain text
+        text = "".join(event["data"] for event in json.loads(text))
+    lines = [*text.splitlines(), reply.failure_message or ""]
+    return reply.status.name.lower(), [tidy(line) for line in lines if line.strip()]
+
+
+def fetch_output(client: Any, name: str, file: str, folder: Path) -> None:
+    _retrying(client.kernels_output, name, str(folder), f"^{re.escape(file)}$", page_size=100)
+
+
+def push_dataset(client: Any, folder: Path, name: str) -> None:
     _, before = _state(client, name)
     log.info("Uploading %s of %s.", "a new version" if before else "the first version", name)
     options = {"quiet": not sys.stderr.isatty(), "convert_to_csv": False}

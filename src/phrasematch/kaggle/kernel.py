@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
 from phrasematch.data.tables import TableLike
 from phrasematch.errors import PhraseMatchError, TrainingFailedError, validated_as
-from phrasematch.kaggle import bundle, client, rehearsal, script
+from phrasematch.kaggle import bundle, client, rehearsal, script, teammates
 from phrasematch.matcher import Matcher
 from phrasematch.metrics import Floats
 from phrasematch.model.forest import ForestScorer
@@ -23,6 +24,7 @@ from phrasematch.model.storage import load_model, save_forest, save_scorer
 from phrasematch.runtime import atomic, hardware
 from phrasematch.runtime.console import console
 from phrasematch.stacking.ensemble import Ensemble
+from phrasematch.stacking.external import Predictions
 from phrasematch.store import catalogue
 
 log = logging.getLogger(__name__)
@@ -39,16 +41,19 @@ def build_kernel(
     owner: str,
     output: str | Path,
     input: TableLike | None = None,
+    scripts: teammates.Scripts = (),
     wheels: bool = True,
     push: bool = False,
     **reading: Any,
 ) -> Path:
     """Write and rehearse `output`/dataset and `output`/kernel, as `phrasematch kernel` does.
 
-    `input` is a table to rehearse on. Returns the output folder.
+    `input` is a table to rehearse on. `scripts` predict for a stack's external members, and may be
+    a dict by the members' names. Returns the output folder.
     """
     ensemble, folder = Ensemble(catalogue.find(name)), Path(output).expanduser()
-    ensemble.check_self_contained("Kaggle's hidden rows")
+    ensemble.check_no_columns("Kaggle's hidden rows")
+    named = teammates.named_scripts(scripts, ensemble)
     if folder.resolve().is_relative_to(ensemble.stored.folder):
         raise PhraseMatchError(f"{folder} lies inside the model. Choose another --output.")
     address = bundle.Address.of(owner, ensemble.stored.name)
@@ -63,7 +68,7 @@ def build_kernel(
         bundle.check_replaceable(folder)
         with atomic.scratch(folder / "bundle") as scratch:
             spare = bundle.download_wheels(scratch / "wheels") if wheels else []
-            draft = _rehearsed(ensemble, address, pairs, spare, scratch)
+            draft = _rehearsed(ensemble, address, pairs, spare, named, scratch)
             # In this order no kernel ever stands without its own dataset.
             for part in (bundle.KERNEL, bundle.DATASET):
                 if (folder / part).exists():
@@ -78,8 +83,28 @@ def build_kernel(
     return folder
 
 
+@dataclass(frozen=True)
+class _Check:
+    """Pairs, with the scores that a packed model must give them."""
+
+    pairs: pd.DataFrame
+    externals: dict[str, Predictions]
+    expected: Floats
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, scripts: dict[str, Path], pairs: pd.DataFrame) -> "_Check":
+        externals = teammates.run_scripts(scripts, pairs)
+        teammates.check_scales(externals, ensemble)
+        return cls(pairs, externals, _predict(ensemble.stored.folder, pairs, externals))
+
+
 def _rehearsed(
-    ensemble: Ensemble, address: bundle.Address, pairs: pd.DataFrame, wheels: list[Path], at: Path
+    ensemble: Ensemble,
+    address: bundle.Address,
+    pairs: pd.DataFrame,
+    wheels: list[Path],
+    scripts: dict[str, Path],
+    at: Path,
 ) -> Path:
     """Returns the folder in `at` that holds the bundle."""
     source, work = ensemble.stored.folder, at / "draft"
@@ -87,16 +112,19 @@ def _rehearsed(
     log.info(
         "Predicting %s pairs with the %d model(s) of %s.", f"{len(pairs):,}", count, model.name
     )
-    expected = _predict(source, pairs)
+    checks = [_Check.of(ensemble, scripts, pairs)]
+    expected = checks[0].expected
+    if len(pairs) < len(usual := rehearsal.default_pairs()):  # too few to judge half precision by
+        checks.append(_Check.of(ensemble, scripts, usual))
     log.info("Packing.")
-    if not _copy_in_half_precision(ensemble, model, pairs, expected):
+    if not _copy_in_half_precision(ensemble, model, checks):
         log.info("Half precision moves the scores, so float32 is packed.")
         atomic.discard(model)
         _copy_models(ensemble, model, half=False)
-    bundle.write_bundle(model, wheels, address, work)
+    bundle.write_bundle(model, wheels, address, work, teammates.script_files(scripts))
 
     log.info("Rehearsing on the same pairs.")
-    result = rehearsal.rehearse(work, address, pairs, work / "stage", source)
+    result = rehearsal.rehearse(work, address, pairs, work / "stage", [source, *scripts.values()])
     difference = abs(result.scores - expected).max()
     if difference > TOLERANCE:
         raise PhraseMatchError(
@@ -110,20 +138,17 @@ def _rehearsed(
     return work
 
 
-def _predict(model: Path, pairs: pd.DataFrame) -> Floats:
-    return np.asarray(Matcher.load(model, keep_loaded=False).predict(pairs), dtype=np.float64)
+def _predict(model: Path, pairs: pd.DataFrame, externals: dict[str, Predictions]) -> Floats:
+    matcher = Matcher.load(model, keep_loaded=False)
+    matcher._ensemble.externals.update(externals)
+    return np.asarray(matcher.predict(pairs), dtype=np.float64)
 
 
-def _copy_in_half_precision(
-    ensemble: Ensemble, target: Path, pairs: pd.DataFrame, expected: Floats
-) -> bool:
-    """Whether the copy's scores are still the `expected` ones."""
-    checks, usual = [(pairs, expected)], rehearsal.default_pairs()
-    if len(pairs) < len(usual):  # too few to judge by
-        checks.append((usual, _predict(ensemble.stored.folder, usual)))
+def _copy_in_half_precision(ensemble: Ensemble, target: Path, checks: list[_Check]) -> bool:
+    """Whether the copy's scores are still the expected ones."""
     with suppress(TrainingFailedError):  # a weight too large for float16 gives no numbers
         _copy_models(ensemble, target, half=True)
-        moves = [abs(_predict(target, rows) - scores).max() for rows, scores in checks]
+        moves = [abs(_predict(target, c.pairs, c.externals) - c.expected).max() for c in checks]
         return bool(max(moves) <= HALF_TOLERANCE)
     return False
 

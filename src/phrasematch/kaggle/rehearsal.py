@@ -57,9 +57,9 @@ def default_pairs(count: int = 250) -> pd.DataFrame:
 
 
 def rehearse(
-    bundle: Path, address: Address, pairs: pd.DataFrame, stage: Path, model: Path
+    bundle: Path, address: Address, pairs: pd.DataFrame, stage: Path, originals: list[Path]
 ) -> Rehearsal:
-    """`stage` is an empty folder to work in, and `model` the folder that must not be needed."""
+    """`stage` is an empty folder to work in, and `originals` are paths that must not be needed."""
     inputs, working = stage / "input", stage / "working"
     mount = inputs / "datasets" / address.dataset
     shutil.copytree(bundle / DATASET, mount, copy_function=atomic.link_or_copy)
@@ -72,7 +72,7 @@ def rehearse(
     ended = subprocess.run(
         [sys.executable, stage / CODE_FILE],
         cwd=working,
-        env=_environment(stage, inputs, model),
+        env=_environment(stage, inputs, originals),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
@@ -87,12 +87,12 @@ def rehearse(
     return Rehearsal(np.array(scores), seconds, status["seconds"], status["device"])
 
 
-def _environment(stage: Path, inputs: Path, model: Path) -> dict[str, str]:
+def _environment(stage: Path, inputs: Path, originals: list[Path]) -> dict[str, str]:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     home = stage / "home"
     home.mkdir()
-    absent = [str(Path(folder).resolve()) for folder in (PACKAGE, HF_HUB_CACHE, model)]
+    absent = [str(Path(folder).resolve()) for folder in (PACKAGE, HF_HUB_CACHE, *originals)]
     guard = f"{inspect.getsource(_guard)}\n_guard({[str(inputs.resolve())]!r}, {absent!r})\n"
     atomic.write_text(home / "sitecustomize.py", f"import os, sys\nfrom typing import Any\n{guard}")
     libraries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))

@@ -18,30 +18,60 @@ COMPETITION = "us-patent-phrase-to-phrase-matching"
 MARKER = "phrasematch-bundle.json"
 ARCHIVE = "small-files.zip"
 SUBMISSION = Path("submission.csv")
+RESULTS, SCORE = "phrasematch-results.zip", "score.txt"
 MOUNT_DEPTH = 6
+# It scores with the bundle's model, trains, or scores with the output of the kernel that trained.
+FROM_BUNDLE, TRAIN, FROM_OUTPUT = "bundle", "train", "output"
+TASK = FROM_BUNDLE
 
 
 def main() -> None:
-    deadline = time.time() + HOURS * 3600
-    inputs = Path(os.environ.get("KAGGLE_INPUT_DIR", "/kaggle/input")).absolute()
+    started, inputs = time.time(), input_folder()
     dataset, bundle = find_bundle(inputs)
-    test = find_test(inputs)
-    print(f"Scoring {test} with {bundle['name']} from {dataset}.", flush=True)
     SUBMISSION.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
-        root = Path(temporary)
+        root, name = Path(temporary), bundle["name"]
         uploaded = unpack(dataset, bundle["files"], root)
-        model = root / "models" / bundle["name"]
-        command = [sys.executable, "-m", "phrasematch.kaggle.submit", model, test, deadline]
-        failed = run(command, [root / "code"])
         # The image's libraries change under a kernel, and the shipped ones are known to work.
         wheels = [wheel for wheel in bundle["wheels"] if fits_this_python(wheel)]
-        if failed and wheels and time.time() < deadline:
-            print(f"Trying again with the shipped {', '.join(wheels)}.", flush=True)
-            folders = [install(wheel, uploaded, root) for wheel in wheels]
-            failed = run(command, [root / "code", *folders])
+        attempts = [[], wheels] if wheels else [[]]
+        if TASK == TRAIN:
+            deadline = started + bundle["seconds"]
+            command = ["phrasematch.portfolio.kernel", name, deadline]
+            attempts.reverse()  # `auto` would pass over the members that the image fails
+        else:
+            deadline, test = started + HOURS * 3600, find_test(inputs)
+            model = (
+                root / "models" / name if TASK == FROM_BUNDLE else find_output(inputs, name, root)
+            )
+            command = ["phrasematch.kaggle.submit", model, test, deadline]
+            print(f"Scoring {test} with {name} from {dataset}.", flush=True)
+        for number, used in enumerate(attempts):
+            if number:
+                libraries = f"shipped {', '.join(used)}" if used else "image's libraries"
+                print(f"Trying again with the {libraries}.", flush=True)
+            folders = [install(wheel, uploaded, root) for wheel in used]
+            failed = run([sys.executable, "-m", *command], [root / "code", *folders])
+            if not failed or time.time() > deadline:
+                break
     if failed:
         sys.exit("error: there is no submission. The messages above give the cause.")
+
+
+def input_folder() -> Path:
+    return Path(os.environ.get("KAGGLE_INPUT_DIR", "/kaggle/input")).absolute()
+
+
+def find_output(inputs: Path, name: str, root: Path) -> Path:
+    """The stack of the training kernel, whose output Kaggle may have made one archive of."""
+    record = f"models/{name}/stack.json"
+    if not find(inputs, record):
+        for file in find(inputs, "_output_.zip"):
+            with zipfile.ZipFile(file) as archive:
+                archive.extractall(root / "output")
+    for file in [*find(inputs, record), *find(root / "output", record)]:
+        return file.parent
+    sys.exit(f"error: {inputs} holds no {record}. Attach the output of the training kernel.")
 
 
 def find(inputs: Path, name: str) -> list[Path]:
@@ -108,7 +138,7 @@ def run(command: list[object], paths: list[Path]) -> int:
     settings = {
         "PYTHONPATH": os.pathsep.join(searched),
         "PYTHONDONTWRITEBYTECODE": "1",
-        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0") if TASK == TRAIN else "1",
     }
     return subprocess.run(list(map(str, command)), env=os.environ | settings).returncode
 

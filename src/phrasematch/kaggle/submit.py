@@ -22,6 +22,7 @@ from phrasematch.data.tables import Source, read_table
 from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError
 from phrasematch.kaggle.script import SUBMISSION
+from phrasematch.kaggle.teammates import SCRIPTS, run_scripts
 from phrasematch.metrics import Floats
 from phrasematch.model.predictions import predict_in_windows
 from phrasematch.model.storage import load_model
@@ -41,12 +42,18 @@ def submit(model: Path, test: Path, deadline: float) -> None:
     if not usable.all():
         log.warning("%d rows lack a phrase, and get the score 0.", (~usable).sum())
     gpus = hardware.usable_gpus() if torch.cuda.is_available() else []
+    # They come first, and so have the GPUs to themselves.
+    scripts = {name: model.parents[1] / SCRIPTS / name for name in ensemble.externals}
+    started = time.time()
+    ensemble.externals.update(run_scripts(scripts, rows[usable], deadline - started))
+    looked_up, scripted = ensemble.looked_up(rows[usable]), time.time() - started
     scores, seconds = score_models(ensemble.models, rows[usable], gpus, deadline)
-    if not scores:
+    seconds += scripted
+    if not (scores or looked_up):
         raise PhraseMatchError("no model finished in time. Pack a smaller one.")
 
     result = np.zeros(len(rows))
-    result[usable] = ensemble.combine(rows[usable], scores, {})
+    result[usable] = ensemble.combine(rows[usable], scores, looked_up)
     write_submission(SUBMISSION, rows["id"], result)
     read_submission(SUBMISSION, rows["id"].tolist())
     missing = [str(one) for one in ensemble.models if one not in scores]

@@ -89,6 +89,13 @@ def newest_revisions(*backbones: str) -> dict[str, str]:
     return revisions
 
 
+def is_cached(backbone: str) -> bool:
+    try:
+        return Path(backbone).expanduser().exists() or bool(_snapshot(backbone, None, offline=True))
+    except Exception:  # as in `_download`
+        return False
+
+
 def pinned_folder(name: str, revision: str) -> Path:
     """A commit never changes, so a copy in the cache is used without asking the hub."""
     from huggingface_hub import try_to_load_from_cache

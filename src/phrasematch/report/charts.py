@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from phrasematch.report.subjects import Estimate
+from phrasematch.report.subjects import Estimate, Subject
 from phrasematch.store.runs import FULL, Fold
 from phrasematch.store.studies import FOLD_STEPS, TrialRecord
 
@@ -52,6 +52,26 @@ def ranking(estimates: Sequence[Estimate], stacks: set[str]) -> Figure:
     figure = Figure((WIDTH, 0.8 + 0.3 * len(estimates)), layout="constrained")
     axes = figure.add_subplot(xlabel="Out-of-fold Pearson, with its 95% interval")
     _intervals(axes, estimates, [one.label for one in estimates], stacks)
+    return figure
+
+
+@picture
+def leaderboard(subjects: Sequence[Subject]) -> Figure:
+    figure = Figure((WIDTH, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="Out-of-fold Pearson", ylabel="Leaderboard")
+    # Scores from different rows do not compare, so each set of rows has its colour.
+    sets: dict[str, list[dict[str, Any]]] = {}
+    for one in subjects:
+        if one.facts["pearson"] is not None:
+            sets.setdefault(one.facts["rows_digest"], []).append(one.facts)
+    for alike in sets.values():
+        points = [(facts["pearson"], facts["leaderboard"]) for facts in alike]
+        axes.plot(*zip(*points, strict=True), "o", label=f"on {alike[0]['rows']:,} held-out rows")
+        for facts, point in zip(alike, points, strict=True):
+            axes.annotate(facts["name"], point, (6, -3), textcoords="offset points")
+    axes.margins(0.15)
+    if sets:
+        axes.legend()
     return figure
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from phrasematch.data.contexts import section_of
+from phrasematch.data.contexts import code_of, section_of
 from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, changes
 from phrasematch.features.wording import Phrase, overlap
@@ -23,17 +23,23 @@ from phrasematch.metrics import (
     pearsons,
     span,
 )
+from phrasematch.report import outside
 from phrasematch.report.listing import read_oof
+from phrasematch.report.outside import OutsideFile
 from phrasematch.runtime.console import console
+from phrasematch.stacking import held_out
 from phrasematch.stacking.record import StackRecord
-from phrasematch.store import catalogue
+from phrasematch.store import locks
 from phrasematch.store.catalogue import Model
 from phrasematch.store.runs import Run
+from phrasematch.store.stacks import Stack
 
 # Where no seed was repeated: a fold's standard deviation. benchmarks/seeds.py finds about 0.004.
 ASSUMED_NOISE = 0.005
 
 Names = str | Path | Iterable[str | Path]
+Side = Model | OutsideFile
+MOVED = 5
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,16 @@ class Slice:
     error_b: float
     difference: float | None
     """B's Pearson minus A's."""
+
+
+@dataclass(frozen=True)
+class MovedRow:
+    anchor: str
+    target: str
+    context: str
+    label: float
+    a: float
+    b: float
 
 
 @dataclass(frozen=True)
@@ -70,48 +86,77 @@ class Comparison:
     verdict: str
     notes: list[str]
     slices: list[Slice]
+    changes: list[str]
+    """The settings and the data in which B differs from A."""
+    gained: list[Slice]
+    """The anchors and the classes whose sum of squared errors fell most."""
+    lost: list[Slice]
+    gained_rows: list[MovedRow]
+    lost_rows: list[MovedRow]
 
     def __str__(self) -> str:
         noise = "unknown" if self.seed_noise is None else f"{self.seed_noise:.4f}"
-        table = pd.DataFrame(self.slices).astype({"difference": float})
-        table.columns = pd.Index(["By", "", "Rows", "A's error", "B's error", "Pearson, B - A"])
+        changed = ["From A to B:", *(f"  {change}" for change in self.changes)]
+        folds = f", fold {', '.join(map(str, self.folds))}" if self.folds else ""
+        tables = [_slice_table(self.slices)]
+        for word, slices, rows in (
+            ("gained", self.gained, self.gained_rows),
+            ("lost", self.lost, self.lost_rows),
+        ):
+            if rows:
+                tables += [f"B {word} most on:", _slice_table(slices), _row_table(rows)]
         return "\n".join(
             [
-                f"On the {self.rows:,} held-out rows that all have ({self.anchors:,} anchors, "
-                f"fold {', '.join(map(str, self.folds))}):",
+                f"On the {self.rows:,} held-out rows that all have ({self.anchors:,} anchors{folds}):",
                 f"A  Pearson {self.pearson_a:.4f}  {', '.join(self.a)}",
                 f"B  Pearson {self.pearson_b:.4f}  {', '.join(self.b)}",
                 f"B - A: {self.difference:+.4f}, paired 95% interval over anchors "
                 f"{span(self.interval, '+.4f') or 'undefined'}. Noise between seeds: {noise}.",
+                *(changed if self.changes else []),
                 *self.notes,
-                "",
-                table.to_string(index=False, float_format="{:.4f}".format, na_rep="-"),
+                *(f"\n{table}" for table in tables if table),
                 "",
                 self.verdict,
             ]
         )
 
 
+def _slice_table(slices: list[Slice]) -> str:
+    if not slices:
+        return ""
+    table = pd.DataFrame(slices).astype({"difference": float})
+    table.columns = pd.Index(["By", "", "Rows", "A's error", "B's error", "Pearson, B - A"])
+    return table.to_string(index=False, float_format="{:.4f}".format, na_rep="-")
+
+
+def _row_table(rows: list[MovedRow]) -> str:
+    table = pd.DataFrame(rows).rename(columns=str.capitalize)
+    return table.to_string(index=False, float_format="{:.2f}".format, max_colwidth=40)
+
+
 @console()
 def compare(a: Names, b: Names) -> Comparison:
     """Compare out-of-fold predictions, as `phrasematch compare` does.
 
-    Each side is a run, a stack, or several runs that differ only by their seed.
+    Each side is a run, a stack, an out-of-fold file, or several runs that differ only by their seed.
     """
     side_a, side_b = _side(a), _side(b)
     models = side_a + side_b
     rows, columns = _shared_rows(models)
+    count = len(side_a)
     paired = paired_difference(rows, columns, len(side_a))
     if paired is None:
         raise PhraseMatchError(
             "Pearson is undefined on the rows that these share: the labels, or one model's scores, "
             "are all equal. Train another fold of each."
         )
-    folds = sorted(set(rows["fold"].tolist()))
+    folds = sorted(set(rows["fold"].tolist()) - {-1})  # an outside file has none
     notes, noise = _cautions(models), paired.seed_noise
     if not all(isinstance(model, Run) for model in models):
         noise = 0.0
-        notes.append("With a stack, this compares these very models, and counts no seeds' noise.")
+        notes.append(
+            "With a stack or a file, this compares these very predictions, and counts no seeds' noise."
+        )
     elif noise is None:
         noise = ASSUMED_NOISE / math.sqrt(len(folds))
         notes.append(
@@ -130,6 +175,8 @@ def compare(a: Names, b: Names) -> Comparison:
     else:
         better = "b" if paired.gain > 0 else "a"
         verdict = f"{better.upper()} is better, by more than the {least:.4f} that noise may give."
+    squares = np.square(columns - rows[["score"]].to_numpy())
+    gains = pd.Series(squares[:, :count].mean(axis=1) - squares[:, count:].mean(axis=1))
     return Comparison(
         a=[model.name for model in side_a],
         b=[model.name for model in side_b],
@@ -145,11 +192,16 @@ def compare(a: Names, b: Names) -> Comparison:
         better=better,
         verdict=verdict,
         notes=notes,
-        slices=_slices(rows, columns, len(side_a)),
+        slices=_slices(rows, columns, count),
+        changes=_changes(side_a[0], side_b[0]),
+        gained=_moved_slices(rows, columns, count, gains),
+        lost=_moved_slices(rows, columns, count, -gains),
+        gained_rows=_moved_rows(rows, columns, count, gains),
+        lost_rows=_moved_rows(rows, columns, count, -gains),
     )
 
 
-def _side(names: Names) -> list[Model]:
+def _side(names: Names) -> list[Side]:
     if isinstance(names, str) and not Path(names).exists():
         names = [name.strip() for name in names.split(",")]
     if isinstance(names, str | Path):
@@ -157,7 +209,7 @@ def _side(names: Names) -> list[Model]:
     listed = list(names) if isinstance(names, Iterable) else []
     if not listed or not all(isinstance(name, str | Path) for name in listed):
         raise PhraseMatchError("each side is the name of a run or a stack, or a list of names.")
-    first, *others = models = list(map(catalogue.find, listed))
+    first, *others = models = list(map(outside.find, listed))
     for other in others:
         if differences := _beyond_the_seed(first, other):
             raise PhraseMatchError(
@@ -170,37 +222,53 @@ def _side(names: Names) -> list[Model]:
     return models
 
 
-def _beyond_the_seed(one: Model, other: Model) -> list[str]:
+def _beyond_the_seed(one: Side, other: Side) -> list[str]:
     if not (isinstance(one, Run) and isinstance(other, Run)):
-        return [] if one == other else ["a stack has no seed"]
-
-    def recipe(run: Run) -> dict[str, Any]:
-        manifest = run.manifest()
-        origins = {"CPC titles": hash(frozenset(manifest.titles.items())), **manifest.teaching}
-        origins |= {"weights": manifest.weights_digest, "own loss": manifest.own_loss}
-        return {**manifest.config.recipe(), **origins, "seed": None}
-
-    return changes(recipe(one), recipe(other))
+        return [] if one == other else ["only a run has a seed"]
+    first, second = (run.manifest() for run in (one, other))
+    seeded = {**second.settings, "seed": first.config.seed}
+    return locks.differences(first, replace(second, settings=seeded))
 
 
-def _shared_rows(models: list[Model]) -> tuple[pd.DataFrame, Floats]:
-    records = [m.manifest() if isinstance(m, Run) else StackRecord.read(m) for m in models]
-    for model, record in zip(models, records, strict=True):
-        if record.data_digest != records[0].data_digest:
-            raise PhraseMatchError(
-                f"{model.name} was trained on other data than {models[0].name}, so their held-out "
-                "rows differ. Give both to `evaluate` with one file."
+def _changes(one: Side, other: Side) -> list[str]:
+    if isinstance(one, Run) and isinstance(other, Run):
+        first, second = one.manifest(), other.manifest()
+        if first.config.member != second.config.member:  # most settings then apply to one alone
+            kinds = [
+                dict(member=m.config.member, backbone=m.config.outline()[0])
+                for m in (first, second)
+            ]
+            return changes(*kinds) + locks.differences(
+                first, replace(second, settings=first.settings)
             )
-    tables = [read_oof(model.folder).set_index("id").sort_index() for model in models]
-    columns = pd.concat([table["prediction"] for table in tables], axis=1, join="inner")
-    if columns.empty:
-        raise PhraseMatchError("these have no held-out row in common. Train the same fold of each.")
-    return tables[0].loc[columns.index].reset_index(), columns.to_numpy()
+        return locks.differences(first, second)
+    if isinstance(one, Stack) and isinstance(other, Stack):
+        records = map(StackRecord.read, (one, other))
+        return changes(
+            *({"members": ", ".join(r.blend.terms), "blender": r.blender} for r in records)
+        )
+    return []
 
 
-def _cautions(models: list[Model]) -> list[str]:
+def _shared_rows(models: list[Side]) -> tuple[pd.DataFrame, Floats]:
+    stored = {m: read_oof(m.folder) for m in models if not isinstance(m, OutsideFile)}
+    known = list(stored.values())
+    tables = held_out.shared(
+        [m.rows(known) if isinstance(m, OutsideFile) else stored[m] for m in models]
+    )
+    if tables[0].empty:
+        raise PhraseMatchError(
+            "these have no held-out row in common. Train the same fold of each on the same data, "
+            "or give both to `evaluate` with one file."
+        )
+    return tables[0], np.column_stack([table["prediction"] for table in tables])
+
+
+def _cautions(models: list[Side]) -> list[str]:
     notes = []
     for model in models:
+        if isinstance(model, OutsideFile):
+            continue
         if isinstance(model, Run):
             sample, results = model.manifest().sample, model.results()
             picked = any(result.picked_on_held_out for result in results)
@@ -224,14 +292,39 @@ def _slices(rows: pd.DataFrame, columns: Floats, count: int) -> list[Slice]:
         "label": (rows["score"] * 4).round() / 4,
         "anchor's words": amounts,
     }
-    slices = []
-    for by, key in keys.items():
-        for value, part in rows.groupby(key, observed=True):
-            own, labels = columns[part.index], part[["score"]].to_numpy()
-            errors = np.sqrt(np.square(own - labels).mean(axis=0))
-            error_a, error_b = fmean(errors[:count]), fmean(errors[count:])
-            scores = pearsons(part["score"], own)
-            gain = fmean(scores[count:]) - fmean(scores[:count])
-            difference = None if math.isnan(gain) else gain
-            slices.append(Slice(by, str(value), len(part), error_a, error_b, difference))
-    return slices
+    return [
+        _slice(by, value, part, columns, count)
+        for by, key in keys.items()
+        for value, part in rows.groupby(key, observed=True)
+    ]
+
+
+def _slice(by: str, value: object, part: pd.DataFrame, columns: Floats, count: int) -> Slice:
+    own, labels = columns[part.index], part[["score"]].to_numpy()
+    errors, scores = np.sqrt(np.square(own - labels).mean(axis=0)), pearsons(part["score"], own)
+    gain = fmean(scores[count:]) - fmean(scores[:count])
+    difference = None if math.isnan(gain) else gain
+    return Slice(
+        by, str(value), len(part), fmean(errors[:count]), fmean(errors[count:]), difference
+    )
+
+
+def _moved_slices(
+    rows: pd.DataFrame, columns: Floats, count: int, gains: "pd.Series[float]"
+) -> list[Slice]:
+    keys = {"anchor": rows["anchor"].map(canonical), "class": rows["context"].map(code_of)}
+    return [
+        _slice(by, value, rows[key == value], columns, count)
+        for by, key in keys.items()
+        for value, gain in gains.groupby(key).sum().nlargest(MOVED).items()
+        if gain > 0 and value
+    ]
+
+
+def _moved_rows(
+    rows: pd.DataFrame, columns: Floats, count: int, gains: "pd.Series[float]"
+) -> list[MovedRow]:
+    scored = rows.assign(a=columns[:, :count].mean(axis=1), b=columns[:, count:].mean(axis=1))
+    moved = scored.loc[gains[gains > 0].nlargest(MOVED).index]
+    cells = moved[["anchor", "target", "context", "score", "a", "b"]].to_numpy().tolist()
+    return [MovedRow(*row) for row in cells]

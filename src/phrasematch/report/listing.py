@@ -1,23 +1,28 @@
 """Summarises the runs and stacks in the working folder."""
 
 import logging
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from phrasematch.config import preset_names, read_settings, validated
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import pearson
 from phrasematch.stacking.record import StackRecord, held_out_rows
 from phrasematch.store import catalogue
 from phrasematch.store.catalogue import Model
 from phrasematch.store.exports import Export
-from phrasematch.store.runs import FULL, Run, data_digest
+from phrasematch.store.notes import NOTE, Note, why_unfinished
+from phrasematch.store.runs import FULL, Manifest, Run, Stored, data_digest
 from phrasematch.store.stacks import Stack
 
 log = logging.getLogger(__name__)
 
 DESCRIPTION = ["name", "backbone", "layout", "folds", "complete", "pearson", "sample"]
+HISTORY = ["preset", "changes", "date", "seconds", "bytes", "note", "leaderboard"]
 UNSCORED = {"pearson": None, "rows": 0, "rows_digest": ""}
 
 
@@ -35,7 +40,7 @@ def list_runs() -> pd.DataFrame:
                 rows.append(summary(model, held_out_rows(model)))
         except PhraseMatchError as error:
             log.warning("%s is left out: %s", model.name, error)
-    return pd.DataFrame(rows, columns=[*DESCRIPTION, "notes", "rows", "rows_digest"])
+    return pd.DataFrame(rows, columns=[*DESCRIPTION, "notes", "rows", "rows_digest", *HISTORY])
 
 
 def read_oof(name: str | Path) -> pd.DataFrame:
@@ -55,11 +60,49 @@ def summary(model: Model, oof: pd.DataFrame | None) -> dict[str, Any]:
     for fold in facts["folds"]:
         if fold != FULL and not model.oof(fold).exists():
             notes.append(f"fold {fold} has no out-of-fold file")
-    facts |= {"name": model.name, "notes": "; ".join(notes)}
-    if oof is None:
-        return facts | UNSCORED
+    facts |= {"name": model.name, "notes": "; ".join(notes), **_of_folder(model)}
+    return facts | (UNSCORED if oof is None else scored(oof))
+
+
+def scored(oof: pd.DataFrame) -> dict[str, Any]:
     score = pearson(oof["score"], oof["prediction"])
-    return facts | {"pearson": score, "rows": len(oof), "rows_digest": data_digest(oof)}
+    return {"pearson": score, "rows": len(oof), "rows_digest": data_digest(oof.assign(id=""))}
+
+
+def _of_folder(stored: Stored) -> dict[str, Any]:
+    stats = []
+    for file in stored.folder.rglob("*"):
+        with suppress(FileNotFoundError):  # a fold that is training moves its files
+            if file.is_file() and file.name != NOTE:
+                stats.append(file.stat())
+    written = datetime.fromtimestamp(max(stat.st_mtime for stat in stats))
+    own = Note.of(stored)
+    return {
+        "date": written.isoformat(" ", "minutes"),
+        "bytes": sum(stat.st_size for stat in stats),
+        "note": own.text,
+        "leaderboard": own.leaderboard,
+    }
+
+
+def _against_preset(manifest: Manifest) -> tuple[str, str]:
+    """The nearest of today's presets, and the flags that lead from it to the run."""
+    own, flags = manifest.config.recipe(), {}
+    for name in preset_names():
+        preset = validated(read_settings(name)).recipe()
+        if preset["member"] == own["member"]:
+            flags[name] = {key: value for key, value in own.items() if value != preset[key]}
+    nearest = min(flags, key=lambda name: ("backbone" in flags[name], len(flags[name])))
+    words = []
+    for key, value in flags[nearest].items():
+        flag = key.replace("_", "-")
+        words.append(
+            {"True": f"--{flag}", "False": f"--no-{flag}"}.get(str(value), f"--{flag} {value}")
+        )
+    words += [f"--extra {file}" for file in manifest.extra]
+    if manifest.own_loss:
+        words.append(f"loss={manifest.own_loss}")
+    return nearest, " ".join(words)
 
 
 def _of_run(run: Run) -> dict[str, Any]:
@@ -72,8 +115,9 @@ def _of_run(run: Run) -> dict[str, Any]:
         notes.append("optimistic: best epoch picked on the held-out fold")
     notes += [f"fold {result.fold} collapsed" for result in results if result.collapsed]
     for fold in manifest.models:
-        if fold not in finished and run.checkpoint(fold).exists():
-            notes.append(f"fold {fold} unfinished")
+        if fold not in finished and (reason := why_unfinished(run, fold)):
+            notes.append(f"fold {fold} {reason}")
+    preset, changes = _against_preset(manifest)
     backbone, layout = manifest.config.outline()
     return {
         "backbone": backbone,
@@ -81,6 +125,9 @@ def _of_run(run: Run) -> dict[str, Any]:
         "folds": finished,
         "complete": set(manifest.folds) <= set(finished),
         "sample": manifest.sample,
+        "preset": preset,
+        "changes": changes,
+        "seconds": sum(result.seconds for result in results),
         "notes": notes,
     }
 
@@ -90,7 +137,13 @@ def _of_export(export: Export) -> dict[str, Any]:
     facts = _of_run(content) if isinstance(content, Run) else _of_stack(content)
     notes = ["SAMPLE data"] if facts["sample"] else []
     notes.append(f"{'int8' if record.int8 else 'float32'} export of {record.source}")
-    return {**facts, **UNSCORED, "name": export.name, "notes": "; ".join(notes)}
+    return {
+        **facts,
+        **UNSCORED,
+        **_of_folder(export),
+        "name": export.name,
+        "notes": "; ".join(notes),
+    }
 
 
 def _of_stack(stack: Stack) -> dict[str, Any]:
@@ -98,6 +151,7 @@ def _of_stack(stack: Stack) -> dict[str, Any]:
     notes = [f"blender {record.blender}"]
     if record.picked_on_held_out:
         notes.append("optimistic: a member's epoch picked on the held-out fold")
+    members = [stack.member(name) for name in record.blend.terms if name not in record.externals]
     for name in record.blend.terms:
         run = Run(stack.folder.parent / name)
         beside = name not in record.externals and (run.folder / Run.RECORD).exists()
@@ -109,5 +163,8 @@ def _of_stack(stack: Stack) -> dict[str, Any]:
         "folds": record.scored_folds,
         "complete": not record.shared_folds,
         "sample": record.sample,
+        "preset": "",
+        "changes": "",
+        "seconds": sum(result.seconds for run in members for result in run.results()),
         "notes": notes,
     }

@@ -1,5 +1,7 @@
 """Puts the report together and writes it."""
 
+import base64
+import hashlib
 import logging
 from collections.abc import Iterable
 from itertools import groupby
@@ -14,7 +16,9 @@ from phrasematch.data.outputs import check_replaceable
 from phrasematch.data.workbooks import write_workbook
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import shown, span
-from phrasematch.report import charts, subjects
+from phrasematch.report import charts, listing, outside, subjects
+from phrasematch.report.errors import error_table
+from phrasematch.report.outside import OutsideFile
 from phrasematch.report.subjects import Subject
 from phrasematch.runtime import atomic
 from phrasematch.runtime.console import console
@@ -26,8 +30,18 @@ from phrasematch.tuning import summary as study_summary
 log = logging.getLogger(__name__)
 
 TEMPLATE = Path(__file__).with_name("page.html")
+SCRIPT = Path(__file__).with_name("errors.js")
 SIGNATURE = b'<meta name="generator" content="phrasematch'
-SUMMARY = ["name", "backbone", "layout", "pearson", "notes", "rows", "rows_digest"]
+SUMMARY = [
+    "name",
+    "backbone",
+    "layout",
+    "pearson",
+    "notes",
+    "rows",
+    "rows_digest",
+    *listing.HISTORY,
+]
 WORST_ERRORS, BEST_TRIALS = 20, 10
 
 
@@ -38,13 +52,13 @@ def write_report(
     output: str | Path = "report.html",
     overwrite: bool = False,
 ) -> Path:
-    """Write one page about the named runs, stacks and studies, or about all of them.
+    """Write one page about the named runs, stacks, studies and out-of-fold files, or about all of them.
 
     An `output` that ends in .xlsx gets a workbook of their held-out rows instead. Only an
     earlier report is replaced, unless `overwrite` is given.
     """
     path = Path(output).expanduser()
-    check_replaceable(path, "report", lambda file: SIGNATURE in file.read_bytes(), overwrite)
+    check_report_path(path, overwrite)
     models, studies, problems = _read([names] if isinstance(names, str | Path) else list(names))
     models.sort(key=_place)
     if path.suffix.lower() == ".xlsx":
@@ -53,6 +67,10 @@ def write_report(
         atomic.write_text(path, _page(models, studies, problems))
     log.info("Wrote %s", path)
     return path
+
+
+def check_report_path(path: Path, overwrite: bool) -> None:
+    check_replaceable(path, "report", lambda file: SIGNATURE in file.read_bytes(), overwrite)
 
 
 def _place(one: Subject) -> tuple[int, str, float]:
@@ -85,7 +103,13 @@ def _page(models: list[Subject], studies: list[dict[str, Any]], problems: list[s
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    script = SCRIPT.read_text(encoding="utf-8")
+    submitted = [one for one in models if one.overall and one.facts["leaderboard"] is not None]
     return template.render(
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        errors=error_table(models),
+        leaderboard=submitted and charts.leaderboard(submitted),
         version=__version__,
         problems=problems,
         sections=[_section(one) for one in models],
@@ -107,9 +131,12 @@ def _read(names: list[str | Path]) -> tuple[list[Subject], list[dict[str, Any]],
     if names:
         # A study and a run may share a name, and then both are shown.
         only_studies = folders.keys() - {model.name for model in catalogue.everything()}
-        named = dict.fromkeys(catalogue.find(name) for name in names if name not in only_studies)
+        named = dict.fromkeys(outside.find(name) for name in names if name not in only_studies)
+        read = [Subject.read(one) for one in named if not isinstance(one, OutsideFile)]
+        known = [one.oof for one in read if one.oof is not None]
+        read += [Subject.outside(one, known) for one in named if isinstance(one, OutsideFile)]
         studies = [_study(folder) for name, folder in folders.items() if name in names]
-        return list(map(Subject.read, named)), studies, []
+        return read, studies, []
     models, studies, problems = [], [], []
     for stored in [*catalogue.everything(), *folders.values()]:
         try:

@@ -12,6 +12,8 @@ from phrasematch.data.contexts import code_of
 from phrasematch.data.text import canonical
 from phrasematch.metrics import Interval, interval, number_anchors, pearson, pearson_draws
 from phrasematch.report import listing
+from phrasematch.report.outside import OutsideFile
+from phrasematch.stacking.held_out import keyed
 from phrasematch.stacking.record import StackRecord, held_out_rows
 from phrasematch.store.catalogue import Model
 from phrasematch.store.runs import Fold, Run
@@ -36,7 +38,6 @@ class Subject:
     name: str
     facts: dict[str, Any]
     """A row of `list_runs`."""
-    data_digest: str
     oof: pd.DataFrame | None
     overall: Estimate | None
     history: dict[Fold, pd.DataFrame]
@@ -49,11 +50,31 @@ class Subject:
         overall = None if oof is None else estimate(model.name, oof)
         if not isinstance(model, Run):
             record = StackRecord.read(model)
-            return cls(model.name, facts, record.data_digest, oof, overall, {}, record)
+            return cls(model.name, facts, oof, overall, {}, record)
         manifest = model.manifest()
         logs = {fold: _history(model.metrics(fold)) for fold in manifest.models}
         history = {fold: lines for fold, lines in logs.items() if not lines.empty}
-        return cls(model.name, facts, manifest.data_digest, oof, overall, history, None)
+        return cls(model.name, facts, oof, overall, history, None)
+
+    @classmethod
+    def outside(cls, file: OutsideFile, known: list[pd.DataFrame]) -> "Subject":
+        oof = file.rows(known)
+        facts = dict.fromkeys([*listing.DESCRIPTION, *listing.HISTORY, "notes"], "")
+        folds = sorted(set(oof["fold"].tolist()) - {-1})
+        own = {
+            "name": file.name,
+            "backbone": "an outside file",
+            "folds": folds,
+            "leaderboard": None,
+        }
+        return cls(
+            file.name,
+            {**facts, **own, **listing.scored(oof)},
+            oof,
+            estimate(file.name, oof),
+            {},
+            None,
+        )
 
 
 def estimate(label: str, rows: pd.DataFrame) -> Estimate:
@@ -75,18 +96,23 @@ def by_group_size(oof: pd.DataFrame) -> list[Estimate]:
 
 
 def worst(oof: pd.DataFrame, count: int) -> pd.DataFrame:
-    return oof.loc[(oof["prediction"] - oof["score"]).abs().nlargest(count).index]
+    errors = (oof["prediction"] - oof["score"]).round(7)
+    return oof.assign(error=errors).loc[errors.abs().nlargest(count).index]
 
 
 def shared_predictions(subjects: list[Subject]) -> list[pd.DataFrame]:
-    """For each data set with several runs: a column a run, on the rows that all have predicted."""
-    columns: dict[str, dict[str, pd.Series[float]]] = {}
+    """For each set of runs that share held-out rows: a column a run, on those rows."""
+    frames: list[pd.DataFrame] = []
     for one in subjects:
         if one.oof is not None and one.stack is None:
-            scores = one.oof.drop_duplicates("id").set_index("id")["prediction"]
-            columns.setdefault(one.data_digest, {})[one.name] = scores
-    frames = [pd.DataFrame(each).dropna() for each in columns.values() if len(each) > 1]
-    return [frame for frame in frames if len(frame) > 1]
+            column = keyed(one.oof)["prediction"].rename(one.name)
+            for at, frame in enumerate(frames):
+                if len(joined := frame.join(column, how="inner")) > 1:
+                    frames[at] = joined
+                    break
+            else:
+                frames.append(column.to_frame())
+    return [frame for frame in frames if frame.shape[1] > 1]
 
 
 def _estimates(oof: pd.DataFrame, labels: "pd.Series[Any]") -> list[Estimate]:

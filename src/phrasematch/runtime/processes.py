@@ -17,6 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 
+import psutil
 from joblib.externals.loky.backend.process import LokyProcess
 
 from phrasematch.errors import PhraseMatchError
@@ -25,55 +26,80 @@ from phrasematch.runtime.faults import explained
 log = logging.getLogger("phrasematch")
 
 
+class Worker:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.pipe, theirs = Pipe()
+        # Without it, a file such as random.py in the working folder would be imported.
+        variables = {**environment, "PYTHONSAFEPATH": "1"}
+        with theirs:
+            self.process = LokyProcess(target=_work, args=[theirs], env=variables)
+            self.process.start()
+        self.has_ended, self.logged_errors = False, list[str]()
+
+    @property
+    def is_open(self) -> bool:
+        return not self.pipe.closed
+
+    def send(self, call: Callable[[], object]) -> None:
+        with suppress(OSError):  # it died at its start
+            self.pipe.send_bytes(pickle.dumps(call))
+
+    def interrupt(self) -> None:
+        self.pipe.close()
+
+    def join(self, seconds: float | None = None) -> None:
+        """It is killed if it takes longer."""
+        self.process.join(seconds)
+        if self.process.is_alive():
+            psutil.Process(self.process.pid).kill()
+            self.process.join()
+
+    def errors(self) -> list[str]:
+        """Of one that has ended."""
+        self.join()
+        if not self.process.exitcode:
+            return self.logged_errors
+        return [
+            *self.logged_errors,
+            f"a worker ended with code {self.process.exitcode}, perhaps killed for memory. Run "
+            "the command again to resume, with fewer --workers if need be.",
+        ]
+
+
 def run_in_processes(
     calls: Sequence[Callable[[], object]], environments: Sequence[Mapping[str, str]]
 ) -> None:
     """If one fails, the others still finish, and then its error is raised."""
-    workers: dict[Connection, LokyProcess] = {}
+    workers: list[Worker] = []
     try:
         for environment in environments:
-            ours, theirs = Pipe()
-            # Without it, a file such as random.py in the working folder would be imported.
-            variables = {**environment, "PYTHONSAFEPATH": "1"}
-            with theirs:
-                worker = LokyProcess(target=_work, args=[theirs], env=variables)
-                worker.start()
-            workers[ours] = worker
-        for pipe, call in zip(workers, calls, strict=True):
-            with suppress(OSError):  # it died at its start
-                pipe.send_bytes(pickle.dumps(call))
-        errors = _relay_logs(list(workers))
+            workers.append(Worker(environment))
+        for worker, call in zip(workers, calls, strict=True):
+            worker.send(call)
+        while any(worker.is_open for worker in workers):
+            relay_logs(workers)
     finally:
-        for pipe in workers:
-            pipe.close()
-        for worker in workers.values():
-            worker.join()
-    errors += [
-        f"a worker ended with code {worker.exitcode}, perhaps killed for memory. Run the "
-        "command again to resume, with fewer --workers if need be."
-        for worker in workers.values()
-        if worker.exitcode
-    ]
+        for worker in workers:
+            worker.interrupt()
+        errors = [error for worker in workers for error in worker.errors()]
     if errors:
         raise PhraseMatchError("\n".join(dict.fromkeys(errors)))
 
 
-def _relay_logs(pipes: list[Connection]) -> list[str]:
-    """Until all workers have ended. Returns their errors."""
-    errors = []
-    while pipes:
-        ready = wait(pipes)
-        for pipe in [pipe for pipe in pipes if pipe in ready]:
-            try:
-                level, message = pipe.recv()
-            except (EOFError, OSError):
-                pipes.remove(pipe)
-                continue
-            if level >= logging.ERROR:
-                errors.append(message)
-            else:
-                log.log(level, "%s", message)
-    return errors
+def relay_logs(workers: Sequence[Worker], seconds: float | None = None) -> None:
+    """Wait for the next line of any of them, or for its end."""
+    ready = wait([worker.pipe for worker in workers if worker.is_open], seconds)
+    for worker in [worker for worker in workers if worker.pipe in ready]:
+        try:
+            level, message = worker.pipe.recv()
+        except (EOFError, OSError):
+            worker.pipe.close()
+            worker.has_ended = True
+            continue
+        if level >= logging.ERROR:
+            worker.logged_errors.append(message)
+        else:
+            log.log(level, "%s", message)
 
 
 class _PipeHandler(logging.Handler):

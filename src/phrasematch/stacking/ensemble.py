@@ -50,7 +50,7 @@ class Ensemble:
     def __init__(self, model: Model) -> None:
         self.stored = model
         self.record: Manifest | StackRecord
-        self.externals: dict[str, Predictions] = {}
+        self.externals: dict[str, Predictions | None] = {}  # None lacks a test file
         self.columns: list[str] = []
         if isinstance(model, Run):
             self.record, self._blend, runs = model.manifest(), None, [model]
@@ -60,7 +60,8 @@ class Ensemble:
             terms = record.blend.terms
             for name in sorted(terms, key=lambda name: -terms[name].weight):
                 if name in record.externals:
-                    self.externals[name] = Predictions.read(model.external(name))
+                    file = model.external(name)
+                    self.externals[name] = Predictions.read(file) if file.exists() else None
                 else:
                     runs.append(model.member(name))
         manifests = {run: run.manifest() for run in runs}
@@ -77,12 +78,15 @@ class Ensemble:
 
     def check_self_contained(self, pairs: str) -> None:
         """Refuse a stack that needs more than the text of `pairs` to score them."""
+        self.check_no_columns(pairs)
         if self.externals:
             raise PhraseMatchError(
                 f"the member {next(iter(self.externals))} of {self.stored.name} is a file of "
                 f"predictions, which cannot score {pairs}. Stack without it, or get the "
                 "teammate's run and its out-of-fold files."
             )
+
+    def check_no_columns(self, pairs: str) -> None:
         if self.columns:
             raise PhraseMatchError(
                 f"{self.stored.name} reads the columns {some(self.columns)}, which {pairs} lack. "
@@ -96,7 +100,12 @@ class Ensemble:
 
     @cached_property
     def _priors(self) -> set[str]:
-        return {key for one in self.models for key in one.manifest.prior_anchors}
+        """Also those of a member with more data than the first."""
+        manifests = [one.manifest for one in self.models]
+        others = {
+            key for m in manifests for key in m.anchor_folds
+        } - self.record.anchor_folds.keys()
+        return others.union(*(m.prior_anchors for m in manifests))
 
     def identical(self, pairs: pd.DataFrame) -> NDArray[np.bool_]:
         """The rows that score 1 by rule."""
@@ -107,6 +116,12 @@ class Ensemble:
 
     def looked_up(self, pairs: pd.DataFrame, independent: bool = False) -> dict[str, Floats]:
         """The external members' scores. Call it first, since it refuses rows that they lack."""
+        files = {name: file for name, file in self.externals.items() if file}
+        for name in self.externals.keys() - files.keys():
+            raise PhraseMatchError(
+                f"{self.stored.name} has no test predictions of its member {name}. Stack again "
+                "with --external OOF TEST and --overwrite."
+            )
         if self.externals and (independent or "id" not in pairs):
             raise PhraseMatchError(
                 f"the member {next(iter(self.externals))} of {self.stored.name} is a file of "
@@ -118,7 +133,7 @@ class Ensemble:
                 f"{self.stored.name} reads the columns {some(self.columns)}. Give `predict` a "
                 "table that has them, or score with --independent, which leaves the trees out."
             )
-        return {name: file.for_pairs(pairs) for name, file in self.externals.items()}
+        return {name: file.for_pairs(pairs) for name, file in files.items()}
 
     def combine(
         self,

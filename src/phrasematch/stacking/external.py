@@ -10,7 +10,7 @@ import pandas as pd
 from phrasematch.data.contexts import code_of
 from phrasematch.data.folds import same_folds
 from phrasematch.data.pairs import finite
-from phrasematch.data.tables import Table, TableLike, read_table
+from phrasematch.data.tables import Source, Table, TableLike, read_table
 from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, quoted, some
 from phrasematch.metrics import Floats, pearson
@@ -32,7 +32,7 @@ class Predictions:
     row_of_id: dict[str, int]
 
     @classmethod
-    def read(cls, given: TableLike) -> "Predictions":
+    def read(cls, given: TableLike | Source) -> "Predictions":
         table = read_table(given, ("id",), (*PREDICTION_NAMES, *FOLD_NAMES, *TEXT), member="oof")
         column = next((name for name in PREDICTION_NAMES if name in table.columns), None)
         if column is None:
@@ -54,7 +54,7 @@ class Predictions:
     def out_of_fold(self, rows: pd.DataFrame, whole: bool) -> Floats:
         """For the `whole` training rows or some folds, after every check that the file allows."""
         origin, columns = self.table.origin, self.table.columns
-        at = self._locate(rows, "It must predict every row that the runs all hold out.")
+        at = self.locate(rows, "It must predict every row that the runs all hold out.")
         if whole and (extra := sorted(set(self.row_of_id) - set(rows["id"]))):
             raise PhraseMatchError(
                 f"{origin} was made from other data: the runs have no id {some(extra, 3)}."
@@ -69,18 +69,35 @@ class Predictions:
                 f"{origin}: the column {self.column} holds the labels themselves. "
                 "Put the predictions in a column named prediction."
             )
-        folds = next((name for name in FOLD_NAMES if name in columns), None)
-        if folds is None:
-            log.warning(
-                "%s has no column fold, so its folds cannot be checked. If they are not the runs' "
-                "own, the stack's score is optimistic.",
-                origin,
-            )
-        elif not same_folds(np.array(finite(self.table, folds))[at], rows["fold"]):
-            raise PhraseMatchError(
-                f"{origin} has other folds than the runs. Train both with one --folds-file."
-            )
         return self.values[at]
+
+    def on_label_scale(self, rows: pd.DataFrame) -> Floats:
+        """Logits are mapped to the labels by least squares, which leaves Pearson as it is."""
+        values = self.out_of_fold(rows, whole=False)
+        if values.min() > -0.5 and values.max() < 1.5:
+            return values
+        log.warning(
+            "%s is not on the labels' scale, so its errors follow a fit.", self.table.origin
+        )
+        slope, level = np.polyfit(values, rows["score"], 1)
+        return np.asarray(level + abs(slope) * values)
+
+    def has_folds_of(self, rows: pd.DataFrame) -> bool:
+        """False too if it does not say."""
+        name = next((name for name in FOLD_NAMES if name in self.table.columns), None)
+        at = self.locate(rows, "")
+        return bool(name and same_folds(np.array(finite(self.table, name))[at], rows["fold"]))
+
+    def check_scale(self, centre: float, spread: float, other: object) -> None:
+        """A stack's constants scale these as they did `other`, so logits for scores would fail."""
+        values = self.values
+        ratio, shift = values.std() / spread, abs(values.mean() - centre)
+        if len(values) >= 30 and (not 0.4 < ratio < 2.5 or shift > 2 * spread):
+            raise PhraseMatchError(
+                f"{self.table.origin} is on another scale than {other}: mean {values.mean():.3g} "
+                f"and spread {values.std():.3g}, against {centre:.3g} and {spread:.3g}. Write "
+                "both in the same way."
+            )
 
     def for_pairs(self, pairs: pd.DataFrame) -> Floats:
         remedy = "This stack scores only the rows of that file; for others, stack without it."
@@ -91,9 +108,9 @@ class Predictions:
                 f"{self.table.origin} predicts {len(self.values):,} numbered rows, and these are "
                 f"{len(pairs):,}. {remedy}"
             )
-        return self.values[self._locate(pairs, remedy)]
+        return self.values[self.locate(pairs, remedy)]
 
-    def _locate(self, pairs: pd.DataFrame, remedy: str) -> list[int]:
+    def locate(self, pairs: pd.DataFrame, remedy: str) -> list[int]:
         ids = pairs["id"].tolist()
         if missing := [name for name in ids if name not in self.row_of_id]:
             raise PhraseMatchError(f"{self.table.origin} lacks the id {some(missing, 3)}. {remedy}")

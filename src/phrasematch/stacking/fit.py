@@ -14,10 +14,10 @@ from phrasematch.features.tabular import OWN
 from phrasematch.metrics import Floats, pearson
 from phrasematch.runtime import atomic
 from phrasematch.runtime.console import console
-from phrasematch.stacking import summary, validation
+from phrasematch.stacking import held_out, summary, validation
 from phrasematch.stacking.blenders import BLENDERS, Blender, of_regressor
 from phrasematch.stacking.members import Files, Members, gather, with_columns
-from phrasematch.stacking.record import StackRecord
+from phrasematch.stacking.record import StackRecord, held_out_rows
 from phrasematch.store.guard import is_kept
 from phrasematch.store.runs import write_oof
 from phrasematch.store.stacks import Stack
@@ -30,7 +30,7 @@ def stack(
     runs: str | Path | Iterable[str | Path] = (),
     *,
     name: str = "stack",
-    external: Sequence[Files] = (),
+    external: Iterable[TableLike | Sequence[TableLike]] = (),
     blender: Any = None,
     features: str | Iterable[str] = (),
     input: TableLike | None = None,
@@ -39,7 +39,7 @@ def stack(
 ) -> str:
     """Blend the named runs, or all complete ones, as `phrasematch stack` does.
 
-    `external` holds pairs of files: a teammate's out-of-fold and test predictions. `blender` is
+    `external` holds teammates' out-of-fold files, each alone or with its test file. `blender` is
     a name or a linear scikit-learn regressor, and is kept whatever the comparison says. `features`
     are columns of numbers in `input`, the members' training data, for the trees to read. Returns
     the stack's name, which `Matcher.load` takes.
@@ -53,9 +53,7 @@ def stack(
         raise PhraseMatchError(
             f"there is no blender {quoted(blender)}. Choose from: {', '.join(BLENDERS)}."
         )
-    if any(not isinstance(files, tuple | list) or len(files) != 2 for files in external):
-        raise PhraseMatchError("`external` takes pairs of files: [(out-of-fold, test), ...].")
-    members = gather([runs] if isinstance(runs, str | Path) else list(runs), external)
+    members = gather([runs] if isinstance(runs, str | Path) else list(runs), _files(external))
     listed = features.split(",") if isinstance(features, str) else features
     if columns := sorted({canonical(str(column)) for column in listed}):
         source = locate(input, "train", validated_as(Reading, reading, "stack"))
@@ -81,6 +79,43 @@ def stack(
     log.info("%s", summary.describe(record, asked=blender is not None))
     log.info("Saved: models/%s and oof/%s. Next: phrasematch predict %s", name, name, name)
     return name
+
+
+def restack(runs: Sequence[str], name: str) -> bool:
+    """Replace the stack, unless the new one is worse on the rows that both have. Says which.
+
+    One that stays still gets the models that its members have gained.
+    """
+    target, members = Stack.named(name), gather(runs, [])
+    request = _request(members, None)
+    with target.lock():
+        atomic.sweep(target.folder)
+        old = StackRecord.read(target) if (target.folder / Stack.RECORD).exists() else None
+        old_rows = held_out_rows(target) if old else None
+        if old and old_rows is not None and old.request == request:
+            return True
+        record, nested = _fit(members, BLENDERS, None, request)
+        if old and old_rows is not None:
+            both = held_out.shared([old_rows, members.rows.assign(prediction=nested.round(7))])
+            before, after = (pearson(rows["score"], rows["prediction"]) or 0.0 for rows in both)
+            if after < before:
+                for run in members.runs:
+                    if run.name in old.blend.terms:
+                        target.adopt_further_folds(run)
+                return False
+        _save(target, record, members, nested)
+    return True
+
+
+def _files(external: Any) -> list[Files]:
+    entries = [external] if isinstance(external, TableLike) else external
+    each = [list(entry) if isinstance(entry, tuple | list) else [entry] for entry in entries]
+    if any(len(files) not in (1, 2) for files in each):
+        raise PhraseMatchError(
+            "an external member is an out-of-fold file and at most one test file. Write "
+            "--external OOF [TEST] for each, after the names of the runs."
+        )
+    return [(oof, test[0] if test else None) for oof, *test in each]
 
 
 def _fit(
@@ -115,11 +150,12 @@ def _fit(
 
 
 def _request(members: Members, blender: str | None) -> str:
+    tests = filter(None, members.tests.values())
     return digest(
         blender,
         *(digest(name, *members.scores[name].tolist()) for name in sorted(members.scores)),
         *sorted(digest(run.name, *(r.fold for r in run.results())) for run in members.runs),
-        *sorted(digest(*test.row_of_id, *test.values.tolist()) for test in members.tests.values()),
+        *sorted(digest(*test.row_of_id, *test.values.tolist()) for test in tests),
         *(digest(name, *values) for name, values in members.rows.filter(like=OWN).items()),
     )
 
@@ -153,7 +189,7 @@ def _save(target: Stack, record: StackRecord, members: Members, nested: Floats) 
                         f"{run.name} was trained while it was being stacked. Stack again."
                     )
         for name, test in members.tests.items():
-            if name in record.blend.terms:
+            if test and name in record.blend.terms:
                 test.save(draft.external(name))
         # The old predictions go first, so that they never stand beside the new stack.
         atomic.discard(target.oof_folder)

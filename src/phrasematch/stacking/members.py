@@ -18,6 +18,7 @@ from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, some
 from phrasematch.features.tabular import OWN
 from phrasematch.metrics import Floats, is_collapsed, number_anchors
+from phrasematch.stacking import held_out
 from phrasematch.stacking.external import Predictions
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 # Where the members share only some folds, the blenders are validated on this many parts of them.
 INNER_FOLDS = 5
 
-Files = tuple[TableLike, TableLike]
+Files = tuple[TableLike, TableLike | None]
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Members:
     runs: list[Run]
     results: dict[str, list[FoldResult]]
     """As they were before the predictions were read."""
-    tests: dict[str, Predictions]
-    """The external members' predictions for test rows."""
+    tests: dict[str, Predictions | None]
+    """The external members, with their predictions for test rows if they have any."""
     rows: pd.DataFrame
     """Those that all members held out, sorted by `parts` and id."""
     parts: NDArray[np.intp]
@@ -53,27 +54,37 @@ def gather(names: Sequence[str | Path], external: Sequence[Files]) -> Members:
     for run in runs:
         if run.name in tables:
             raise PhraseMatchError(f"two members are named {run.name}. Give each once.")
-        folds = _sound_folds(run)
-        _check_comparable(run, runs[0])
-        tables[run.name] = _read(run, folds)
-    rows = _shared_rows(tables)
-    whole = len(rows) == runs[0].manifest().rows
+        tables[run.name] = _read(run, _sound_folds(run))
+    tables, manifest = _shared_rows(tables), runs[0].manifest()
+    for run in runs:
+        if run.manifest().data_digest != manifest.data_digest:
+            log.warning(
+                "%s has other data than %s: only shared rows count.", run.name, runs[0].name
+            )
+    rows = tables[runs[0].name].drop(columns="prediction")
+    folds = sorted(set(rows["fold"].tolist()))
     count = min(INNER_FOLDS, number_anchors(rows["anchor"])[1])
-    rows["part"] = rows["fold"] if whole else make_folds(rows, count)
-    rows = rows.sort_values(["part", "id"], ignore_index=True)
-    parts, tests = rows.pop("part").to_numpy(), dict[str, Predictions]()
-    scores = {
-        n: t.set_index("id")["prediction"].loc[rows["id"]].to_numpy() for n, t in tables.items()
-    }
-
-    for files in external:
+    rows["part"] = rows["fold"] if folds == manifest.folds else make_folds(rows, count)
+    rows = rows.sort_values(["part", "id"])
+    scores = {name: table["prediction"].to_numpy()[rows.index] for name, table in tables.items()}
+    rows = rows.reset_index(drop=True)
+    parts, tests = rows.pop("part").to_numpy(), dict[str, Predictions | None]()
+    for given, test in external:
         # A DataFrame has no name, so it gets one by its place.
-        oof_file = Source.of(files[0]).path or Path(f"external-{len(tests) + 1}")
-        name = _external_name(oof_file, list(scores))
-        scores[name] = Predictions.read(files[0]).out_of_fold(rows, whole)
-        tests[name] = Predictions.read(files[1])
-        _check_external(oof_file, scores[name], rows, tests[name])
-    shared_folds = [] if whole else sorted(set(rows["fold"].tolist()))
+        file = Source.of(given).path or Path(f"external-{len(tests) + 1}")
+        name, oof = _external_name(file, list(scores)), Predictions.read(given)
+        scores[name] = oof.out_of_fold(rows, whole=len(rows) == manifest.rows)
+        if not oof.has_folds_of(rows):
+            log.warning(
+                "%s does not show the runs' folds. With other folds, the stack's score is a little "
+                "optimistic: train both with one --folds-file, and keep the column fold.",
+                oof.table.origin,
+            )
+        _check_external(file, scores[name], rows)
+        tests[name] = predictions = None if test is None else Predictions.read(test)
+        if predictions:
+            predictions.check_scale(scores[name].mean(), scores[name].std(), file)
+    shared_folds = [] if folds == manifest.folds else folds
     return Members(runs, results, tests, rows, parts, scores, shared_folds)
 
 
@@ -91,32 +102,29 @@ def with_columns(members: Members, source: Source, names: Sequence[str]) -> Memb
     return replace(members, rows=members.rows.join(numbers, on="id"))
 
 
-def _shared_rows(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """By their anchors, since two runs may number the same folds differently."""
-    anchors = {name: table["anchor"].map(anchor_key) for name, table in tables.items()}
-    shared = set.intersection(*map(set, anchors.values()))
-    if len(shared) < 2:
+def _shared_rows(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    kept = dict(zip(tables, held_out.shared(list(tables.values())), strict=True))
+    first, *others = kept
+    if number_anchors(kept[first]["anchor"])[1] < 2:
         each = [
             f"{name} has {', '.join(map(str, t['fold'].unique()))}" for name, t in tables.items()
         ]
         raise PhraseMatchError(
-            f"the members share no fold of two anchors or more: {'; '.join(each)}. Train the same "
-            "fold of each."
+            f"the members share no held-out rows of two anchors or more. Of the folds, "
+            f"{'; '.join(each)}. Train the same fold of each, on the same data."
         )
-    kept = {name: table[anchors[name].isin(shared)] for name, table in tables.items()}
-    first, *others = kept
     for name in others:
-        if data_digest(kept[name]) != data_digest(kept[first]):
+        if not same_folds(kept[name]["fold"], kept[first]["fold"]):
             raise PhraseMatchError(
-                f"the files in oof/ of {first} and {name} differ in their rows. Delete those that "
-                "were changed, and repeat that run's `train` command, which writes them again."
+                f"{name} has other folds than {first}. Name the runs to stack, or train them with "
+                "the same --folds and --folds-file, and with added rows as --extra."
             )
-    return kept[first].drop(columns="prediction")
+    return kept
 
 
 def _named(name: str | Path) -> Run:
     if Path(name).expanduser().is_file() and not (MODELS / name).is_dir():
-        raise PhraseMatchError(f"{name} is a file. Give a teammate's as --external OOF TEST.")
+        raise PhraseMatchError(f"{name} is a file. Give a teammate's as --external OOF [TEST].")
     model = catalogue.find(name)
     if model == catalogue.PRETRAINED:
         raise PhraseMatchError(
@@ -169,21 +177,6 @@ def _sound_folds(run: Run) -> list[Fold]:
     return list(results)
 
 
-def _check_comparable(run: Run, first: Run) -> None:
-    own, other = run.manifest(), first.manifest()
-    if own.data_digest != other.data_digest:
-        raise PhraseMatchError(
-            f"{run.name} was trained on other data ({own.source}, {own.rows:,} rows) than "
-            f"{first.name} ({other.source}, {other.rows:,} rows): their ids, phrases or scores "
-            "differ. Name the runs to stack."
-        )
-    if not same_folds(own.anchor_folds.values(), map(other.anchor_folds.get, own.anchor_folds)):
-        raise PhraseMatchError(
-            f"{run.name} has other folds than {first.name}. Name the runs to stack, or train "
-            "them with the same --folds and --folds-file."
-        )
-
-
 def _read(run: Run, folds: list[Fold]) -> pd.DataFrame:
     manifest, oof = run.manifest(), run.read_oof(folds)
     placed = set(zip(oof["anchor"].map(anchor_key), oof["fold"].tolist(), strict=True))
@@ -213,7 +206,7 @@ def _external_name(file: Path, taken: list[str]) -> str:
     raise PhraseMatchError(f"two members are named {file.stem}. Rename {file}.")
 
 
-def _check_external(file: Path, scores: Floats, rows: pd.DataFrame, test: Predictions) -> None:
+def _check_external(file: Path, scores: Floats, rows: pd.DataFrame) -> None:
     for fold, inside in rows.groupby("fold").indices.items():
         # Relative to the whole, since the file's scale is unknown.
         relative = scores[inside] / (4 * scores.std() or 1)
@@ -222,11 +215,3 @@ def _check_external(file: Path, scores: Floats, rows: pd.DataFrame, test: Predic
                 f"fold {fold} of {file} collapsed: its rows all have nearly the same prediction. "
                 "Stack without it."
             )
-    # The stored constants scale both files, so logits in one and probabilities in the other fail.
-    ratio, shift = test.values.std() / scores.std(), abs(test.values.mean() - scores.mean())
-    if len(test.values) >= 30 and (not 0.4 < ratio < 2.5 or shift > 2 * scores.std()):
-        raise PhraseMatchError(
-            f"{test.table.origin} is on another scale than {file}: mean {test.values.mean():.3g} "
-            f"and spread {test.values.std():.3g}, against {scores.mean():.3g} and "
-            f"{scores.std():.3g}. Write both in the same way."
-        )

@@ -10,7 +10,8 @@ from phrasematch.store.stacks import Stack
 
 Model = Run | Stack
 
-PRETRAINED = Run(Path(__file__).resolve().parents[1] / "pretrained")
+PACKAGE = Path(__file__).resolve().parents[1]
+PRETRAINED = Run(PACKAGE / "pretrained")
 
 
 def find(name: str | Path) -> Model:

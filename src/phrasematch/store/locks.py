@@ -70,7 +70,7 @@ def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[Run
         keeps_record = _has_recipe(run, manifest) and (
             _outlasts(run, folds) or asdict(run.manifest()) == asdict(manifest)
         )
-        _refuse_busy(run, folds if keeps_record else None)
+        refuse_busy(run, folds if keeps_record else None)
         if keeps_record:
             at_stake = any(run.model(fold).exists() for fold in folds)
             at_stake &= not _was_interrupted(run, folds)
@@ -81,7 +81,7 @@ def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[Run
             reusable = _same_record(draft, run) if keeps_record else _has_recipe(draft, manifest)
         else:
             target, reusable = run, keeps_record
-        _refuse_busy(target, folds if reusable else None)
+        refuse_busy(target, folds if reusable else None)
         if not reusable:
             atomic.discard(target.oof_folder)
             atomic.discard(target.folder)
@@ -141,7 +141,7 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
     elif moved := sum(new.anchor_folds[key] != fold for key, fold in old.anchor_folds.items()):
         changed.append(f"folds: {moved:,} anchors are in another fold")
     changed += changes(*({"own loss": m.own_loss or "none"} for m in (old, new)))
-    if old.own_loss == new.own_loss and not _same_probe(old.own_loss_probe, new.own_loss_probe):
+    if old.own_loss == new.own_loss and not same_probe(old.own_loss_probe, new.own_loss_probe):
         changed.append(f"own loss: {new.own_loss} computes other values than it did")
     if old.ratings_digest and new.ratings_digest not in ("", old.ratings_digest):
         changed.append("the rows have other ratings")
@@ -149,14 +149,18 @@ def differences(old: Manifest, new: Manifest) -> list[str]:
         changed += changes(*({f"revision of {name}": m.revisions[name]} for m in (old, new)))
     if old.weights_digest != new.weights_digest:
         changed.append("the rows have other weights")
-    if old.prior_anchors != new.prior_anchors:
+    if old.extra != new.extra:
+        was, now = (", ".join(map(str, m.extra)) or "none" for m in (old, new))
+        other = ", with other content or another teacher" if was == now else ""
+        changed.append(f"extra data: was {was}, now {now}{other}")
+    elif old.prior_anchors != new.prior_anchors:
         changed.append("the run that it starts from, or its teacher, has learnt from other anchors")
     if retitled := {code for code, _ in old.titles.items() ^ new.titles.items()}:
         changed.append(f"CPC titles: {len(retitled):,} differ")
     return changed
 
 
-def _same_probe(old: list[float], new: list[float]) -> bool:
+def same_probe(old: list[float], new: list[float]) -> bool:
     return not old or (len(old) == len(new) and np.allclose(old, new, rtol=1e-4, atol=1e-6))
 
 
@@ -169,7 +173,7 @@ def _has_recipe(run: Run, manifest: Manifest) -> bool:
 
 def _outlasts(run: Run, folds: list[Fold]) -> bool:
     """Whether any of its work stays when `folds` are overwritten."""
-    return bool(kept_manifest(run, folds) or _was_interrupted(run, folds) or _busy_folds(run))
+    return bool(kept_manifest(run, folds) or _was_interrupted(run, folds) or busy_folds(run))
 
 
 def _marker(run: Run, folds: list[Fold]) -> Path:
@@ -196,7 +200,7 @@ def _replace(run: Run, draft: Replacement, folds: list[Fold]) -> None:
         if not all(draft.model(fold).exists() for fold in folds):
             return  # a process that shared the work was first
         keeps_record = _same_record(draft, run)
-        _refuse_busy(run, folds if keeps_record else None)
+        refuse_busy(run, folds if keeps_record else None)
         with ExitStack() as staging:  # nothing is moved in before all is written
 
             def staged(path: Path) -> Path:
@@ -234,9 +238,9 @@ def _discard_folds(run: Run, folds: list[Fold]) -> None:
             atomic.discard(path)
 
 
-def _refuse_busy(run: Run, folds: list[Fold] | None) -> None:
+def refuse_busy(run: Run, folds: list[Fold] | None) -> None:
     """None stands for every fold."""
-    for busy in _busy_folds(run):
+    for busy in busy_folds(run):
         if folds is None or busy in map(str, folds):
             raise FoldBusyError(run, busy)
 
@@ -251,7 +255,7 @@ def _register(run: Run, manifest: Manifest) -> None:
         if not changed:
             return
         # A run that failed before it saved anything has nothing to protect.
-        if has_oof or _busy_folds(run) or set(run.folder.glob("[!.]*")) != {record}:
+        if has_oof or busy_folds(run) or set(run.folder.glob("[!.]*")) != {record}:
             raise PhraseMatchError(
                 f"the run {run.name} exists with other settings or data:\n  "
                 + "\n  ".join(changed)
@@ -263,9 +267,15 @@ def _register(run: Run, manifest: Manifest) -> None:
             "Choose another --name, or replace them with --overwrite."
         )
     run.write_manifest(manifest)
+    forget_stops(run)
 
 
-def _busy_folds(run: Run) -> list[str]:
+def forget_stops(run: Run) -> None:
+    for file in run.locks().glob("stopped-*"):
+        file.unlink(missing_ok=True)
+
+
+def busy_folds(run: Run) -> list[str]:
     busy = []
     for file in sorted(run.locks().glob("fold-*")):
         try:

@@ -51,6 +51,20 @@ class FoldResult:
 
 
 @dataclass(frozen=True)
+class ExtraFile:
+    rows: int
+    weight: float
+    digest: str
+    teacher: str
+    """For a file without scores: the teacher's name, and its recipe's digest in brackets."""
+    source: str = field(compare=False)
+
+    def __str__(self) -> str:
+        taught = f", labelled by {self.teacher.rpartition(' ')[0]}" if self.teacher else ""
+        return f"{self.source} ({self.rows:,} rows, weight {self.weight:g}{taught})"
+
+
+@dataclass(frozen=True)
 class Manifest:
     """What all folds of a run have in common."""
 
@@ -68,6 +82,7 @@ class Manifest:
     prior_anchors: list[str] = field(default_factory=list)
     """Anchors of other data, whose labels came down to it from a start or a teacher."""
     weights_digest: str = ""
+    extra: list[ExtraFile] = field(default_factory=list)
     own_loss: str = ""
     """The name of a user's function that took the place of the setting `loss`."""
     identical_is_one: bool = False
@@ -92,6 +107,20 @@ class Manifest:
     @property
     def models(self) -> list[Fold]:
         return [*self.folds, FULL]
+
+    @property
+    def ancestors(self) -> set[str]:
+        """The names of its start and its teachers."""
+        teachers = [file.teacher.rpartition(" ")[0] for file in self.extra]
+        return {Path(self.config.start_from).name, self.teaching.get("teacher", ""), *teachers} - {
+            ""
+        }
+
+    def seen_anchors(self, result: FoldResult) -> set[str]:
+        """Those whose labels have reached that model."""
+        unseen = None if result.picked_on_held_out else result.fold
+        own = {key for key, home in self.anchor_folds.items() if home != unseen}
+        return {*own, *self.prior_anchors}
 
 
 def anchor_key(anchor: str) -> str:
@@ -173,6 +202,10 @@ class Run(Stored):
     def soft_labels(self, fold: Fold) -> Path:
         """A teacher's scores, kept while its student trains."""
         return self.folder / f"{_stem(fold)}.lesson"
+
+    def stop_file(self, fold: Fold) -> Path:
+        """Why its training stopped. It lies beside the locks, as it is no part of the work."""
+        return self.folder.parent / ".locks" / self.name / f"stopped-{fold}"
 
     def files(self, fold: Fold) -> list[Path]:
         kinds = (self.oof, self.model, self.checkpoint, self.metrics, self.soft_labels)
@@ -269,6 +302,9 @@ class Replacement(Run):
         folder = super().locks() / "replacement"
         folder.mkdir(exist_ok=True)
         return folder
+
+    def stop_file(self, fold: Fold) -> Path:
+        return self.locks() / f"stopped-{fold}"
 
     def lock(self) -> FileLock:
         return Run(self.folder.with_name(self.name)).lock()

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from phrasematch.runtime import atomic
+from phrasematch.store.records import identity
 from phrasematch.store.runs import RUN_RECORD, Run, Stored
 
 STACK_FORMAT = 2
@@ -26,6 +27,16 @@ class Stack(Stored):
             run.check_model(result.fold)
             source, target = run.model(result.fold), copy.model(result.fold)
             shutil.copytree(source, target, copy_function=_copy)
+
+    def adopt_further_folds(self, run: Run) -> None:
+        copy = self.member(run.name)
+        if identity(run.folder / RUN_RECORD) != identity(copy.folder / RUN_RECORD):
+            return  # it has been trained anew
+        for result in run.results():
+            if not copy.model(result.fold).exists():
+                run.check_model(result.fold)
+                with atomic.staged(copy.model(result.fold)) as draft:
+                    shutil.copytree(run.model(result.fold), draft, copy_function=_copy)
 
 
 def _copy(source: str, target: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from phrasematch.config import CONFIG_FORMAT, validated
 from phrasematch.errors import changes
 from phrasematch.store import migrations
+from phrasematch.store.locks import same_probe
 from phrasematch.store.names import check_name
 from phrasematch.store.records import read_record, typed
 
@@ -38,6 +39,8 @@ class Definition:
     ratings_digest: str = ""
     request: str = ""
     """As in a run's record."""
+    own_loss: str = ""
+    own_loss_probe: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.settings.update(migrations.settings(self.settings))
@@ -47,13 +50,19 @@ class Definition:
         lines += [f"the space of {change}" for change in changes(self.space, new.space)]
         lines += changes(self._method(), new._method())
         if self.data != new.data:
-            lines.append(f"data: the rows, folds or CPC titles differ from those of {self.source}")
+            lines.append(
+                f"data: the rows, extra rows, folds or CPC titles differ from {self.source}'s"
+            )
+        if self.own_loss == new.own_loss and not same_probe(
+            self.own_loss_probe, new.own_loss_probe
+        ):
+            lines.append(f"own loss: {new.own_loss} computes other values than it did")
         if self.ratings_digest and new.ratings_digest not in ("", self.ratings_digest):
             lines.append("data: the rows have other ratings")
         return lines
 
     def _method(self) -> dict[str, Any]:
-        return {"--fold": self.folds, "pruning": self.pruning}
+        return {"--fold": self.folds, "pruning": self.pruning, "own loss": self.own_loss or "none"}
 
 
 @dataclass(frozen=True)

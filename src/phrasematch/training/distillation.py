@@ -9,24 +9,21 @@ from typing import Any
 
 import pandas as pd
 import torch
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
 from phrasematch.config import Config, ConfigSource, Teaching, read_settings, validated
 from phrasematch.data import sources
 from phrasematch.data.pairs import pairs_of, read_training_pairs
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
-from phrasematch.data.text import canonical, digest
+from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, some, taken_from
-from phrasematch.metrics import Floats
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
-from phrasematch.runtime import atomic, distributed, hardware
+from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import console
 from phrasematch.store import catalogue, locks
 from phrasematch.store.runs import Run, anchor_key, data_digest
-from phrasematch.training.fold import NO_TEACHER, NetworkFold, TeacherHooks
+from phrasematch.training.fold import COLUMNS, NO_TEACHER, NetworkFold, TeacherHooks
 from phrasematch.training.job import Job, resolve
 from phrasematch.training.run import train_folds, wanted_folds
 from phrasematch.training.teacher import HiddenStates, Teacher, Theseus, even_runs
@@ -34,7 +31,6 @@ from phrasematch.training.transfer import INHERITED, continued, lasting_settings
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ["anchor", "target", "context"]
 # Added to a target's label to give its weight in the draw of anchors. A target close to the old
 # anchor makes a group like a real one, with close and distant targets.
 LEAST_WEIGHT = 0.1
@@ -90,7 +86,7 @@ def distill(
         job = job.pinned(locks.begun_revisions(run, job.manifest, replaced))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     tasks = [
-        StudentFold(run, job, one, machine, teacher=loaded, teaching=teaching, extra=extra)
+        StudentFold(run, job, one, machine, teacher=loaded, teaching=teaching, unlabelled=extra)
         for one in wanted
     ]
     log.info("Teacher: %s.", loaded.stored.name)
@@ -142,8 +138,8 @@ def _job(teacher: Teacher, config: Config, input: TableLike | None, reading: Rea
 class StudentFold(NetworkFold):
     teacher: Teacher
     teaching: Teaching
-    extra: pd.DataFrame | None
-    """The user's unlabelled pairs."""
+    unlabelled: pd.DataFrame | None
+    """The user's."""
 
     def check(self) -> None:
         self.teacher_hooks(self.untrained())
@@ -219,14 +215,14 @@ class StudentFold(NetworkFold):
         # Nor a training anchor: its labelled group would be mixed with unlabelled targets.
         barred = set(map(canonical, pairs["anchor"]))
         parts = [made_pairs(rows, round(teaching.made_pairs * len(rows)), barred, seed)]
-        if self.extra is not None:
-            parts.append(self.extra.loc[~self.extra["anchor"].map(canonical).isin(barred), COLUMNS])
-            if dropped := len(self.extra) - len(parts[-1]):
+        if (given := self.unlabelled) is not None:
+            parts.append(given.loc[~given["anchor"].map(canonical).isin(barred), COLUMNS])
+            if dropped := len(given) - len(parts[-1]):
                 log.warning("%d unlabelled pairs are left out: their anchor is labelled.", dropped)
         unlabelled = pd.concat(parts, ignore_index=True)
         share = teaching.teacher_weight
         shown = pd.concat([unlabelled, rows[COLUMNS]]) if share else unlabelled
-        scores = self._teacher_scores(shown)
+        scores = self.teacher_scores(self.teacher, shown)
         if share:
             rows = rows.assign(
                 score=(1 - share) * rows["score"] + share * scores[len(unlabelled) :]
@@ -235,19 +231,6 @@ class StudentFold(NetworkFold):
         if "weight" in rows:
             unlabelled["weight"] = rows["weight"].mean()
         return pd.concat([rows, unlabelled, pairs[held_out]]).astype(pairs.dtypes)
-
-    def _teacher_scores(self, pairs: pd.DataFrame) -> Floats:
-        """Kept on disk, so that resuming does not wait for the teacher again."""
-        file = self.run.soft_labels(self.fold)
-        key = digest(self.teacher.identity(self.fold), *map(tuple, pairs[COLUMNS].to_numpy()))
-        try:
-            return load(file.read_bytes())[key]
-        except (FileNotFoundError, SafetensorError, KeyError):
-            atomic.discard(self.run.checkpoint(self.fold))  # it learnt from other scores
-        log.info("%s: the teacher scores %s pairs.", self.label, f"{len(pairs):,}")
-        scores = self.teacher.scores(pairs, self.fold, self.hardware)
-        atomic.write_bytes(file, save({key: scores}))
-        return scores
 
 
 def made_pairs(rows: pd.DataFrame, count: int, barred: Set[str], seed: int) -> pd.DataFrame:

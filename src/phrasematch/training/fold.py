@@ -18,15 +18,18 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 from torch import nn
 
 from phrasematch.config import Config
 from phrasematch.data.groups import group_pairs
+from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.features.batches import NO_PAIR, Batch, Row, Shape, by_token_budget, pack
 from phrasematch.features.layouts import Sequence
 from phrasematch.features.tokens import GroupTokenizer, TokenizedGroup
-from phrasematch.metrics import is_collapsed, pearson
+from phrasematch.metrics import Floats, is_collapsed, pearson
 from phrasematch.model.backbones import load_pretrained
 from phrasematch.model.embedder import Embedder
 from phrasematch.model.encoder import Block, Route, run_block
@@ -40,10 +43,19 @@ from phrasematch.runtime import atomic
 from phrasematch.runtime.distributed import SINGLE_PROCESS, World
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
-from phrasematch.store.runs import FULL, Fold, FoldResult, Run
+from phrasematch.store.runs import FULL, OOF_COLUMNS, Fold, FoldResult, Run
 from phrasematch.training.compiling import CompiledBlock, can_compile
 from phrasematch.training.job import Job
-from phrasematch.training.losses import LOSSES, UNRATED, PairLoss, Ratings, auxiliary_tasks, summed
+from phrasematch.training.losses import (
+    LOSSES,
+    UNRATED,
+    PairLoss,
+    Ratings,
+    auxiliary_tasks,
+    own_total,
+    parameters_of,
+)
+from phrasematch.training.teacher import Teacher
 from phrasematch.training.techniques import fgm
 from phrasematch.training.trainer import Callback, Files, Objective, Trainer, seed_for, trackers
 from phrasematch.training.transfer import check_transfer, transferring, untrained
@@ -53,6 +65,7 @@ log = logging.getLogger(__name__)
 # Enough groups to tell whether a model gives every pair the same score.
 COLLAPSE_GROUPS = 100
 COLLAPSE_ROWS = 20
+COLUMNS = ["anchor", "target", "context"]
 MEMORY_ADVICE = "Add --gradient-checkpointing, or halve --batch-tokens and double --accumulation."
 
 
@@ -168,8 +181,9 @@ class FineTuning(Objective[Row, LabelledBatch]):
         own_loss: PairLoss | None = None,
     ) -> None:
         self.scorer, self.fold, self.config, self.world = scorer, split.fold, config, world
-        self.loss_function = summed(own_loss) if own_loss else LOSSES[config.loss]
-        self.device, self.teacher = hardware.device, teacher
+        self.device, self.teacher, self.own_loss = hardware.device, teacher, own_loss
+        numbers = [at for at, group in enumerate(split.groups) for _ in group.targets]
+        self.group_of_pair = torch.tensor([*numbers, NO_PAIR], device=self.device)  # -1 is the last
         self.network = network = scorer.network.to(self.device)
         self.labels, self.shares = split.labels.to(self.device), split.weights.numpy()
         self.tasks = nn.ModuleDict(
@@ -286,12 +300,28 @@ class FineTuning(Objective[Row, LabelledBatch]):
         labels = self.labels[pairs]
         labels = labels + config.label_smoothing * (0.5 - labels)
         with torch.autocast(self.device.type, enabled=False):
-            passes = [self.loss_function(each, labels, batch.shares) for each in output.logits]
+            passes = [self._total(logits, labels, batch) for logits in output.logits]
         loss = torch.stack(passes).mean()
         task: Any
         for task in self.tasks.values():
             loss = loss + task.loss(batch.batch, pairs, output, self.route)
         return loss
+
+    def _total(
+        self, logits: torch.Tensor, labels: torch.Tensor, batch: LabelledBatch
+    ) -> torch.Tensor:
+        if self.own_loss is None:
+            return LOSSES[self.config.loss](logits, labels, batch.shares)
+        groups = self.group_of_pair[batch.pairs]
+        return own_total(self.own_loss, logits, labels, batch.shares, groups)
+
+
+class FoldState(NamedTuple):
+    """What a user's callback gets as `state`."""
+
+    model: nn.Module
+    held_out: Callable[[], pd.DataFrame]
+    """Predicts the held-out rows with the weights of this moment."""
 
 
 def fit(
@@ -364,6 +394,26 @@ class FoldTask(ABC):
     def seed(self, purpose: str) -> int:
         return seed_for(self.job.config, self.fold, purpose)
 
+    def rows(self) -> pd.DataFrame:
+        return self.job.rows(self.fold, self.teacher_scores)
+
+    def teacher_scores(self, teacher: Teacher, pairs: pd.DataFrame) -> Floats:
+        """Kept on disk, so that resuming does not wait for the teacher again."""
+        scores = self._teacher_scores(teacher, pairs).tolist() if self.world.is_main else None
+        return np.array(self.world.broadcast(scores))
+
+    def _teacher_scores(self, teacher: Teacher, pairs: pd.DataFrame) -> Floats:
+        file = self.run.soft_labels(self.fold)
+        key = digest(teacher.identity(self.fold), *map(tuple, pairs[COLUMNS].to_numpy()))
+        try:
+            return load(file.read_bytes())[key]
+        except (FileNotFoundError, SafetensorError, KeyError):
+            atomic.discard(self.run.checkpoint(self.fold))  # it learnt from other scores
+        log.info("%s: the teacher scores %s pairs.", self.label, f"{len(pairs):,}")
+        scores = teacher.scores(pairs, self.fold, self.hardware)
+        atomic.write_bytes(file, save({key: scores}))
+        return scores
+
     def complete(self, oof: pd.DataFrame | None = None) -> None:
         """Do what is left once the model is saved. After a kill, the saved model predicts again."""
         run, fold = self.run, self.fold
@@ -403,7 +453,7 @@ class NetworkFold(FoldTask):
                 world=world,
                 teacher=teacher,
                 own_loss=job.own_loss,
-                callbacks=[self._call_back, *tracking],
+                callbacks=[partial(self._call_back, scorer, split), *tracking],
                 files=Files(run.checkpoint(self.fold), run.metrics(self.fold)),
             )
         if world.is_main:
@@ -411,19 +461,24 @@ class NetworkFold(FoldTask):
             self.complete(oof)
         return result
 
-    # A student differs in these three.
+    # A student differs in these two, and in its rows.
     def untrained(self) -> Scorer:
         return untrained(self.job.config, self.job.manifest, self.fold)
 
     def teacher_hooks(self, student: Scorer) -> TeacherHooks:
         return NO_TEACHER
 
-    def rows(self) -> pd.DataFrame:
-        return self.job.pairs
+    def _call_back(self, scorer: Scorer, split: Split, entry: dict[str, Any]) -> None:
+        def held_out() -> pd.DataFrame:
+            if split.held_out is None:
+                raise PhraseMatchError("the full model holds out no rows. Train a fold.")
+            rows = split.held_out.predicted(scorer, self.hardware, orders=1)
+            return rows[list(OOF_COLUMNS)].reset_index(drop=True)
 
-    def _call_back(self, entry: dict[str, Any]) -> None:
+        state = FoldState(scorer.network, held_out)
         for callback in self.job.callbacks:
-            callback({**entry, "fold": self.fold})
+            asked = {"state": state} if "state" in parameters_of(callback) else {}
+            callback({**entry, "fold": self.fold}, **asked)
 
 
 class ForestFold(FoldTask):
@@ -434,7 +489,8 @@ class ForestFold(FoldTask):
 
     def train(self) -> FoldResult:
         job, embedder, started = self.job, self._embedder(), time.perf_counter()
-        rows = job.pairs[job.pairs["fold"] != self.fold]
+        rows = self.rows()
+        rows = rows[rows["fold"] != self.fold]
         grouping = group_pairs(rows, job.titles)
         evidence = Evidence(grouping, embedder, self.hardware)
         labels = grouping.labels(rows["score"]).astype(float)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -28,15 +28,17 @@ from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, taken_from
+from phrasematch.metrics import Floats
 from phrasematch.model.families import family_named
 from phrasematch.model.hub import backbone_folder, newest_revisions, read_architecture
 from phrasematch.runtime import hardware
 from phrasematch.runtime.hardware import choose_device
 from phrasematch.store import migrations
-from phrasematch.store.runs import Manifest, anchor_key, data_digest
+from phrasematch.store.runs import Fold, Manifest, anchor_key, data_digest
 from phrasematch.store.studies import Definition
-from phrasematch.training.losses import PairLoss, summed
-from phrasematch.training.trainer import Callback
+from phrasematch.training.extra import Extra, ExtraSources
+from phrasematch.training.losses import PairLoss, own_total
+from phrasematch.training.teacher import Teacher
 from phrasematch.training.transfer import lasting_settings, start_run, with_priors
 
 log = logging.getLogger(__name__)
@@ -139,6 +141,8 @@ def preset_for_backbone(backbone: str) -> str:
 
 
 Begun = Manifest | Definition
+Callback = Callable[..., object]
+"""A user's own. It gets each line of the metrics, and the fold's `state` if it names that."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,7 @@ class Job:
     """The settings that the user gave, and so did not leave to a preset."""
     own_loss: PairLoss | None = None
     callbacks: Sequence[Callback] = ()
+    extra: Extra | None = None
 
     @classmethod
     def read(
@@ -215,6 +220,31 @@ class Job:
     def titles(self) -> dict[str, str]:
         return self.manifest.titles
 
+    def with_extra(self, given: ExtraSources, teacher: str | Path | None) -> "Job":
+        manifest = self.manifest
+        extra = Extra.read(given, teacher, self.source.reading, manifest.anchor_folds)
+        if extra is None:
+            return self
+        if self.config.member != "network" and (extra.rows["weight"] != 1).any():
+            raise PhraseMatchError(
+                f"a {self.config.member} member takes no weights. Leave them out."
+            )
+        labelled = set(extra.rows.loc[extra.rows["score"].notna(), "anchor"].tolist())
+        priors = [*manifest.prior_anchors, *map(anchor_key, labelled)]
+        teachers = [one.manifest for one in extra.teacher.ensemble.models] if extra.teacher else []
+        manifest = with_priors(replace(manifest, extra=extra.files, prior_anchors=priors), teachers)
+        return replace(self, manifest=manifest, extra=extra)
+
+    def check_teacher(self, folds: Iterable[Fold]) -> None:
+        """Now, and not after the first folds have trained."""
+        if self.extra and self.extra.teacher:
+            for fold in folds:
+                self.extra.teacher.models(fold)
+
+    def rows(self, fold: Fold, label: Callable[[Teacher, pd.DataFrame], Floats]) -> pd.DataFrame:
+        """All that the fold trains on or holds out."""
+        return self.extra.with_pairs(self.pairs, fold, label) if self.extra else self.pairs
+
     def with_code(self, loss: PairLoss | None, callbacks: Iterable[Callback]) -> "Job":
         listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         if not all(map(callable, listed)):
@@ -275,6 +305,8 @@ class Job:
             line += ", no contexts"
         if manifest.weights_digest:
             line += ", weighted"
+        if manifest.extra:
+            line += f". Extra: {', '.join(map(str, manifest.extra))}"
         return f"{line}."
 
 
@@ -291,7 +323,7 @@ def _probe(loss: PairLoss, device: torch.device) -> list[float]:
             torch.default_generator.manual_seed(0)
             if device.type == "cuda":
                 torch.cuda.manual_seed(0)
-            total = summed(loss)(logits, labels, torch.ones_like(labels))
+            total = own_total(loss, logits, labels, torch.ones_like(labels), places // 9)
             [gradients] = torch.autograd.grad(total, logits)
         return torch.cat([total.view(1), gradients.flatten()]).nan_to_num().tolist()
 

@@ -4,6 +4,7 @@ An empty slot has a weight of 0. An auxiliary task is a module whose `loss` gets
 pairs, the network's output and the route that it took. Only the ratings' head is saved.
 """
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,8 +26,11 @@ MASKED_SHARE = 0.15
 MASK_TOKENS = ("[MASK]", "<mask>", "<mask_2>", "<extra_id_0>")
 
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
-PairLoss = Callable[[Tensor, Tensor], Tensor]
-"""A user's own: from scores and labels to a loss for each pair."""
+PairLoss = Callable[..., Tensor]
+"""A user's own: from scores and labels to a loss for each pair.
+
+It also gets `groups` and `mask` if it names them, and with the mask it may return their mean.
+"""
 
 
 def mse(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
@@ -53,16 +57,28 @@ def pearson(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     return (1 - correlation) * weights.sum() + mse(logits, labels, weights)
 
 
-def summed(own: PairLoss) -> Loss:
-    def loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        each = own(logits.sigmoid(), labels)
-        if getattr(each, "shape", None) != labels.shape:
-            raise PhraseMatchError(
-                'your loss must give a tensor with a value for each pair, as reduction="none" does.'
-            )
-        return (weights * each).sum()
+def parameters_of(function: Callable[..., object]) -> set[str]:
+    try:
+        return set(inspect.signature(getattr(function, "forward", function)).parameters)
+    except ValueError:  # a built-in
+        return set()
 
-    return loss
+
+def own_total(
+    own: PairLoss, logits: Tensor, labels: Tensor, weights: Tensor, groups: Tensor
+) -> Tensor:
+    """`groups` has the number of each slot's group, or NO_PAIR."""
+    offered = {"groups": groups, "mask": groups != NO_PAIR}
+    asked = {name: offered[name] for name in parameters_of(own) & offered.keys()}
+    loss = own(logits.sigmoid(), labels, **asked)
+    # Without the mask, one number would have counted the empty slots.
+    shapes = [labels.shape, ()] if "mask" in asked else [labels.shape]
+    if not isinstance(loss, Tensor) or loss.shape not in shapes:
+        raise PhraseMatchError(
+            'your loss must give a tensor with a value for each pair, as reduction="none" does, '
+            "or take an argument `mask` and give one number."
+        )
+    return (weights * loss).sum()
 
 
 LOSSES: dict[str, Loss] = {

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from phrasematch.config import ConfigSource
@@ -14,10 +15,11 @@ from phrasematch.metrics import evaluate, shown
 from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import console, muted
 from phrasematch.store import locks
+from phrasematch.store.notes import noting_stops
 from phrasematch.store.runs import FULL, Fold, FoldResult, Replacement, Run
+from phrasematch.training.extra import ExtraSources
 from phrasematch.training.fold import FoldTask, fold_task
-from phrasematch.training.job import Job
-from phrasematch.training.trainer import Callback
+from phrasematch.training.job import Callback, Job
 from phrasematch.training.transfer import clean_start, start_run
 from phrasematch.training.workers import check_workers, fold_workers, side_by_side
 
@@ -33,6 +35,8 @@ def train(
     input: TableLike | None = None,
     folds_file: TableLike | None = None,
     cpc_titles: TableLike | None = None,
+    extra: ExtraSources = (),
+    teacher: str | Path | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     callbacks: Iterable[Callback] = (),
@@ -43,14 +47,16 @@ def train(
     `config` is a preset, a TOML file or a dict, and `settings` override it. `workers` is the
     number of folds to train side by side. Returns the run's name, for `Matcher.load`.
 
-    `loss` may be a function from scores and labels to each pair's loss. Each of the `callbacks`
-    gets a dict for every step and epoch.
+    `extra` holds tables, each alone or as (table, weight), that are trained on and never scored.
+    `loss` may be a function of scores and labels, and of `groups` and `mask` if it names them.
+    Each of the `callbacks` gets a dict for every step and epoch, and `state` if it names that.
     """
     check_workers(workers)
     distributed.take_own_gpu()
     loss = settings.pop("loss") if callable(settings.get("loss")) else None
     with muted() if distributed.follows() else nullcontext():
         job = Job.read(config, input, folds_file, cpc_titles, settings).with_code(loss, callbacks)
+        job = job.with_extra(extra, teacher)
     if loss or job.callbacks:  # which live in this process
         if workers not in (None, 1):
             raise PhraseMatchError(
@@ -94,6 +100,9 @@ def train_folds(tasks: Sequence[FoldTask], overwrite: bool, workers: int | None)
     start = job.config.start_from
     if start and start_run(start).folder.resolve() == run.folder.resolve():
         raise PhraseMatchError(f"{run.name} is the run to start from. Choose another --name.")
+    if job.extra and job.extra.teacher and job.extra.teacher.stored.folder == run.folder.resolve():
+        raise PhraseMatchError(f"{run.name} is the teacher. Give the student another --name.")
+    job.check_teacher(folds)
     _announce(tasks[0])
     if overwrite:
         tasks[0].check()  # a backbone that does not load must not cost a checkpoint
@@ -118,7 +127,8 @@ def _train_fold(task: FoldTask) -> None:
             task.complete()
         else:
             task.world.broadcast(task.fold)
-            result = task.train()
+            with noting_stops(task.run, task.fold):
+                result = task.train()
         _report(task, result)
 
 

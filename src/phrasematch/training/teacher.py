@@ -1,6 +1,7 @@
 """Which of a teacher's models may teach which student, with their scores or their layers."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -37,6 +38,8 @@ FIRST_PROBABILITY, HANDOVER = 0.3, 0.5
 @dataclass(frozen=True)
 class Teacher:
     stored: Model
+    anchor_folds: Mapping[str, int] | None = None
+    """The student's, unless they are the teacher's own."""
 
     @cached_property
     def ensemble(self) -> Ensemble:
@@ -46,28 +49,28 @@ class Teacher:
 
     def models(self, fold: Fold) -> list[FoldModel]:
         """Those that never saw the fold's labels. The weightiest member's comes first."""
+        folds = self.anchor_folds or self.ensemble.record.anchor_folds
+        held_out = {key for key, home in folds.items() if home == fold}
         every = self.ensemble.models
-        if fold == FULL:
-            return every
-        models = [one for one in every if one.fold == fold]
-        if not models:
-            raise PhraseMatchError(
-                f"{self.stored.name} has no usable fold {fold}, and its other models saw that "
-                "fold's labels. Train that fold of the teacher first."
-            )
-        for one in models:
-            if one.result.picked_on_held_out:
+        if models := [one for one in every if not held_out & one.manifest.seen_anchors(one.result)]:
+            return models
+        for one in every:
+            if one.fold == fold and one.result.picked_on_held_out:
                 raise PhraseMatchError(
                     f"the epoch of {one} was picked on the labels of fold {fold}, so its student's "
                     "score there would be optimistic. Use a teacher with --keep last."
                 )
-        return models
+        raise PhraseMatchError(
+            f"{self.stored.name} has no usable fold {fold}, and its other models saw that "
+            "fold's labels. Train that fold of the teacher first, on the same folds."
+        )
 
     def recipe(self) -> str:
         """It stays the same as a run gains folds."""
         runs = {one.run.name: one.manifest for one in self.ensemble.models}
         stated = ({**hashed_settings(m.settings), **m.teaching} for m in runs.values())
-        return digest(*runs, *(sorted(settings.items()) for settings in stated))
+        extra = (file.digest for m in runs.values() for file in m.extra)
+        return digest(*runs, *(sorted(settings.items()) for settings in stated), *extra)
 
     def identity(self, fold: Fold) -> str:
         """It changes when one of the fold's teachers is trained again."""

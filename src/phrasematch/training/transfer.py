@@ -83,9 +83,7 @@ def clean_start(config: Config, manifest: Manifest, fold: Fold) -> Path:
     held_out = {key for key, home in manifest.anchor_folds.items() if home == fold}
     leaks = []
     for result in sorted(results, key=lambda result: (result.fold != fold, result.fold != FULL)):
-        unseen = None if result.picked_on_held_out else result.fold
-        seen = {key for key, home in earlier.anchor_folds.items() if home != unseen}
-        leaks.append(len(held_out & {*seen, *earlier.prior_anchors}))
+        leaks.append(len(held_out & earlier.seen_anchors(result)))
         if not leaks[-1]:
             return run.model(result.fold)
     remedy = f"Train fold {fold} of {run.name} on the same folds and with --keep last"

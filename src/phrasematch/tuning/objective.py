@@ -3,19 +3,23 @@
 import logging
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 
+import pandas as pd
 import torch
 from optuna import TrialPruned
 from optuna.trial import Trial
 
 from phrasematch.errors import TrainingFailedError
+from phrasematch.metrics import Floats
 from phrasematch.model.scorer import Scorer
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.studies import FOLD_STEPS
 from phrasematch.training.fold import MEMORY_ADVICE, Split, fit
 from phrasematch.training.job import Job
+from phrasematch.training.teacher import Teacher
 from phrasematch.training.trainer import Trainer
 from phrasematch.training.transfer import untrained
 
@@ -42,6 +46,7 @@ class Objective:
     hardware: Hardware
     deadline: float
     splits: dict[tuple[object, ...], Split] = field(default_factory=dict)
+    soft_labels: dict[int, Floats] = field(default_factory=dict)
 
     def __call__(self, trial: Trial, number: int) -> float:
         """The mean Pearson over the folds. A retry skips those that the trial had finished."""
@@ -94,7 +99,9 @@ class Objective:
             clock = time.perf_counter()
 
         label = f"trial {progress.number}, fold {fold}"
-        result, _ = fit(scorer, split, job.config, self.hardware, label, watch=watch)
+        result, _ = fit(
+            scorer, split, job.config, self.hardware, label, own_loss=job.own_loss, watch=watch
+        )
         return _defined(None if result.collapsed else result.pearson)
 
     def _split(self, job: Job, fold: int, scorer: Scorer) -> Split:
@@ -104,8 +111,14 @@ class Objective:
         if key not in self.splits:
             if len(self.splits) >= KEPT_TOKENIZATIONS * len(self.folds):
                 del self.splits[next(iter(self.splits))]
-            self.splits[key] = Split.of(job.pairs, job.titles, fold, tokenizer)
+            rows = job.rows(fold, partial(self._teacher_scores, fold))
+            self.splits[key] = Split.of(rows, job.titles, fold, tokenizer)
         return self.splits[key]
+
+    def _teacher_scores(self, fold: int, teacher: Teacher, pairs: pd.DataFrame) -> Floats:
+        if fold not in self.soft_labels:
+            self.soft_labels[fold] = teacher.scores(pairs, fold, self.hardware)
+        return self.soft_labels[fold]
 
 
 class _Progress:

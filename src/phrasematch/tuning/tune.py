@@ -17,6 +17,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import as_command, console
 from phrasematch.store.studies import Definition, StudyFolder, StudyRecord, TrialRecord
+from phrasematch.training.extra import ExtraSources
 from phrasematch.training.job import Job
 from phrasematch.training.transfer import untrained
 from phrasematch.training.workers import Task, check_workers, gpus, side_by_side
@@ -48,12 +49,15 @@ def tune(
     input: TableLike | None = None,
     folds_file: TableLike | None = None,
     cpc_titles: TableLike | None = None,
+    extra: ExtraSources = (),
+    teacher: str | Path | None = None,
     overwrite: bool = False,
     **settings: Any,
 ) -> Path:
     """Search until the study has `trials` finished trials, as `phrasematch tune` does.
 
-    `settings` are held fixed. Returns the path of best.toml, which `train` takes as `config`.
+    `settings` are held fixed, and `loss` may be a function, as in `train`.
+    Returns the path of best.toml, which `train` takes as `config`.
     """
     deadline = time.time() + (math.inf if timeout is None else timeout)
     for flag, value in {"trials": trials, "timeout": timeout, "seeds": seeds}.items():
@@ -65,7 +69,11 @@ def tune(
     stated = read_space(Path(space).expanduser()) if space else None
     shared = Storage.parse(storage) if storage is not None else None
 
-    job = Job.read(config, input, folds_file, cpc_titles, settings)
+    loss = settings.pop("loss") if callable(settings.get("loss")) else None
+    if loss and workers not in (None, 1):
+        raise PhraseMatchError("your own loss runs in one process. Omit `workers`.")
+    job = Job.read(config, input, folds_file, cpc_titles, settings).with_code(loss, ())
+    job = job.with_extra(extra, teacher)
     if job.config.member != "network":
         raise PhraseMatchError(
             f"tune searches a network's settings. Train {job.config.member} as it is."
@@ -76,7 +84,9 @@ def tune(
     folder = StudyFolder.named(job.default_name if name is None else name)
     with suppress(PhraseMatchError):  # there is no such study yet, or its record is damaged
         job = job.continuing(None if overwrite else folder.record().definition)
-    searched = _searched(stated or default_space(job.config), settings)
+    searched = _searched(
+        stated or default_space(job.config), [*settings, *(["loss"] if loss else [])]
+    )
     scored = job.manifest.folds[:1] if fold is None else _folds(fold, job.manifest.folds)
     unscored = [number for number in job.manifest.folds if number not in scored]
     fresh = _fresh_folds(True if confirm is False and seeds else confirm, job, unscored)
@@ -88,7 +98,7 @@ def tune(
     search = Search(folder, definition, searched, kept, trials, deadline)
 
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
-    workers = workers or max(len(gpus(machine)), 1)
+    workers = 1 if loss else workers or max(len(gpus(machine)), 1)
     log.info(
         "Study %s: %s, on %s.\n%s", folder.name, job.config.backbone, machine, job.describe_data()
     )
@@ -123,6 +133,7 @@ def tune(
     if record.finished >= trials:
         registry.settle(search)  # only now, or resuming a confirmation would discard its search
     given = {"--input": input, "--folds-file": folds_file, "--cpc-titles": cpc_titles}
+    given["--teacher"] = teacher
     files = {flag: str(file) for flag, file in given.items() if isinstance(file, str | Path)}
     reading = job.source.reading.model_dump(exclude_defaults=True)
     files |= {f"--{flag}": str(value) for flag, value in reading.items()}
@@ -131,7 +142,9 @@ def tune(
         log.info(
             "Trial %d lost its confirmation, so best.toml has trial 0's settings.", best.number
         )
-    log.info("To train it: %s", _train_command(folder, chosen.number, files))
+    log.info("To train it: %s", _train_command(folder, chosen.number, files, job))
+    if loss:
+        log.info("That lacks your loss. From Python, give `train` the same file and your `loss`.")
     return folder.best_file
 
 
@@ -173,12 +186,12 @@ def _obstacle(record: StudyRecord, seeds: int, deadline: float) -> str | None:
     return None
 
 
-def _searched(space: Space, flags: Mapping[str, Any]) -> Space:
+def _searched(space: Space, flags: list[str]) -> Space:
     if fixed := [name for name in space if name in flags]:
         log.info("Held fixed by flags: %s.", ", ".join(fixed))
     if len(fixed) == len(space):
         raise PhraseMatchError("flags fix every setting of the space. Leave one out.")
-    free = space.keys() - flags.keys()
+    free = space.keys() - set(flags)
     return {name: space[name] for name in Config.model_fields if name in free}
 
 
@@ -222,6 +235,7 @@ def _begun_revisions(folder: StudyFolder) -> dict[str, str] | None:
 
 
 def _check_trainable(job: Job, backbones: list[str], folds: list[int]) -> None:
+    job.check_teacher(folds)
     for fold in folds:
         if job.pairs.loc[job.pairs["fold"] == fold, "score"].nunique() == 1:
             raise PhraseMatchError(f"every score in fold {fold} is the same. Choose another fold.")
@@ -236,6 +250,7 @@ def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Defi
         *manifest.anchor_folds.items(),
         *sorted(manifest.titles.items()),
         *filter(None, [manifest.weights_digest]),
+        *((file.digest, file.weight, file.teacher) for file in manifest.extra),
     )
     rated = job.changed(rating_weight=1.0) if "rating_weight" in space else job
     return Definition(
@@ -249,13 +264,18 @@ def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Defi
         revisions=manifest.revisions,
         request=manifest.request,
         ratings_digest=rated.manifest.ratings_digest,
+        own_loss=manifest.own_loss,
+        own_loss_probe=manifest.own_loss_probe,
     )
 
 
-def _train_command(folder: StudyFolder, trial: int, files: Mapping[str, str]) -> str:
+def _train_command(folder: StudyFolder, trial: int, files: Mapping[str, str], job: Job) -> str:
     words = ["phrasematch", "train", "--fold", "all"]
     words += ["--config", f"studies/{folder.name}/best.toml"]
     words += ["--name", f"{folder.name[:88]}-trial{trial}"]
     for flag, file in files.items():
         words += [flag, file]
+    for source, weight in job.extra.sources if job.extra else []:
+        if source.path:
+            words += ["--extra", str(source.path), f"{weight:g}"]
     return as_command(words)

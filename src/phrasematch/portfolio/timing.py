@@ -1,0 +1,152 @@
+"""How many steps this machine can run at once, and how long each should take."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from statistics import median
+
+import pandas as pd
+import torch
+from transformers import BertConfig
+
+from phrasematch.features.wording import Phrase, overlap
+from phrasematch.model.encoder import Layer
+from phrasematch.portfolio.planning import Member, Step
+from phrasematch.runtime import hardware
+from phrasematch.runtime.hardware import Hardware
+from phrasematch.store.runs import FULL
+from phrasematch.training import workers
+
+# The words in the targets of four of the competition's five folds.
+FOLD_WORDS = 63_400
+# These are in times of `python_probe`: to start a worker, to read and group a fold's rows, and to
+# stack as many held-out rows.
+START, READING, STACKING = 900, 1000, 6500
+# A larger share of the cores makes one fold little faster.
+CORES_PER_WORKER, GIGABYTES_PER_WORKER = 4, 4
+PROBE_TOKENS, PROBE_ROW, PROBE_SECONDS = 512, 128, 0.6
+
+
+@dataclass(frozen=True)
+class Machine:
+    hardware: Hardware
+    threads: int
+    """Of each worker, as `gigabytes` is."""
+    gigabytes: float
+    environments: list[dict[str, str]]
+
+    @classmethod
+    def of(cls, whole: Hardware) -> "Machine":
+        cores, gpus = torch.get_num_threads(), workers.gpus(whole)
+        count, gigabytes = max(len(gpus), 1), hardware.gpu_gigabytes(whole.device)
+        if whole.device.type == "cpu":
+            free = workers.free_memory() / 2**30
+            most = min(cores, int(free // GIGABYTES_PER_WORKER))
+            count = max(min(max(cores // CORES_PER_WORKER, 2), most), 1)
+            gigabytes = free / count
+        threads = max(cores // count, 1)
+        environments = [workers.environment(place, gpus, threads) for place in range(count)]
+        return cls(whole, threads, gigabytes, environments)
+
+
+@dataclass
+class Estimates:
+    """Seconds, from short probes at first, and corrected by each step that ends."""
+
+    machine: Machine
+    words: dict[str, float]
+    """In the training table, a held-out fold, the extra rows and the test file."""
+    paces: dict[Member, float] = field(default_factory=dict)
+
+    def step(self, step: Step) -> float:
+        return self._probed(step) * self.paces.get(step.member, self.pace)
+
+    @property
+    def pace(self) -> float:
+        """That of all work so far against its probes. The longest steps show it best."""
+        total = sum(member.probes + 1 for member in self.paces)
+        return (
+            sum((m.probes + 1) * pace for m, pace in self.paces.items()) / total if total else 1.0
+        )
+
+    def stacking(self, folds: int) -> float:
+        return python_probe() * (START + STACKING * folds * self.words["fold"] / FOLD_WORDS)
+
+    def observe(self, step: Step, seconds: float) -> None:
+        self.paces[step.member] = seconds / self._probed(step)
+
+    def _probed(self, step: Step) -> float:
+        member, words = step.member, self.words
+        config = member.config
+        trains = config.member == "network"
+        learnt = words["all"] - (0 if step.fold == FULL else words["fold"])
+        # Scoring in float32 takes about as long as an epoch's training on the same rows.
+        passed = learnt + (
+            words["extra"] + words["test"] / config.epochs if trains else words["test"]
+        )
+        work = READING * python_probe()
+        if member.width:
+            machine = self.machine
+            work += member.probes * probe(member.width, trains, machine.hardware, machine.threads)
+        return START * python_probe() + work * passed / FOLD_WORDS
+
+
+def count_words(pairs: pd.DataFrame | None) -> int:
+    return 0 if pairs is None else sum(len(text.split()) for text in pairs["target"].tolist())
+
+
+@cache
+def python_probe() -> float:
+    def compare_phrases() -> None:
+        for _ in range(500):
+            overlap(Phrase.of("check valve"), Phrase.of("one way valve seat"))
+
+    return _seconds(compare_phrases, PROBE_SECONDS / 3)
+
+
+@cache
+def probe(width: int, trains: bool, machine: Hardware, threads: int) -> float:
+    """One random layer's training step, or else its forward pass in float32. It needs no download."""
+    sizes = {
+        "hidden_size": width,
+        "intermediate_size": 4 * width,
+        "num_attention_heads": width // 64,
+    }
+    layer = Layer(BertConfig(**sizes, attention_probs_dropout_prob=0.0)).to(machine.device)
+    optimizer = torch.optim.AdamW(layer.parameters(), 0.0, fused=machine.fuses_optimizer)
+    shape = PROBE_TOKENS // PROBE_ROW, PROBE_ROW
+    states = torch.randn(*shape, width, device=machine.device, requires_grad=trains)
+    bias = torch.zeros(
+        shape[0], 1, PROBE_ROW, PROBE_ROW, device=machine.device, requires_grad=trains
+    )
+
+    def train() -> None:
+        with machine.autocast():
+            loss = layer(states, bias, None).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()
+
+    @torch.no_grad()
+    def embed() -> None:
+        layer.eval()(states, bias, None).sum().item()
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.set_grad_enabled(trains):
+            return _seconds(train if trains else embed, PROBE_SECONDS)
+    finally:
+        torch.set_num_threads(before)
+
+
+def _seconds(work: Callable[[], None], budget: float) -> float:
+    work()  # libraries set themselves up on first use
+    times: list[float] = []
+    while sum(times) < budget or len(times) < 3:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return median(times)
