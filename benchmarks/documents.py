@@ -26,7 +26,7 @@ from phrasematch import Index
 from phrasematch.data.text import digest
 from phrasematch.documents.sentences import split_sentences
 from phrasematch.documents.terms import document_terms
-from phrasematch.search.indexing import RETRIEVER
+from phrasematch.model.retriever import STOCK
 
 LABELS = Path(__file__).resolve().with_name("labels")
 # A document below this rank counts as not found, for every method.
@@ -47,7 +47,7 @@ def abstracts(given):
 
 @cache
 def peer():
-    return SentenceTransformer(RETRIEVER, device="cpu")
+    return SentenceTransformer(STOCK, device="cpu")
 
 
 def is_taught(title, rewording, pairs):
@@ -208,7 +208,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="+", choices=parts)
     for folder in ("data", "work"):
         parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
-    parser.add_argument("--model", default="pretrained")
+    parser.add_argument("--model")
     parser.add_argument("--half", choices=("development", "test"), default="development")
     parser.add_argument("--cpu-seconds", action="store_true", help="For a machine that is busy.")
     parser.add_argument("--every", type=int, default=1, help="For `timing`: 5 takes a fifth.")

@@ -4,7 +4,7 @@ import random
 
 import pandas as pd
 
-# The dataset gives a synonym 0.75. The thesaurus also sends narrower terms, which get 0.5, to its own.
+# The dataset gives a synonym 0.75. The thesaurus also lists narrower terms, which would get 0.5.
 LEAST_SCORES = {"WordNet": 0.75, "Abbreviations": 0.75, "NASA Thesaurus": 0.65}
 SYNONYM = "3"
 

@@ -1,92 +1,155 @@
-"""Makes the model that ships as `pretrained`, from the competition's training rows alone."""
+"""Makes the models that ship with the package. docs/pretrained.md has the commands.
+
+Each part keeps its work in the current folder, and resumes when it is run again.
+"""
 
 import argparse
-import random
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import onnx
 import pandas as pd
 import torch
+from labels import with_synonyms, without_some_contexts
+from retriever import RANK, fit_retriever
+from safetensors.torch import save
+from synonyms import synonym_pairs
+from unlabelled import claim_terms, unlabelled_pairs
 
-from phrasematch import train
+from phrasematch import Matcher, export, train
 from phrasematch.config import read_settings, validated
-from phrasematch.model.backbones import load_pretrained
-from phrasematch.model.embedder import Embedder
-from phrasematch.model.hub import pinned_folder
-from phrasematch.model.storage import load_scorer, save_as_lora
-from phrasematch.runtime.hardware import Hardware
-from phrasematch.search.indexing import RETRIEVER, REVISION
+from phrasematch.exporting.build import seal
+from phrasematch.exporting.graph import round_in_blocks, save_graph
+from phrasematch.model.retriever import TUNED_FACTORS, Retriever
+from phrasematch.model.storage import load_scorer, lora_factors, save_as_lora, save_scorer
+from phrasematch.runtime import atomic, hardware
+from phrasematch.store.catalogue import PRETRAINED, PRETRAINED_FAST
+from phrasematch.store.exports import GRAPH, Export
 from phrasematch.store.runs import FULL, Run
 
 BASE = {
     "name": "cross-encoder/nli-deberta-v3-base",
     "revision": "6c749ce3425cd33b46d187e45b92bbf96ee12ec7",
 }
-SETTINGS: dict[str, Any] = {
+SHARED = {"rating_weight": 0.01, "batch_tokens": 1024, "dropout": 0.0}
+LARGER: dict[str, Any] = {
+    **SHARED,
     "config": "cpu-best",
-    "lora_rank": 24,
+    "lora_rank": 20,
     "head_learning_rate": 8e-4,
-    "rating_weight": 0.02,
-    "small_groups": 0.2,
+    "layer_decay": 0.96,
+    "small_groups": 0.5,
+    "epochs": 1,
 }
-COLUMNS = ["anchor", "context", "target", "score", "rating"]
+FAST: dict[str, Any] = {
+    **SHARED,
+    "config": "minilm-l6",
+    "isolated": True,
+    "small_groups": 0,
+    "loss": "mse",
+    "layer_decay": 0.9,
+    "awp_start": 0.8,
+    "epochs": 6,
+}
+# What a run that starts from `pretrained` gets, beside the preset's settings.
+CONTINUING: dict[str, Any] = {}
+# A teacher's score counts for less than a person's.
+TAUGHT_WEIGHT = 0.4
+SYNONYMS, TAUGHT = Path("synonyms.csv"), Path("taught.csv")
 
 
-def like_a_corpus(rated: pd.DataFrame, chance: random.Random) -> pd.DataFrame:
-    """The rows, with what a search meets and the competition lacks. Rules label what is added."""
-    phrases = sorted(set(rated["target"]))
-    anchors = sorted(set(rated["anchor"]))
-    embed = Embedder(*load_pretrained(pinned_folder(RETRIEVER, REVISION)))
-    cpu = Hardware(torch.device("cpu"))
-    nearest = dict(
-        zip(anchors, np.argsort(-embed(anchors, cpu) @ embed(phrases, cpu).T)[:, :50], strict=True)
+def read(file: Path) -> pd.DataFrame:
+    return pd.read_csv(file, keep_default_na=False, dtype={"rating": str})
+
+
+def label(given: argparse.Namespace) -> None:
+    synonyms = synonym_pairs(given.wordnet, given.thesaurus, given.data / "patents.csv")
+    atomic.write_text(SYNONYMS, synonyms.to_csv(index=False))
+    synonyms, rated = synonyms[~synonyms["held_out"]], read(given.data / "train_rated.csv")
+    pairs = unlabelled_pairs(rated, synonyms, claim_terms(given.data / "claims.tsv"))
+    scores = Matcher.load(given.teacher, precision="auto").predict(pairs)
+    rows = without_some_contexts(with_synonyms(pairs.assign(score=scores), synonyms), 0.3)
+    atomic.write_text(TAUGHT, rows.to_csv(index=False))
+
+
+def trained(given: argparse.Namespace, name: str, settings: dict[str, Any]) -> Run:
+    rated = without_some_contexts(read(given.data / "train_rated.csv"), 0.1)
+    extra = [(TAUGHT, TAUGHT_WEIGHT)]
+    return Run.named(
+        train(FULL, name=name, input=rated, extra=extra, threads=given.threads, **settings)
     )
-    known = {anchor: {anchor, *rows} for anchor, rows in rated.groupby("anchor")["target"]}
 
-    rows = []
-    for _, group in rated.groupby(["anchor", "context"]):
-        anchor, context = group["anchor"].iloc[0], group["context"].iloc[0]
-        context = "" if chance.random() < 0.1 else context
-        rows += group.assign(context=context)[COLUMNS].to_numpy().tolist()
-        if chance.random() < 0.35:  # phrases drawn at random, which are nearly always unrelated
-            drawn = chance.sample(phrases, chance.randint(2, 10))
-            rows += [[anchor, context, text, 0, "0"] for text in drawn if text not in known[anchor]]
-        if chance.random() < 0.2:  # what a retriever also finds: most are only of the same field
-            near = [phrases[at] for at in nearest[anchor] if phrases[at] not in known[anchor]]
-            drawn = chance.sample(near, min(len(near), 10))
-            rows += [[anchor, context, text, 0.25, ""] for text in drawn]
-    for _ in range(100):  # long texts, each against itself and against another
-        text, other = (" and ".join(chance.sample(phrases, chance.randint(3, 7))) for _ in "12")
-        rows += [[text, "", text, 1, "4"], [text, "", other, 0, "0"]]
-    return pd.DataFrame(rows, columns=COLUMNS)
+
+def larger(given: argparse.Namespace) -> None:
+    pack(trained(given, "larger", LARGER), Run(given.output / PRETRAINED.name), BASE)
+
+
+def fast(given: argparse.Namespace) -> None:
+    pack_fast(trained(given, "fast", FAST), Export(given.output / PRETRAINED_FAST.name))
+
+
+def retriever(given: argparse.Namespace) -> None:
+    rows = pd.concat([read(given.data / "train_rated.csv"), read(TAUGHT)])
+    tuned, stock = (Retriever.stock().embedder for _ in range(2))
+    fit_retriever(tuned, rows, hardware.set_up("auto", "auto", given.threads))
+    factors = lora_factors(tuned.backbone, stock.backbone, RANK)
+    atomic.write_bytes(given.output / PRETRAINED.name / TUNED_FACTORS.name, save(factors))
+
+
+def shipped_manifest(run: Run) -> Any:
+    """Without the hashes of the taught anchors, whose scores are no labels of anybody's data."""
+    manifest = replace(run.manifest(), source="train_rated.csv", prior_anchors=[], extra=[])
+    return replace(manifest, has_contexts=False, identical_is_one=True)
 
 
 def pack(run: Run, target: Run, base: dict[str, str]) -> None:
     """As a run that holds LoRA's factors in place of the backbone."""
-    manifest, result = run.manifest(), run.result(FULL)
+    manifest, result = shipped_manifest(run), run.result(FULL)
     assert result is not None
     # A run that starts from it gets its settings, and a user's pairs have no ratings.
-    plain = validated({**read_settings("cpu-best"), "backbone": manifest.config.backbone})
-    shipped = replace(manifest, settings=plain.recipe(), source="train_rated.csv")
-    target.write_manifest(replace(shipped, has_contexts=False, identical_is_one=True))
+    plain = {**read_settings("cpu-best"), **CONTINUING, "backbone": manifest.config.backbone}
+    target.write_manifest(replace(manifest, settings=validated(plain).recipe()))
     scorer = load_scorer(run.model(FULL), torch.device("cpu"))
-    save_as_lora(
-        scorer, base, manifest.config.lora_rank, target.tied(result, None), target.model(FULL)
-    )
+    rank = manifest.config.lora_rank
+    save_as_lora(scorer, base, rank, target.tied(result, None), target.model(FULL))
+
+
+def pack_fast(run: Run, target: Export) -> None:
+    """As an int8 export whose word embeddings have four bits, which saves 40 MB."""
+    with atomic.scratch(run.folder.with_name("packing")) as folder:
+        source, result = Run(folder / PRETRAINED.name), run.result(FULL)
+        assert result is not None
+        source.write_manifest(shipped_manifest(run))
+        scorer = load_scorer(run.model(FULL), torch.device("cpu"))
+        save_scorer(scorer, source.tied(result, None), source.model(FULL))
+        made = Export.named(export(source.folder, name="packed", int8=True, overwrite=True))
+    model = Run(made.content().folder).model(FULL)
+    graph, rows = onnx.load(model / GRAPH), scorer.network.word_embeddings.num_embeddings
+    table = {weight.name for weight in graph.graph.initializer if weight.dims[:1] == [rows]}
+    others = [node.name for node in graph.graph.node if not table.intersection(node.input)]
+    save_graph(round_in_blocks(graph, "Gather", 4, 64, others), model / GRAPH)
+    seal(model)
+    made.write_record(replace(made.record(), checks=[]))  # they were made before that rounding
+    with atomic.staged(target.folder) as draft:
+        shutil.copytree(made.folder, draft)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=f"{__doc__} Run it again to resume.")
-    parser.add_argument("input", type=Path, help="The training rows, with Google's ratings.")
-    parser.add_argument("output", type=Path, help="Such as src/phrasematch/pretrained.")
-    parser.add_argument("--threads", type=int, default=0)
+    parts = {part.__name__: part for part in (label, larger, fast, retriever)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="+", choices=parts)
+    add("--data", type=Path, required=True, help="Has train_rated.csv, patents.csv and claims.tsv.")
+    add("--teacher", default="teacher", help="The stack that labels.")
+    add("--wordnet", type=Path, default="/usr/share/wordnet", help="WordNet 3.0's folder.")
+    add("--thesaurus", type=Path, default="thesaurus.csv", help="The NASA Thesaurus.")
+    add("--output", type=Path, default=PRETRAINED.folder.parent, help="Default: the package.")
+    add("--threads", type=int, default=0)
     given = parser.parse_args()
-    rated = pd.read_csv(given.input, keep_default_na=False, dtype={"rating": str})
-    rows = like_a_corpus(rated, random.Random(0))
-    name = train(FULL, name="pretrained-merged", input=rows, threads=given.threads, **SETTINGS)
-    pack(Run.named(name), Run(given.output), BASE)
+    for part in given.parts:
+        parts[part](given)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from phrasematch.model.embedder import Embedder
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.techniques import rate_share
 
-RANK, RATE, STEPS, ANCHORS, SHARPNESS, LONGEST = 32, 1.5e-3, 1000, 256, 20, 12
+RANK, RATE, STEPS, ANCHORS, SHARPNESS, LONGEST = 16, 1.5e-3, 600, 128, 20, 12
 # In each step an anchor comes with one target from each of these bands of scores.
 CLOSE, DISTANT = 0.6, 0.3
 
@@ -43,10 +43,8 @@ def fit_retriever(embedder: Embedder, rows: pd.DataFrame, hardware: Hardware) ->
         texts = [*drawn, *(rng.choice(close[anchor]) for anchor in drawn)]
         texts += [rng.choice(distant[anchor] or phrases) for anchor in drawn]
         tokens = ids[[place[text] for text in texts]]
-        mask = tokens != embedder.specials.padding
         with hardware.autocast():
-            states = model(input_ids=tokens, attention_mask=mask.long())[0]
-        vectors = functional.normalize((states.float() * mask[..., None]).sum(dim=1))
+            vectors = _vectors(model, tokens, tokens != embedder.specials.padding)
         loss = functional.cross_entropy(SHARPNESS * vectors[:ANCHORS] @ vectors[ANCHORS:].T, wanted)
         optimizer.param_groups[0]["lr"] = RATE * rate_share("linear", step, STEPS, 0.1)
         loss.backward()
@@ -54,3 +52,14 @@ def fit_retriever(embedder: Embedder, rows: pd.DataFrame, hardware: Hardware) ->
         optimizer.zero_grad()
     model.merge_and_unload()
     torch.nn.Module.to(embedder.backbone, "cpu").eval()
+
+
+def _vectors(model: torch.nn.Module, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Phrases of like length go together, which spares half of the padding."""
+    lengths, order = mask.sum(dim=1).sort()
+    parts = []
+    for rows, own in zip(order.chunk(4), lengths.chunk(4), strict=True):
+        ids, real = tokens[rows, : own[-1]], mask[rows, : own[-1]]
+        states = model(input_ids=ids, attention_mask=real.long())[0]
+        parts.append((states.float() * real[..., None]).sum(dim=1))
+    return functional.normalize(torch.cat(parts)[order.argsort()])

@@ -10,12 +10,10 @@ import torch
 from phrasematch.data.text import canonical
 from phrasematch.documents.sentences import split_sentences
 from phrasematch.documents.terms import document_terms
-from phrasematch.model.backbones import load_pretrained
-from phrasematch.model.embedder import Embedder
-from phrasematch.model.hub import pinned_folder
+from phrasematch.model.retriever import Retriever
 from phrasematch.runtime.hardware import Hardware
-from phrasematch.search.indexing import RETRIEVER, REVISION
-from phrasematch.training.distillation import COLUMNS, made_pairs
+from phrasematch.training.distillation import made_pairs
+from phrasematch.training.fold import COLUMNS
 
 TURNED_PAIRS, SEARCHED_TARGETS, SEARCHED_TERMS = 70_000, 3_000, 1_500
 # A search's finds are drawn from this many nearest phrases. Those of a synonym are its look-alikes.
@@ -33,7 +31,7 @@ def unlabelled_pairs(rated: pd.DataFrame, synonyms: pd.DataFrame, terms: list[st
     rng, anchors = random.Random(0), sorted(set(rated["anchor"]))
     names = synonyms.groupby("anchor")["target"].agg(list)
     phrases = sorted({*anchors, *rated["target"], *names.index, *terms})
-    embed = Embedder(*load_pretrained(pinned_folder(RETRIEVER, REVISION)))
+    embed = Retriever.stock().embedder
     vectors = pd.DataFrame(embed(phrases, Hardware(torch.device("cpu"))), phrases)
 
     def nearest(texts: list[str], among: list[str], count: int) -> list[list[str]]:
@@ -48,7 +46,8 @@ def unlabelled_pairs(rated: pd.DataFrame, synonyms: pd.DataFrame, terms: list[st
     # The teacher knows no anchor without a class, so each takes that of the nearest rated phrase.
     classes = dict(zip(rated["target"], rated["context"], strict=True))
     contexts = [classes[phrase] for [phrase] in nearest(new, sorted(classes), 1)]
-    searches = [*zip(new, contexts, strict=True), *rated.groupby(["anchor", "context"]).groups]
+    groups = sorted(set(zip(rated["anchor"], rated["context"], strict=True)))
+    searches = [*zip(new, contexts, strict=True), *groups]
     known, rows = rated.groupby("anchor")["target"].agg(set), []
     finds = nearest([anchor for anchor, _ in searches], phrases, NEAREST)
     for (anchor, context), near in zip(searches, finds, strict=True):

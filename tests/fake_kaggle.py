@@ -9,6 +9,8 @@ import fcntl
 import hashlib
 import io
 import json
+import os
+import shutil
 import socket
 import struct
 import subprocess
@@ -16,12 +18,14 @@ import sys
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 calls, blobs, busy = [], {}, []
 dataset = {"version": 0, "polls left": 0}
 faults = {}
+uploads, kernels = {}, {}
 
 
 def zipped(files):
@@ -30,6 +34,45 @@ def zipped(files):
         for name, text in files.items():
             archive.writestr(name, text)
     return content.getvalue()
+
+
+def run_kernel(kernel):
+    """With its sources mounted as Kaggle does. Returns its working folder and how it ended."""
+    home = Path("kaggle-machine", kernel["slug"]).absolute()
+    inputs, working = home / "input", home / "working"
+    shutil.copytree(
+        scenario["competition"], inputs / "competitions" / kernel["competitionDataSources"][0]
+    )
+    (mount := inputs / "datasets" / kernel["datasetDataSources"][0]).mkdir(parents=True)
+    for name, content in uploads.items():
+        (mount / name).write_bytes(content)
+    for source in kernel.get("kernelDataSources", []):
+        output = kernels[source]["ran"][0]
+        shutil.make_archive(inputs / "notebooks" / source / "_output_", "zip", output)
+    working.mkdir()
+    (home / "script.py").write_text(kernel["text"])
+    env = {"PATH": os.environ["PATH"], "HOME": str(home), "KAGGLE_INPUT_DIR": str(inputs)}
+    env |= {"KAGGLE_KERNEL_RUN_TYPE": "Batch"}
+    command = [sys.executable, home / "script.py"]
+    return working, subprocess.run(command, cwd=working, env=env, capture_output=True, text=True)
+
+
+def about_kernel(method, kernel):
+    """It is running when it is first asked about, and has ended by the second time."""
+    if method == "GetKernelSessionStatus":
+        if not kernel.setdefault("asked", False):
+            kernel["asked"] = True
+            return {"status": "RUNNING"}
+        kernel["ran"] = kernel.get("ran") or run_kernel(kernel)
+        return {"status": "ERROR" if kernel["ran"][1].returncode else "COMPLETE"}
+    if "ran" not in kernel:
+        return {"files": [], "log": json.dumps([{"data": "Starting lexical\n"}])}
+    working, ended = kernel["ran"]
+    files = [file for file in working.rglob("*") if file.is_file()]
+    listed = [
+        {"fileName": str(f.relative_to(working)), "url": f"http://localhost{f}"} for f in files
+    ]
+    return {"files": listed, "log": ended.stdout + ended.stderr}
 
 
 def answer(method, request):
@@ -51,7 +94,12 @@ def answer(method, request):
         return {"status": "READY" if shown else "BLOBS_RECEIVED"}
     if method == "GetDataset":
         return {"currentVersionNumber": 1 if request["ownerSlug"] == "google" else shown}
+    if method in ("GetKernelSessionStatus", "ListKernelSessionOutput"):
+        return about_kernel(method, kernels[f"{request['userName']}/{request['kernelSlug']}"])
     if method == "SaveKernel":
+        kernels[request["slug"]] = kernel = dict(request)
+        if kernel.get("kernelDataSources"):
+            run_kernel(kernel)
         early = request["datasetDataSources"] if dataset["polls left"] > 0 else []
         return {"versionNumber": dataset["version"], "invalidDatasetSources": early}
     if method in ("DownloadDataFiles", "DownloadDataset"):
@@ -72,8 +120,12 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(faults.get(method) or answer(method, request))
 
     def do_PUT(self):
-        blobs[self.path[1:]] = hashlib.sha256(self.body()).hexdigest()
+        uploads[self.path[1:]] = content = self.body()
+        blobs[self.path[1:]] = hashlib.sha256(content).hexdigest()
         self.reply({})
+
+    def do_GET(self):
+        self.reply(Path(self.path).read_bytes())
 
     def body(self):
         return self.rfile.read(int(self.headers["Content-Length"]))

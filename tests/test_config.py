@@ -14,9 +14,9 @@ from phrasematch.training.job import preset_for_backbone, preset_for_memory, res
     "preset", sorted(set(preset_names()) - {"best", "cpu-best", "lexical", "frozen"})
 )
 def test_a_preset_names_its_run_and_is_found_by_its_backbone(preset):
-    settings, name = resolve(preset, {})
+    settings, name, _ = resolve(preset, {})
     assert name == preset
-    assert resolve(None, {"backbone": settings.backbone}) == (settings, name)
+    assert resolve(None, {"backbone": settings.backbone})[:2] == (settings, name)
 
 
 @pytest.mark.parametrize(("size", "other"), [("small", "cpu-best"), ("large", "best")])
@@ -36,7 +36,7 @@ def test_a_cpu_gets_minilm():
 def test_a_flag_beats_the_file_which_beats_the_default():
     text = 'backbone = "microsoft/deberta-v3-large"\r\nEpochs = 2\r\nhead-learning-rate = 0.5\r\n'
     Path("my try.toml").write_text(text, encoding="utf-16", newline="")
-    config, name = resolve("my try.toml", {"epochs": 3})
+    config, name, _ = resolve("my try.toml", {"epochs": 3})
     assert (config.epochs, config.head_learning_rate, name) == (3, 0.5, "my-try")
     assert config.learning_rate == read_settings("deberta-v3-large")["learning_rate"]
 

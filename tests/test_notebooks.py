@@ -2,11 +2,13 @@ from pathlib import Path
 
 import nbformat
 import pytest
+import tiny
 from nbclient import NotebookClient
 
 pytestmark = pytest.mark.slow
 
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+FOLDER = Path(__file__).parents[1] / "notebooks"
+NOTEBOOKS = sorted(FOLDER.glob("[0-9]*.ipynb"))
 
 
 def test_the_notebooks_run_in_turn_on_the_sample(backbone, monkeypatch):
@@ -32,3 +34,17 @@ def test_the_notebooks_run_in_turn_on_the_sample(backbone, monkeypatch):
     assert pictures == 2 and Path("report.html").exists()
     [submission] = Path("submissions").iterdir()
     assert submission.read_text().startswith("id,score\n007,")
+
+
+def test_the_kaggle_notebook_finds_the_data_and_passes_its_limit_on(monkeypatch):
+    """tests/kernel runs the same `auto` to its end."""
+    data = Path("mounts/competitions/us-patent-phrase-to-phrase-matching")
+    data.mkdir(parents=True)
+    tiny.pairs(7).to_csv(data / "train.csv", index=False)
+    monkeypatch.setenv("KAGGLE_INPUT_DIR", "mounts")
+    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Interactive")
+    book = nbformat.read(FOLDER / "auto-on-kaggle.ipynb", 4)
+    book.cells[1].source += '\nTIME_LIMIT = "1s"'
+    NotebookClient(book, timeout=300).execute()
+    printed = "".join(output.text for cell in book.cells for output in cell.get("outputs", []))
+    assert "7 anchors" in printed and "1 s is too short" in printed

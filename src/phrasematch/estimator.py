@@ -88,7 +88,7 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         source = Source(rows, reading)
         loss = settings.pop("loss") if callable(settings.get("loss")) else None
         callbacks = settings.pop("callbacks", ())
-        config, _ = resolve(self.config, settings)
+        config = resolve(self.config, settings)[0]
         job = Job.of(config, read_training_pairs(source).assign(fold=0), source, read_titles(), "")
         job = job.with_code(loss, callbacks)
         machine = hardware.set_up(config.device, config.precision, config.threads)

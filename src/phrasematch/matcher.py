@@ -19,7 +19,6 @@ from phrasematch.data.pairs import RELATIONS, pairs_from_frame, read_numbers
 from phrasematch.data.tables import Source, read_table
 from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, check_count
-from phrasematch.exporting.runtime import ExportedScorer
 from phrasematch.features.occlusion import Variants
 from phrasematch.features.tabular import OWN
 from phrasematch.model.predictions import Predictions, Predictor, predict_in_windows
@@ -61,7 +60,7 @@ class Matcher:
         self._identities = {one: one.identity for one in models}
         self._loaded = {one: self._load(one) for one in models if keep_loaded}
         self._orders = {one: one.manifest.config.orders for one in models}
-        self._has_ratings = not isinstance(stored, Export) and any(
+        self._has_ratings = (not isinstance(stored, Export) or stored.record().ratings) and any(
             read_fold_record(one.folder).get("ratings") for one in models
         )
 
@@ -256,8 +255,8 @@ class Matcher:
     def _check_ratings(self) -> None:
         if not self._has_ratings:
             raise PhraseMatchError(
-                f"{self._arguments[0].name} cannot tell relations, and neither can an export. Use "
-                "pretrained, or train with --rating-weight 0.02 on rows that have a rating."
+                f"{self._arguments[0].name} cannot tell relations. Use pretrained, or train with "
+                "--rating-weight 0.02 on rows that have a rating, and make any export anew."
             )
 
     def _relations(self, pairs: pd.DataFrame, parts: Iterable[Part]) -> pd.DataFrame:
@@ -316,5 +315,7 @@ def _onnx_loader(export: Export, asked: Config) -> Loader:
             f"{export.name} is an export, which runs on the CPU in the precision that it was "
             "written in. Leave out --device and --precision."
         )
+    from phrasematch.exporting.runtime import ExportedScorer  # Kaggle's image lacks its runtime
+
     threads, int8 = asked.threads or available_cores(), export.record().int8
     return partial(ExportedScorer.checked, threads=threads, int8=int8)

@@ -95,6 +95,36 @@ def test_a_first_push_creates_the_dataset_and_a_later_one_adds_a_version(stacked
     assert not any(SECRET.encode() in content for content in packed + loose)
 
 
+def test_one_kernel_trains_and_another_submits_from_its_output(kaggle):
+    """With no network here, the members that need a download are passed over."""
+    Path("data").mkdir()
+    tiny.pairs().to_csv("data/train.csv", index=False)
+    tiny.pairs(2).drop(columns="score").to_csv("data/test.csv", index=False)
+    command = [*CLI, "auto", "--on", "kaggle", "--owner", "ada", "--time-limit"]
+    usual, failed = [*command, "2h"], {"status": "ERROR", "failureMessage": "no quota"}
+    steps = [step(usual), step(usual, GetKernelSessionStatus=failed), *[step(usual)] * 3]
+    outcomes, _ = kaggle(*steps, step([*command, "3h"]), competition="data")
+    pushed, failure, _, running, ended, other = outcomes
+    assert [outcome["code"] for outcome in outcomes] == [0, 1, 0, 0, 0, 1], outcomes
+    trainer = requests(pushed)["SaveKernel"]
+    assert trainer["isPrivate"] and trainer["enableInternet"] and trainer["enableGpu"]
+    assert 7200 < int(trainer["sessionTimeoutSeconds"]) <= 9 * 3600
+    assert "no quota" in failure["log"] and "Repeat those" in other["log"]
+    assert "is running" in running["log"] and "Starting lexical" in running["log"]
+
+    rows = pd.read_csv("kaggle/auto/results/auto.csv")
+    assert f"nested Pearson {rows.score.corr(rows.prediction):.4f}" in ended["log"]
+    assert not list(Path("kaggle").rglob("forest.json")), "no model comes to the user's machine"
+    submitter = requests(ended)["SaveKernel"]
+    assert submitter["kernelDataSources"] == [trainer["slug"]] and not submitter["enableInternet"]
+    assert f"-k {submitter['slug']} " in ended["log"]
+    first, second = (
+        pd.read_csv(Path("kaggle-machine", kernel["slug"], "working/submission.csv"))
+        for kernel in (trainer, submitter)
+    )
+    pd.testing.assert_frame_equal(first, second, atol=1e-6)
+
+
 def test_a_large_stack_is_pushed_through_a_busy_service(kaggle):
     for number in range(55):
         atomic.write_text(Path(f"big/fold{number}/model.safetensors"), str(number))

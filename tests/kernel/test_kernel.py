@@ -249,6 +249,47 @@ def test_scores_that_move_are_packed_in_float32_and_a_bundle_that_differs_is_ref
     assert [path.name for path in Path("out").iterdir() if path.is_dir()] == []
 
 
+@pytest.fixture
+def team(cli):
+    """A stack with a teammate's member, whose script needs a module beside it."""
+    Path("ann").mkdir()
+    Path("ann/rule.py").write_text("def score(target):\n    return 0.3 + len(target) % 7 / 10\n")
+    Path("ann/kaggle.json").write_text("{}")
+    Path("ann/predict.py").write_text(
+        "import csv, sys, rule\n"
+        "rows = csv.DictReader(open(sys.argv[1], encoding='utf-8'))\n"
+        "lines = [f\"{row['id']},{rule.score(row['target'])}\\n\" for row in rows]\n"
+        "open(sys.argv[2], 'w').writelines(['id,prediction\\n', *lines])\n"
+    )
+    rows = pd.read_csv("input/train.csv", dtype=str)
+    rows.assign(prediction=0.3 + rows.target.str.len() % 7 / 10).to_csv("ann.csv", index=False)
+    cli("stack", "bert", "--external", "ann.csv", "--blender", "mean", "--name", "team")
+    return ["kernel", "team", "--owner", "ada", "--output", "out", "--no-wheels"]
+
+
+@pytest.mark.slow
+def test_a_teammate_s_script_is_packed_and_rehearsed(team, cli):
+    assert "Rehearsed offline" in cli(*team, "--script", "ann").out
+    files = json.loads(Path("out/dataset", script.MARKER).read_text())["files"]
+    assert {name for name in files if "scripts" in name} == {
+        "scripts/ann/predict.py",
+        "scripts/ann/rule.py",
+    }
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("100 * len(target)", "another scale"),
+        (None, "--script ann=PATH"),
+    ],
+)
+def test_a_script_that_would_fail_on_kaggle_is_refused(rule, message, team, cli):
+    Path("ann/rule.py").write_text(f"def score(target):\n    return {rule}\n")
+    assert message in cli(*team, *(["--script", "ann=ann"] if rule else []), ok=False).err
+
+
 def test_the_rehearsal_denies_what_kaggle_would():
     bundle.write_bundle(Path("models/bert"), [], ADDRESS, Path("out"))
     with socket.create_server(("127.0.0.1", 0)) as server:

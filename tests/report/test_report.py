@@ -33,7 +33,7 @@ def test_the_page_in_a_browser(stacked, cli, needs, backbone):
 
         assert [url for url in fetched if not url.startswith("data:")] == [page.url]
         assert not problems and page.title() == "phrasematch report"
-        assert page.locator("script, td img").count() == 0
+        assert page.locator("script").count() == 2 and page.locator("td img").count() == 0
         assert tiny.MARKUP in page.locator(".errors").first.inner_text()
         drawn = page.evaluate(
             "[...document.images].filter(i => i.naturalWidth > 100).map(i => i.alt)"
@@ -48,6 +48,47 @@ def test_the_page_in_a_browser(stacked, cli, needs, backbone):
         listed = {one.name: f"{one.pearson:.4f}" for one in list_runs().itertuples()}
         assert {row[0]: row[4] for row in rows} == listed
         assert "lightgbm" in page.locator(".kept").first.inner_text()
+
+
+def test_the_table_of_errors_sorts_filters_and_opens_an_anchor(stacked, cli, needs):
+    browser_path = shutil.which("chromium") or shutil.which("chromium-browser")
+    needs(browser_path, "Chromium")
+    shutil.rmtree("models/roberta/fold1")
+    cli("report", "bert", "roberta")
+    rows = read_oof("bert").assign(square=lambda rows: (rows.prediction - rows.score) ** 2)
+    with sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=browser_path, args=QUIET).new_page()
+        page.goto(Path("report.html").absolute().as_uri())
+
+        def table(name="error-table"):
+            return [row.split("\t") for row in page.locator(f"#{name} tr").all_inner_texts()[1:]]
+
+        def assert_errors(expected):
+            actual = {row[0]: float(row[2]) for row in table()}
+            assert actual == pytest.approx((expected.square.mean() ** 0.5).to_dict(), abs=2e-3)
+
+        assert_errors(rows[rows.fold == 0].groupby("anchor"))
+        page.uncheck("#error-shared")
+        assert_errors(rows.groupby("anchor"))
+        errors = [float(row[2]) for row in table()]
+        assert errors == sorted(errors, reverse=True) and "-" in [row[3] for row in table()]
+        page.click("#error-table th >> text=bert >> nth=0")
+        assert [float(row[2]) for row in table()] == sorted(errors)
+
+        anchor = rows.anchor[rows.target == tiny.MARKUP].iloc[0]
+        page.fill("#error-filter", anchor.upper())
+        page.click("#error-table td button")
+        own = rows[rows.anchor == anchor]
+        actual = sorted((row[0], float(row[3])) for row in table("anchor-rows"))
+        expected = sorted(zip(own.target, own.prediction, strict=True))
+        assert actual == [(text, pytest.approx(score, abs=0.006)) for text, score in expected]
+        assert page.locator("dialog img").count() == 0
+        page.click("#anchor-close")
+
+        page.fill("#error-filter", "F16")
+        page.select_option("#error-by", "rating")
+        inside = rows[rows.context == "F16"]
+        assert_errors(inside.groupby(inside.score.map("{:.2f}".format)))
 
 
 def test_the_slices_and_the_worst_errors(stacked):
@@ -106,6 +147,7 @@ def test_a_workbook_keeps_phrases_and_ids_as_text(stacked, cli):
         ("=1+1", "s"),
         (1, "n"),
     ]
+    assert [book["1 bert"][row][-1].value for row in (1, 2)] == ["error", -1]
     assert book["1 bert"].max_row == 1 + len(pd.read_csv("input/train.csv"))
     book.properties.lastModifiedBy = "a person"
     book.save("rows.xlsx")

@@ -8,11 +8,10 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from phrasematch import Index, PhraseMatchError
+from phrasematch.model.queries import MeanBert, query_encoder
 from phrasematch.model.retriever import Retriever
-from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.indexes import IndexFolder
 
-CPU = Hardware(torch.device("cpu"))
 TEXTS = ["check valve", "a", "a pump with a valve, " * 4 + "and a seal"]
 PROMPTS = {"query": "find: ", "document": "a part of a machine: "}
 
@@ -31,7 +30,7 @@ def assert_alike(folder):
     _, wholes = np.unique(index.owners(record), return_index=True)
     expected = reference.encode_document(TEXTS, **options)
     np.testing.assert_allclose(index.vectors(record)[0][wholes], expected, atol=1e-3)
-    query = Retriever.load(index.retriever(record)).query(TEXTS[0], CPU)
+    query = query_encoder(index.retriever(record), threads=1).query(TEXTS[0])
     np.testing.assert_allclose(query, reference.encode_query(TEXTS[0], **options), atol=1e-5)
 
 
@@ -64,9 +63,22 @@ def test_a_module_that_cannot_be_repeated_is_refused(backbone):
 def test_every_word_of_a_long_text_or_query_counts(backbone):
     retriever = Retriever.pretrained(saved(backbone(), modules.Pooling(32), prompts=PROMPTS))
     words = ["valve"] * 300
-    plain, _ = retriever.documents([" ".join(words)], CPU)
-    query = retriever.query(" ".join(words), CPU)
+    plain, _ = retriever.documents([" ".join(words)])
+    query = retriever.query(" ".join(words))
     for at in range(0, 300, 23):
         text = " ".join([*words[:at], "a", *words[at + 1 :]])
-        assert np.abs(retriever.documents([text], CPU)[0] - plain).max() > 1e-4
-        assert np.abs(retriever.query(text, CPU) - query).max() > 1e-5
+        assert np.abs(retriever.documents([text])[0] - plain).max() > 1e-4
+        assert np.abs(retriever.query(text) - query).max() > 1e-5
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+def test_a_plain_bert_embeds_queries_without_torch_as_it_does_with(backbone, include_prompt):
+    pooling = modules.Pooling(32, include_prompt=include_prompt)
+    retriever = Retriever.pretrained(saved(backbone(), pooling, prompts=PROMPTS))
+    for weight in retriever.embedder.backbone.parameters():
+        weight.data += 0.2 * torch.randn_like(weight)
+    retriever.save(Path("stored"))
+    light, texts = query_encoder(Path("stored"), threads=1), [*TEXTS, "valve seat " * 400]
+    assert isinstance(light, MeanBert)
+    np.testing.assert_allclose(light.whole(texts), retriever.whole(texts), atol=1e-5)
+    np.testing.assert_allclose(light.query(texts[-1]), retriever.query(texts[-1]), atol=1e-5)

@@ -148,9 +148,8 @@ def note(name: str, text: str | None, leaderboard: float | None) -> None:
 def remove(name: str, kind: str | None, yes: bool) -> None:
     removal = Removal.of(name, kind)
     paths = ", ".join(map(str, removal.paths()))
-    print(
-        f"This deletes the {removal.kind} {name} ({paths}), and frees {size(removal.freed_bytes())}."
-    )
+    freed = size(removal.freed_bytes())
+    print(f"This deletes the {removal.kind} {name} ({paths}), and frees {freed}.")
     for line in removal.consequences():
         print(line)
     if not yes:

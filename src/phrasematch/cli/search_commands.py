@@ -15,6 +15,7 @@ from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
 from phrasematch.documents.charts import chart_path
 from phrasematch.errors import PhraseMatchError, quoted, taken_from
+from phrasematch.store import catalogue
 from phrasematch.store.indexes import IndexFolder
 
 
@@ -79,10 +80,11 @@ def chart(name: str, claim: str, **flags: Any) -> None:
     print(f"Wrote {path}")
 
 
-def serve(**options: Any) -> None:
+def serve(name: str | None, **options: Any) -> None:
     from phrasematch.search import server
 
-    server.serve(**options)
+    machine = {key: options[key] for key in ("device", "precision") if key in options}
+    server.serve(name or catalogue.search_model(**machine), **options)
 
 
 def _load(stored: IndexFolder, flags: dict[str, Any]) -> "phrasematch.Index":

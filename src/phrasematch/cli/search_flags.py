@@ -1,5 +1,7 @@
 """The flags of the commands that make, search and serve an index."""
 
+import argparse
+
 from phrasematch.cli.flags import (
     INDEPENDENT_HELP,
     OVERWRITE_HELP,
@@ -13,6 +15,7 @@ from phrasematch.cli.flags import (
     phrase,
 )
 
+MODEL_HELP = "Default: pretrained-fast, or pretrained with a GPU as --device."
 INDEX_HELP = "The name of an index, or the path of its folder."
 
 
@@ -24,7 +27,11 @@ def _index(parser: Parser) -> None:
     )
     parser.option("phrases", "EXPORT|FOLDER|PHRASES", about)
     parser.option("--name", "INDEX", "Its folder in indexes/.", required=True)
-    parser.option("--retriever", "HUB_NAME|DIR", "What embeds them. Default: all-MiniLM-L6-v2.")
+    parser.option(
+        "--retriever",
+        "HUB_NAME|DIR",
+        "What embeds them. Default: `pretrained` for phrases, and else all-MiniLM-L6-v2.",
+    )
     parser.switch("--overwrite", "Discard what the index holds.")
     add_settings(parser, ["device", "precision", "threads"])
     add_reading(parser)
@@ -39,7 +46,8 @@ def _search(parser: Parser) -> None:
     add("--input", metavar="FILE", help=about)
     about = "Phrases or documents that the model judges. Default: 30."
     parser.option("--candidates", "N", about, type=int)
-    parser.switch("--independent", f"{INDEPENDENT_HELP} Among documents it always is.")
+    about = f"{INDEPENDENT_HELP} Default: on. Among documents it always is."
+    parser.add_argument("--independent", action=argparse.BooleanOptionalAction, help=about)
     _asking(parser)
     add_results(parser)
 
@@ -82,13 +90,13 @@ def _asking(parser: Parser) -> None:
     add("--before", "DATE", "Only documents published before this day, such as 2015-04-23.")
     about = "Only documents in this class, such as F16K or F16K15/03. Repeat it for any of several."
     add("--cpc", "CODE", about, action="append")
-    add("--model", "NAME", "Default: pretrained.", default="pretrained")
+    add("--model", "NAME", MODEL_HELP)
     add_machine(parser)
 
 
 def _serve(parser: Parser) -> None:
     add = parser.option
-    add("name", "NAME", SCORER_HELP)
+    add("name", "NAME", f"{SCORER_HELP} {MODEL_HELP}", nargs="?")
     add("--index", "INDEX", "The index that /search, /synonyms and /chart look in.")
     add("--host", None, "Default: 127.0.0.1, which only this machine reaches.", default="127.0.0.1")
     add("--port", "N", "Default: 8000. 0 takes a free one.", type=int, default=8000)

@@ -83,7 +83,8 @@ def _escaped(table: pd.DataFrame, path: Path) -> list[list[object]]:
             )
         return text
 
-    return [list(map(escape, row)) for row in [table.columns, *table.itertuples(index=False)]]
+    rows = [tuple(table.columns), *table.itertuples(index=False)]
+    return [list(map(escape, row)) for row in rows]
 
 
 def _cell(sheet: Any, value: object, wrapped: bool) -> object:

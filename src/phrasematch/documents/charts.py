@@ -67,5 +67,6 @@ def chart_page(cells: pd.DataFrame) -> str:
 
 def _documents(cells: pd.DataFrame) -> list[list[dict[Any, Any]]]:
     """Each document's cells, in the order of the elements."""
-    cells = cells.assign(runs=list(map(runs, cells["sentence"], cells["marks"])))
+    marked = map(runs, cells["sentence"].tolist(), cells["marks"].tolist())
+    cells = cells.assign(runs=pd.Series(list(marked), cells.index, dtype=object))
     return [own.to_dict("records") for _, own in cells.groupby("id", sort=False)]

@@ -41,7 +41,8 @@ def new_documents(
         documents = _unknown(documents, stored["documents"], origin)
         first_document, first_sentence = len(stored["documents"]), len(stored["sentences"])
     numbers = dict(zip(map(canonical, rows["target"]), rows["phrase"].tolist(), strict=True))
-    phrases, sentences, places, words, passages = [], [], [], [], []
+    phrases, places, words, passages = [], [], [], []
+    sentences: list[tuple[int, str, str]] = []
 
     def number(text: str) -> int:
         if (key := canonical(text)) not in numbers:

@@ -54,7 +54,7 @@ def export(
     **reading: Any,
 ) -> str:
     """Write a run or a stack as ONNX, as `phrasematch export` does. Returns the export's name."""
-    extra("onnxruntime")
+    extra("onnx")
     model = catalogue.find(source)
     ensemble = Ensemble(model)
     models = _chosen(ensemble, fold)
@@ -83,7 +83,9 @@ def export(
                 pairs = _check_rows(model, one) if given is None else given
                 folder = content / one.folder.relative_to(model.folder)
                 checks.append(_export(one, folder, pairs, int8))
-            Export(draft).write_record(ExportRecord(model.name, int8, checks, request))
+            Export(draft).write_record(
+                ExportRecord(model.name, int8, checks, request, ratings=True)
+            )
     size = sum(file.stat().st_size for file in target.folder.rglob("*"))
     log.info("Saved: models/%s, %.0f MB", target.name, size / 1e6)
     return target.name
@@ -158,11 +160,15 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
             )
         for spent in (whole, *folder.glob("*.data")):
             spent.unlink()
-    # From now on, loading compares with the export's own scores.
+    seal(folder)
+    log.info("%s", result)
+    return result
+
+
+def seal(folder: Path) -> None:
+    """From now on, loading compares with the export's own scores."""
     record = read_fold_record(folder)
     record["probe"] = probe(ExportedScorer(folder, available_cores()))
     record["versions"]["onnxruntime"] = version("onnxruntime")
     record["files"] = file_checksums(folder, FOLD_RECORD)
     write_record(folder / FOLD_RECORD, record["format"], record)
-    log.info("%s", result)
-    return result

@@ -31,7 +31,9 @@ class Scores(nn.Module):
 
     def forward(self, inputs: Inputs[torch.Tensor]) -> Any:
         batch = Batch(inputs, np.empty((1, 0), np.int64), [], None)
-        return self.network(batch).logits[-1].sigmoid()
+        output, ratings = self.network(batch), self.network.ratings
+        scores = output.logits[-1].sigmoid()
+        return (scores, ratings(output.features).softmax(dim=2)) if ratings else scores
 
 
 def write_graph(scorer: Scorer, path: Path) -> None:
@@ -56,7 +58,7 @@ def write_graph(scorer: Scorer, path: Path) -> None:
                 dynamo=True,
                 dynamic_shapes=(shapes,),
                 input_names=Inputs._fields,
-                output_names=["scores"],
+                output_names=["scores", "ratings"] if scorer.network.ratings else ["scores"],
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
@@ -92,6 +94,11 @@ def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> 
     nodes = [n.name for n in graph.graph.node if n.op_type == "MatMul" and n.input[1] in weights]
     graph.graph.ClearField("value_info")  # the quantiser infers shapes again, and trips over these
     with _quietly():
+        if network.arrangement.isolated:
+            # This kind rounds each token by itself, so a score stays free of the other targets.
+            others = [node.name for node in graph.graph.node if node.name not in nodes]
+            save_graph(round_in_blocks(graph, "MatMul", 8, 128, others), target)
+            return
         extra("onnxruntime.quantization").quantize_dynamic(
             graph,
             target,
@@ -100,6 +107,20 @@ def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> 
             per_channel=True,
             reduce_range=True,  # with all eight bits, sums overflow on processors without VNNI
         )
+
+
+def round_in_blocks(graph: Any, operator: str, bits: int, block: int, spared: list[str]) -> Any:
+    """The weights of that operator's nodes, with a scale for each block of them."""
+    tools = extra("onnxruntime.quantization.matmul_nbits_quantizer")
+    settings = tools.DefaultWeightOnlyQuantConfig(
+        block, True, accuracy_level=4, op_types_to_quantize=(operator,), bits=bits
+    )
+    with _quietly():
+        quantizer = tools.MatMulNBitsQuantizer(
+            graph, bits=bits, nodes_to_exclude=spared, algo_config=settings
+        )
+        quantizer.process()
+    return quantizer.model.model
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 from numpy.typing import NDArray
 
 from phrasematch.data.groups import Grouping
@@ -12,7 +13,6 @@ from phrasematch.features.batches import Row, arrays
 from phrasematch.features.layouts import Sequence
 from phrasematch.model import folders
 from phrasematch.model.predictions import Predictions
-from phrasematch.runtime.extras import extra
 from phrasematch.runtime.turns import pause
 from phrasematch.store.exports import GRAPH
 from phrasematch.store.migrations import GRAPH_INPUTS
@@ -33,15 +33,16 @@ class ExportedScorer:
     """
 
     def __init__(self, folder: Path, threads: int) -> None:
-        runtime, record = extra("onnxruntime"), read_fold_record(folder)
-        options = runtime.SessionOptions()
+        record = read_fold_record(folder)
+        options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self.threads = threads
         with folders.loading(folder, REMEDY):
             self.tokenizer, self.layout = folders.text_parts(folders.read_tokenizer(folder), record)
-            self.session = runtime.InferenceSession(
+            self.session = onnxruntime.InferenceSession(
                 folder / GRAPH, options, providers=["CPUExecutionProvider"]
             )
+        self.rating_names = record["ratings"] if len(self.session.get_outputs()) > 1 else []
         self.wanted = [node.name for node in self.session.get_inputs()]
 
     @classmethod
@@ -59,20 +60,22 @@ class ExportedScorer:
     ) -> Predictions:
         groups = self.tokenizer(grouping.groups)
         sequences = self.layout.for_scoring(groups, orders, independent)
-        totals = np.zeros((2, grouping.pair_count))
+        totals = np.zeros((2 + len(self.rating_names), grouping.pair_count))
         with ThreadPoolExecutor(self.threads) as pool:
             share = pool.map if min(self.threads, len(sequences)) > 1 else map
             for start in range(0, len(sequences), QUEUED):
                 for pairs, scores in share(self._run, sequences[start : start + QUEUED]):
-                    totals[0, pairs] += scores
-                    totals[1, pairs] += 1
+                    totals[0, pairs] += 1
+                    totals[1:, pairs] += scores
                     pause()
-        return Predictions(totals[0] / totals[1], {}).take(grouping.pair_of_row)
+        scores, *ratings = totals[1:] / totals[0]
+        named = dict(zip(self.rating_names, ratings, strict=True))
+        return Predictions(scores, named).take(grouping.pair_of_row)
 
     def _run(self, sequence: Sequence) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         batch = arrays([Row([sequence], sequence.length)], self.tokenizer.specials.padding)
-        [scores] = self.session.run(
+        scores, *ratings = self.session.run(
             None,
             {name: getattr(batch.inputs, GRAPH_INPUTS.get(name, name)) for name in self.wanted},
         )
-        return batch.pairs[0], scores[0]
+        return batch.pairs[0], np.vstack([scores, *(each[0].T for each in ratings)])

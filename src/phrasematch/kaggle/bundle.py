@@ -179,7 +179,7 @@ def download_wheels(folder: Path, also: Sequence[str] = ()) -> list[Path]:
     except subprocess.SubprocessError:
         log.warning(
             "pip could not download the wheels of transformers, so the kernel depends on the copy "
-            "in Kaggle's image. Check the connection and run this again, or give `kernel` --no-wheels."
+            "in Kaggle's image. Check the connection and run this again."
         )
         return []
     return sorted(folder.glob("*.whl"))

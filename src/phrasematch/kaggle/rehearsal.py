@@ -92,7 +92,7 @@ def _environment(stage: Path, inputs: Path, originals: list[Path]) -> dict[str, 
 
     home = stage / "home"
     home.mkdir()
-    absent = [str(Path(folder).resolve()) for folder in (PACKAGE, HF_HUB_CACHE, *originals)]
+    absent = [str(folder.resolve()) for folder in (PACKAGE, Path(HF_HUB_CACHE), *originals)]
     guard = f"{inspect.getsource(_guard)}\n_guard({[str(inputs.resolve())]!r}, {absent!r})\n"
     atomic.write_text(home / "sitecustomize.py", f"import os, sys\nfrom typing import Any\n{guard}")
     libraries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))

@@ -34,7 +34,7 @@ def named_scripts(given: Scripts, ensemble: Ensemble) -> dict[str, Path]:
             if len(members) != 1:
                 advice = f"Write MEMBER=PATH for {some(members)}" if members else "Leave it out"
                 raise PhraseMatchError(
-                    f"--script {entry} is for no external member with a weight in {model}. {advice}."
+                    f"--script {entry} fits no external member that {model} uses. {advice}."
                 )
             name, place = members[0], entry
         path = Path(place).expanduser().resolve()

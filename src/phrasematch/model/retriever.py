@@ -1,16 +1,12 @@
 """The vectors of an index: those that sentence-transformers gives for a model's folder."""
 
 import json
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional
@@ -19,18 +15,19 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.model import folders
 from phrasematch.model.backbones import load_pretrained, longest_sequence
 from phrasematch.model.embedder import Embedder
-from phrasematch.model.hub import backbone_folder
+from phrasematch.model.hub import backbone_folder, pinned_folder
 from phrasematch.model.layers import family_of
-from phrasematch.model.storage import staged_weights
+from phrasematch.model.passages import Recipe, TextEncoder, Vectors
+from phrasematch.model.storage import merge_lora, staged_weights
 from phrasematch.runtime.hardware import Hardware
+from phrasematch.store.catalogue import PRETRAINED
 from phrasematch.store.indexes import INDEX_FORMAT, RETRIEVER_RECORD
 from phrasematch.store.records import check_files, read_record, typed
 
+STOCK = "sentence-transformers/all-MiniLM-L6-v2"
+STOCK_REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+TUNED_FACTORS = PRETRAINED.folder / "retriever.safetensors"
 DENSE = "dense.safetensors"
-# One vector for a whole abstract hardly shows a phrase in it, so each passage gets one too.
-PASSAGE_TOKENS = 64
-# Windows overlap, so that a phrase on the edge of one lies whole in the next.
-OVERLAP_TOKENS = 16
 # For a model that states no limit.
 MOST_TOKENS = 8192
 
@@ -61,33 +58,24 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-@dataclass
-class Recipe:
-    """How a backbone's states become a vector."""
+class Retriever(TextEncoder):
+    def __init__(self, embedder: Embedder, recipe: Recipe, dense: dict[str, Tensor]) -> None:
+        limit = longest_sequence(embedder.backbone, recipe.max_seq_length)
+        super().__init__(embedder.tokenizer, embedder.specials, recipe, limit)
+        self.embedder, self.dense, self.hardware = embedder, dense, Hardware(torch.device("cpu"))
 
-    own_template: bool = False
-    """Whether the tokenizer adds the special tokens, as it does in sentence-transformers."""
-    max_seq_length: int = 256
-    query_prompt: str = " "
-    document_prompt: str = " "
-    include_prompt: bool = True
-    poolings: list[str] = field(default_factory=lambda: ["mean"])
-    layers: list[str] = field(default_factory=list)
-    """After the pooling: "Linear", whose weights are named for its place, or an activation."""
-    truncate_dim: int | None = None
+    @classmethod
+    def stock(cls) -> "Retriever":
+        """Its recipe is stated here, so that a copy of the model in the cache needs no network."""
+        embedder = Embedder(*load_pretrained(pinned_folder(STOCK, STOCK_REVISION)))
+        return cls(embedder, Recipe(own_template=True, query_prompt="", document_prompt=""), {})
 
-
-@dataclass(frozen=True)
-class Retriever:
-    embedder: Embedder
-    recipe: Recipe
-    dense: dict[str, Tensor]
-
-    def __post_init__(self) -> None:
-        tokenizer = self.embedder.tokenizer
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        tokenizer.encode_special_tokens = not self.recipe.own_template
+    @classmethod
+    def tuned(cls) -> "Retriever":
+        """The stock one, after it has learnt what `pretrained` has."""
+        retriever = cls.stock()
+        merge_lora(retriever.embedder.backbone, load_file(TUNED_FACTORS))
+        return retriever
 
     @classmethod
     def pretrained(cls, name: str) -> "Retriever":
@@ -114,59 +102,11 @@ class Retriever:
             if self.dense:
                 save_file(self.dense, draft / DENSE)
 
-    def query(self, text: str, hardware: Hardware) -> NDArray[np.float32]:
-        """One vector. For a text that is too long for the model, the mean of its windows'."""
-        prompt = self.recipe.query_prompt
-        [windows] = self._windows([text], prompt, [self.recipe.max_seq_length])
-        mean: NDArray[np.float32] = self._vectors(windows, prompt, hardware).mean(axis=0)
-        return mean
-
-    def documents(
-        self, texts: Sequence[str], hardware: Hardware
-    ) -> tuple[NDArray[np.float32], list[int]]:
-        """The texts' vectors, and how many each has: first those of the whole, then passages'."""
-        prompt = self.recipe.document_prompt
-        each = self._windows(texts, prompt, [self.recipe.max_seq_length, PASSAGE_TOKENS])
-        vectors = self._vectors([ids for windows in each for ids in windows], prompt, hardware)
-        return vectors, list(map(len, each))
-
-    def is_long(self, text: str) -> bool:
-        """Whether it is more than one passage."""
-        return len(self._windows([text], self.recipe.document_prompt, [PASSAGE_TOKENS])[0]) > 1
-
-    def _windows(
-        self, texts: Sequence[str], prompt: str, sizes: list[int]
-    ) -> list[list[list[int]]]:
-        """For each text, sequences of each size that cover it. All have the prompt."""
-        before, after = self._margins(prompt)
-        limit = longest_sequence(self.embedder.backbone, self.recipe.max_seq_length)
-        # A long prompt must leave a passage some room.
-        rooms = [max(min(size, limit) - before - after, OVERLAP_TOKENS) for size in sizes]
-        each = []
-        for ids in self._ids([prompt + text for text in texts]):
-            head, body, tail = ids[:before], ids[before : len(ids) - after], ids[len(ids) - after :]
-            spans = dict.fromkeys(span for room in rooms for span in _spans(len(body), room))
-            each.append([head + body[start:stop] + tail for start, stop in spans])
-        return each
-
-    def _margins(self, prompt: str) -> tuple[int, int]:
-        """How many tokens stand before a text, and after it."""
-        after = 1
-        if self.recipe.own_template:
-            after = self.embedder.tokenizer.encode("a").special_tokens_mask[::-1].index(0)
-        return len(self._ids([prompt if prompt.strip() else ""])[0]) - after, after
-
-    def _ids(self, texts: list[str]) -> list[list[int]]:
-        own, specials = self.recipe.own_template, self.embedder.specials
-        encodings = self.embedder.tokenizer.encode_batch(texts, add_special_tokens=own)
-        return [e.ids if own else [specials.start, *e.ids, specials.separator] for e in encodings]
-
-    def _vectors(
-        self, ids: list[list[int]], prompt: str, hardware: Hardware
-    ) -> NDArray[np.float32]:
-        skipped = self._margins(prompt)[0] if prompt and not self.recipe.include_prompt else 0
+    def _vectors(self, ids: list[list[int]], skipped: int) -> Vectors:
+        hardware = self.hardware
         dense = {name: weight.to(hardware.device) for name, weight in self.dense.items()}
-        return self.embedder.vectors(ids, hardware, partial(self._forward, skipped, dense))
+        with hardware.autocast():
+            return self.embedder.vectors(ids, hardware, partial(self._forward, skipped, dense))
 
     def _forward(self, skipped: int, dense: dict[str, Tensor], tokens: Tensor) -> Tensor:
         backbone: Any = self.embedder.backbone
@@ -183,15 +123,6 @@ class Retriever:
             else:
                 vectors = ACTIVATIONS[layer](vectors)
         return vectors[:, : self.recipe.truncate_dim]
-
-
-def _spans(length: int, room: int) -> list[tuple[int, int]]:
-    """The fewest that cover `length` tokens and overlap, spread evenly."""
-    if length <= room:
-        return [(0, length)]
-    steps = math.ceil((length - room) / (room - min(OVERLAP_TOKENS, room // 3)))
-    starts = [(length - room) * step // steps for step in range(steps + 1)]
-    return [(start, start + room) for start in starts]
 
 
 def _read_recipe(name: str, backbone: Path) -> tuple[Recipe, dict[str, Tensor]]:

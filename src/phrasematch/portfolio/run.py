@@ -42,10 +42,10 @@ def auto(
     owner: str | None = None,
     **settings: Any,
 ) -> str:
-    """Train and stack what fits into the time, as `phrasematch auto` does. Returns the stack's name.
+    """Train and stack what fits into the time, as `phrasematch auto` does.
 
     `time_limit` is seconds, or a text such as "8h". `settings` are folds, device, precision,
-    threads, and how the tables are read.
+    threads, and how the tables are read. Returns the stack's name.
     """
     started, seconds = time.monotonic(), parse_seconds(time_limit)
     for setting in settings.keys() - {*SETTINGS, *Reading.model_fields}:

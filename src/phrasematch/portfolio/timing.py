@@ -107,13 +107,10 @@ def python_probe() -> float:
 
 @cache
 def probe(width: int, trains: bool, machine: Hardware, threads: int) -> float:
-    """One random layer's training step, or else its forward pass in float32. It needs no download."""
-    sizes = {
-        "hidden_size": width,
-        "intermediate_size": 4 * width,
-        "num_attention_heads": width // 64,
-    }
-    layer = Layer(BertConfig(**sizes, attention_probs_dropout_prob=0.0)).to(machine.device)
+    """A layer's training step, or its forward pass in float32. It is random: no download."""
+    config = BertConfig(hidden_size=width, intermediate_size=4 * width)
+    config.update({"num_attention_heads": width // 64, "attention_probs_dropout_prob": 0.0})
+    layer = Layer(config).to(machine.device)
     optimizer = torch.optim.AdamW(layer.parameters(), 0.0, fused=machine.fuses_optimizer)
     shape = PROBE_TOKENS // PROBE_ROW, PROBE_ROW
     states = torch.randn(*shape, width, device=machine.device, requires_grad=trains)

@@ -107,7 +107,8 @@ class Comparison:
                 tables += [f"B {word} most on:", _slice_table(slices), _row_table(rows)]
         return "\n".join(
             [
-                f"On the {self.rows:,} held-out rows that all have ({self.anchors:,} anchors{folds}):",
+                f"On the {self.rows:,} held-out rows that all have "
+                f"({self.anchors:,} anchors{folds}):",
                 f"A  Pearson {self.pearson_a:.4f}  {', '.join(self.a)}",
                 f"B  Pearson {self.pearson_b:.4f}  {', '.join(self.b)}",
                 f"B - A: {self.difference:+.4f}, paired 95% interval over anchors "
@@ -138,7 +139,7 @@ def _row_table(rows: list[MovedRow]) -> str:
 def compare(a: Names, b: Names) -> Comparison:
     """Compare out-of-fold predictions, as `phrasematch compare` does.
 
-    Each side is a run, a stack, an out-of-fold file, or several runs that differ only by their seed.
+    Each side is a run, a stack, an out-of-fold file, or runs that differ only by their seed.
     """
     side_a, side_b = _side(a), _side(b)
     models = side_a + side_b
@@ -155,7 +156,7 @@ def compare(a: Names, b: Names) -> Comparison:
     if not all(isinstance(model, Run) for model in models):
         noise = 0.0
         notes.append(
-            "With a stack or a file, this compares these very predictions, and counts no seeds' noise."
+            "With a stack or a file, this compares these very models, with no seeds' noise."
         )
     elif noise is None:
         noise = ASSUMED_NOISE / math.sqrt(len(folds))
@@ -235,7 +236,7 @@ def _changes(one: Side, other: Side) -> list[str]:
         first, second = one.manifest(), other.manifest()
         if first.config.member != second.config.member:  # most settings then apply to one alone
             kinds = [
-                dict(member=m.config.member, backbone=m.config.outline()[0])
+                {"member": m.config.member, "backbone": m.config.outline()[0]}
                 for m in (first, second)
             ]
             return changes(*kinds) + locks.differences(

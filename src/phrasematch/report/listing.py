@@ -86,14 +86,14 @@ def _of_folder(stored: Stored) -> dict[str, Any]:
 
 
 def _against_preset(manifest: Manifest) -> tuple[str, str]:
-    """The nearest of today's presets, and the flags that lead from it to the run."""
+    """Its preset, or else the nearest, and the flags that lead from it to the run."""
     own, flags = manifest.config.recipe(), {}
     for name in preset_names():
         preset = validated(read_settings(name)).recipe()
         if preset["member"] == own["member"]:
             flags[name] = {key: value for key, value in own.items() if value != preset[key]}
     nearest = min(flags, key=lambda name: ("backbone" in flags[name], len(flags[name])))
-    words = []
+    nearest, words = manifest.preset if manifest.preset in flags else nearest, []
     for key, value in flags[nearest].items():
         flag = key.replace("_", "-")
         words.append(

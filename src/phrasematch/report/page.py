@@ -52,7 +52,7 @@ def write_report(
     output: str | Path = "report.html",
     overwrite: bool = False,
 ) -> Path:
-    """Write one page about the named runs, stacks, studies and out-of-fold files, or about all of them.
+    """Write one page about the named runs, stacks, studies and out-of-fold files, or about all.
 
     An `output` that ends in .xlsx gets a workbook of their held-out rows instead. Only an
     earlier report is replaced, unless `overwrite` is given.

@@ -13,7 +13,7 @@ EXTRAS = {
     "kaggle": ["kaggle>=2.2.5,<3", "kagglehub>=1.0.3,<2", "six>=1.16"],
     "lora": ["peft>=0.18"],
     "mlflow": ["accelerate>=1.8", "mlflow>=3"],
-    "onnx": ["onnx>=1.20", "onnxruntime>=1.23", "onnxscript>=0.7"],
+    "onnx": ["onnx>=1.20", "onnxscript>=0.7"],
     "postgres": ["psycopg[binary]>=3.2.1"],
     "serve": ["fastapi>=0.115", "uvicorn>=0.30"],
     "vectors": ["gensim>=4.4"],

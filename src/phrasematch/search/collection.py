@@ -131,7 +131,7 @@ class Collection:
 
     def cosines(self, texts: list[str]) -> Vectors:
         """Of each text with every phrase."""
-        return self._embed(list(map(canonical, texts))) @ self._vectors.T
+        return np.asarray(self._embed(list(map(canonical, texts))) @ self._vectors.T)
 
     def query(self, text: str) -> Query:
         anchor, count = Anchor.of(text), len(self.documents)
@@ -157,8 +157,9 @@ class Collection:
         """Each document's score without the model, for which a lone term's cosine stands in."""
         signals = dict(query.signals)
         if len(query.term_cosines) == 1:
-            signals["terms"] = self._best(*query.term_cosines.values(), self.places)
-        return sum(WEIGHTS[name] * values for name, values in signals.items())
+            [cosines] = query.term_cosines.values()
+            signals["terms"] = self._best(cosines, self.places)
+        return np.asarray(sum(WEIGHTS[name] * values for name, values in signals.items()))
 
     def score(self, query: Query, document: int, answer: Answer) -> float:
         signals = {name: values[document] for name, values in query.signals.items()}
@@ -171,7 +172,7 @@ class Collection:
     ) -> list[list[Answer]]:
         """By document and query. The model judges at most about `pairs` pairs for each document."""
         ranked = [list(query.term_cosines.items()) for query in queries]
-        cosines = {}  # every query's rarest term, then every one's next, and so on
+        cosines: dict[str, Vectors] = {}  # every query's rarest term, then its next, and so on
         for at in range(max(map(len, ranked))):
             cosines |= dict(own[at] for own in ranked if at < len(own))
         sentences = [self.sentences(document) for document in documents]

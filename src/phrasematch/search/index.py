@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Iterable, Sequence
 from datetime import date
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from phrasematch.config import Config, validated
 from phrasematch.data.candidates import read_queries
@@ -22,14 +21,12 @@ from phrasematch.documents.charts import chart_path, write_chart
 from phrasematch.documents.sentences import claim_elements
 from phrasematch.errors import PhraseMatchError, check_count, validated_as
 from phrasematch.matcher import Matcher
-from phrasematch.model.retriever import Retriever
-from phrasematch.runtime import hardware
+from phrasematch.model.queries import query_encoder
 from phrasematch.runtime.console import console
 from phrasematch.runtime.cores import Device, Precision
 from phrasematch.search import questions
 from phrasematch.search.collection import Collection
 from phrasematch.search.ids import shown_rows
-from phrasematch.search.indexing import add_rows, read_rows, whole_vectors
 from phrasematch.store import catalogue
 from phrasematch.store.indexes import IndexFolder
 
@@ -37,6 +34,8 @@ log = logging.getLogger(__name__)
 
 # On a held-out fold, more candidates brought more false finds than true ones.
 CANDIDATES = 30
+# Vectors are widened to float32 this many at a time, which fits a processor's cache.
+SCANNED = 512
 COLUMNS = ["anchor", "context", "rank", "id", "target", "score"]
 
 
@@ -44,29 +43,26 @@ class Index:
     """Phrases or documents, with their vectors. Make one with `Index.build` or `Index.load`."""
 
     def __init__(self, stored: IndexFolder, model: str | Path | Matcher, asked: Config) -> None:
-        self._stored, self._asked = stored, asked
+        self._stored, self._asked, self._embedding_device = stored, asked, asked.device
         self._model = model if isinstance(model, Matcher) else catalogue.find_any(model).folder
-        # On the CPU and in float32, so that a query finds the same candidates on every machine.
-        self._cpu = hardware.set_up("cpu", "fp32", asked.threads)
         self._read()
 
     def _read(self) -> None:
         record = self._stored.record()
         rows, owners = self._stored.rows(record), self._stored.owners(record)
-        self._retriever = Retriever.load(self._stored.retriever(record))
+        self._retriever = query_encoder(self._stored.retriever(record), self._asked.threads)
         self._collection = None
         if record.has_documents:
             self._collection = Collection(
                 self._stored.tables(record),
                 rows["target"].tolist(),
                 self._stored.vectors(record),
-                partial(whole_vectors, self._retriever, hardware=self._cpu),
-                partial(self._retriever.query, hardware=self._cpu),
+                self._retriever.whole,
+                self._retriever.query,
                 lambda: self._matcher,
             )
         else:
-            self._vectors = [torch.from_numpy(part) for part in self._stored.vectors(record)]
-            self._owners = torch.from_numpy(owners)
+            self._vectors, self._owners = self._stored.vectors(record), owners
             shown = shown_rows(rows).drop(columns="automatic")
             self._rows = shown[shown["phrase"].isin(owners)]
         name = self._stored.folder.name
@@ -97,26 +93,29 @@ class Index:
         `phrases` is a table, a text file or a list. A Series keeps its index as the ids. A patent
         export, or a folder of text files, makes an index of documents.
         """
+        from phrasematch.search import indexing  # searching does without torch
+
         asked = validated({"device": device, "precision": precision, "threads": threads})
-        stored = IndexFolder.named(name)
-        rows, origin = read_rows(phrases, validated_as(Reading, reading, "Index.build"))
-        machine = hardware.set_up(asked.device, asked.precision, asked.threads)
-        add_rows(stored, rows, origin, machine, str(retriever) if retriever else None, overwrite)
-        return cls.load(stored.folder, device=device, threads=threads)
+        stored, how = IndexFolder.named(name), validated_as(Reading, reading, "Index.build")
+        indexing.add(stored, phrases, how, asked, str(retriever) if retriever else None, overwrite)
+        index = cls.load(stored.folder, threads=threads)
+        index._embedding_device = asked.device
+        return index
 
     @classmethod
     def load(
         cls,
         name: str | Path,
         *,
-        model: str | Path | Matcher = "pretrained",
+        model: str | Path | Matcher | None = None,
         device: Device = "auto",
         precision: Precision = "fp32",
         threads: int = 0,
     ) -> "Index":
         """By its name in `indexes/`, or its folder. `model` reranks, and loads on first use."""
         asked = validated({"device": device, "precision": precision, "threads": threads})
-        return cls(IndexFolder.find(name), model, asked)
+        stored = IndexFolder.find(name)
+        return cls(stored, model or catalogue.search_model(asked.device, asked.precision), asked)
 
     def __len__(self) -> int:
         return int(self._collection.is_indexed.sum()) if self._collection else len(self._rows)
@@ -124,9 +123,12 @@ class Index:
     @console()
     def add(self, phrases: TableLike | Iterable[str], **reading: Any) -> None:
         """Store more phrases or documents. Only those that are new are embedded."""
-        rows, origin = read_rows(phrases, validated_as(Reading, reading, "Index.add"))
-        machine = hardware.set_up(self._asked.device, "auto", self._asked.threads)
-        add_rows(self._stored, rows, origin, machine)
+        from phrasematch.search import indexing
+
+        asked = self._asked.model_copy(
+            update={"precision": "auto", "device": self._embedding_device}
+        )
+        indexing.add(self._stored, phrases, validated_as(Reading, reading, "Index.add"), asked)
         self._read()
 
     def search(
@@ -136,7 +138,7 @@ class Index:
         *,
         top: int = 10,
         candidates: int = CANDIDATES,
-        independent: bool = False,
+        independent: bool = True,
         relations: bool = False,
         before: str | date | None = None,
         cpc: str | Iterable[str] | None = None,
@@ -257,12 +259,13 @@ class Index:
 
     def _nearest(self, anchor: str, count: int) -> pd.DataFrame:
         """Every row of the `count` nearest phrases, by their nearest vectors. It is exact."""
-        query = torch.from_numpy(self._retriever.query(canonical(anchor), self._cpu)).half()
-        cosines = torch.cat([torch.empty(0), *(part @ query for part in self._vectors)])
+        query = self._retriever.query(canonical(anchor))
+        blocks = (p[at : at + SCANNED] for p in self._vectors for at in range(0, len(p), SCANNED))
+        cosines = np.concatenate([[], *(block.astype(np.float32) @ query for block in blocks)])
         # Phrases are embedded in the order of their numbers, so these have no gaps.
-        nearest = torch.full([int(self._owners.numpy().max(initial=-1)) + 1], -torch.inf)
-        nearest.scatter_reduce_(0, self._owners, cosines, "amax")
-        phrases = nearest.topk(min(count, len(nearest))).indices.numpy()
+        nearest = np.full(self._owners.max(initial=-1) + 1, -np.inf)
+        np.maximum.at(nearest, self._owners, cosines)
+        phrases = np.argsort(-nearest)[:count]
         return self._rows[np.isin(self._rows["phrase"].to_numpy(), phrases)]
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from phrasematch.config import Config
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.reading import DOCUMENT_ROLES, Reading
 from phrasematch.data.tables import Source, TableLike
@@ -21,12 +21,9 @@ from phrasematch.data.text import canonical, digest
 from phrasematch.documents.exports import SAMPLE, export_columns, read_export, read_folder
 from phrasematch.documents.places import new_documents
 from phrasematch.errors import MissingColumnError, PhraseMatchError
-from phrasematch.model.backbones import load_pretrained
-from phrasematch.model.embedder import Embedder
-from phrasematch.model.hub import pinned_folder
-from phrasematch.model.retriever import Recipe, Retriever
+from phrasematch.model.retriever import STOCK, Retriever
 from phrasematch.runtime import atomic
-from phrasematch.runtime.hardware import Hardware
+from phrasematch.runtime.hardware import Hardware, set_up
 from phrasematch.search.ids import new_rows, shown_rows
 from phrasematch.store import migrations
 from phrasematch.store.guard import is_kept
@@ -34,12 +31,24 @@ from phrasematch.store.indexes import NO_ROWS, RECORD, IndexFolder, IndexRecord
 
 log = logging.getLogger(__name__)
 
-RETRIEVER = "sentence-transformers/all-MiniLM-L6-v2"
-REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
-# Stated here, so that a copy of the model in the cache needs no network.
-RECIPE = Recipe(own_template=True, query_prompt="", document_prompt="")
+TUNED = "pretrained"
+# The tuned retriever has learnt phrases alone, so longer texts than this get the stock one.
+PHRASE_WORDS = 8
 # What a kill can cost: about 20,000 phrases, or 500 abstracts.
 PART_LETTERS = 400_000
+
+
+def add(
+    index: IndexFolder,
+    given: object,
+    reading: Reading,
+    asked: Config,
+    retriever: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    rows, origin = read_rows(given, reading)
+    hardware = set_up(asked.device, asked.precision, asked.threads)
+    add_rows(index, rows, origin, hardware, retriever, overwrite)
 
 
 def read_rows(given: object, reading: Reading) -> tuple[pd.DataFrame, str]:
@@ -108,7 +117,7 @@ def add_rows(
                 if len(tables.get("documents", new)):
                     target.append_rows(new, tables, request)
             else:
-                _create(target, retriever or RETRIEVER, new, tables, request)
+                _create(target, retriever or _suited(rows), new, tables, request)
             _embed(target, hardware, request)
         except Exception:
             _undo(target, before)
@@ -116,17 +125,6 @@ def add_rows(
         if target != index:
             index.adopt(target)
     log.info("%s holds %s.", index.folder.name, total)
-
-
-def whole_vectors(
-    retriever: Retriever, texts: list[str], hardware: Hardware
-) -> NDArray[np.float32]:
-    """One for each text. A passage needs none for its parts, as its terms have their own."""
-    prompt = retriever.recipe.document_prompt
-    each = retriever._windows(texts, prompt, [retriever.recipe.max_seq_length])
-    vectors = retriever._vectors([ids for windows in each for ids in windows], prompt, hardware)
-    sums = np.add.reduceat(vectors, np.cumsum([0, *map(len, each[:-1])]))
-    return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True), np.float32)
 
 
 def _destination(
@@ -160,14 +158,17 @@ def _is_sound(index: IndexFolder) -> bool:
     return True
 
 
+def _suited(rows: pd.DataFrame) -> str:
+    are_phrases = "target" in rows and rows["target"].str.count(" ").median() < PHRASE_WORDS
+    return TUNED if are_phrases else STOCK
+
+
 def _create(
     index: IndexFolder, name: str, rows: pd.DataFrame, tables: dict[str, pd.DataFrame], request: str
 ) -> None:
     """With its own copy of the retriever, so that later phrases and queries meet the same one."""
-    if name == RETRIEVER:
-        retriever = Retriever(Embedder(*load_pretrained(pinned_folder(name, REVISION))), RECIPE, {})
-    else:
-        retriever = Retriever.pretrained(name)
+    shipped = {STOCK: Retriever.stock, TUNED: Retriever.tuned}
+    retriever = shipped[name]() if name in shipped else Retriever.pretrained(name)
     with atomic.staged(index.folder) as folder:
         draft, record = IndexFolder(folder), IndexRecord(name, {})
         retriever.save(draft.retriever(record))
@@ -179,15 +180,15 @@ def _embed(index: IndexFolder, hardware: Hardware, request: str) -> None:
     """Make the vectors that the index lacks, whichever command stored their rows."""
     record = index.record()
     rows, retriever = index.rows(record), Retriever.load(index.retriever(record))
+    retriever.hardware = hardware
     embedded = np.setdiff1d(index.owners(record), index.truncated(record, rows, retriever.is_long))
     wanted, done = rows[~rows["phrase"].isin(embedded)].drop_duplicates("phrase"), 0
     for _, part in wanted.groupby(wanted["target"].str.len().cumsum() // PART_LETTERS):
         texts = list(map(canonical, part["target"]))
-        with hardware.autocast():
-            if record.has_documents:
-                vectors, counts = whole_vectors(retriever, texts, hardware), [1] * len(texts)
-            else:
-                vectors, counts = retriever.documents(texts, hardware)
+        if record.has_documents:  # a passage needs none for its parts, as its terms have their own
+            vectors, counts = retriever.whole(texts), [1] * len(texts)
+        else:
+            vectors, counts = retriever.documents(texts)
         done += len(part)
         unfinished = request if done < len(wanted) else ""
         index.append_vectors(vectors, np.repeat(part["phrase"].to_numpy(), counts), unfinished)

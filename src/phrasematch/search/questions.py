@@ -108,7 +108,7 @@ def synonyms(
     table = pd.DataFrame({"anchor": anchor, "context": context, "target": targets}, index=chosen)
     options: dict[str, Any] = {"top": len(table), "independent": True, "keep_rows": True}
     matcher = collection.matcher()
-    relations = matcher._has_ratings  # an export has none, and still gives scores
+    relations = matcher._has_ratings  # a model without them still gives scores
     table = matcher.rank(
         anchor, table.assign(relation="", probability=0.0), context, relations=relations, **options
     )

@@ -50,7 +50,7 @@ class Finding(BaseModel):
 class Searching(Finding):
     anchor: list[Text] = Field(max_length=LIMITS["texts"])
     candidates: Count = CANDIDATES
-    independent: bool = False
+    independent: bool = True
     relations: bool = False
 
     @field_validator("anchor", mode="before")

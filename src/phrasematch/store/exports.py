@@ -7,7 +7,7 @@ from phrasematch.store.records import read_record, typed, write_record
 from phrasematch.store.runs import Run, Stored
 from phrasematch.store.stacks import Stack
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 GRAPH = "model.onnx"
 
 
@@ -38,6 +38,8 @@ class ExportRecord:
     checks: list[Check]
     request: str
     """A digest of the models and the flags."""
+    ratings: bool = False
+    """Whether the graphs give the ratings of a model that has learnt them."""
 
     def __post_init__(self) -> None:
         if not is_one_folder(self.source):

@@ -82,6 +82,7 @@ class Manifest:
     prior_anchors: list[str] = field(default_factory=list)
     """Anchors of other data, whose labels came down to it from a start or a teacher."""
     weights_digest: str = ""
+    preset: str = ""
     extra: list[ExtraFile] = field(default_factory=list)
     own_loss: str = ""
     """The name of a user's function that took the place of the setting `loss`."""

@@ -98,8 +98,9 @@ class Extra:
 
 
 def _weighted(given: ExtraSources, reading: Reading) -> list[tuple[Source, float]]:
-    is_one = isinstance(given, TableLike) or not isinstance(given, Iterable)
-    entries: list[Any] = [given] if is_one else list(given)
+    entries: list[Any] = [given]
+    if isinstance(given, Iterable) and not isinstance(given, TableLike):
+        entries = list(given)
     if len(entries) == 2 and isinstance(entries[1], int | float):
         entries = [entries]
     sources = []

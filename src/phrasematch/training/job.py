@@ -26,7 +26,7 @@ from phrasematch.data.folds import make_folds, read_folds
 from phrasematch.data.pairs import read_ratings, read_training_pairs
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
-from phrasematch.data.text import digest
+from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.metrics import Floats
 from phrasematch.model.families import family_named
@@ -57,8 +57,8 @@ def stated_settings(source: ConfigSource | None, flags: Mapping[str, Any]) -> di
     return {**(read_settings(source) if source is not None and in_file else {}), **flags}
 
 
-def resolve(source: ConfigSource | None, flags: Mapping[str, Any]) -> tuple[Config, str]:
-    """The config, and the default name of its run."""
+def resolve(source: ConfigSource | None, flags: Mapping[str, Any]) -> tuple[Config, str, str]:
+    """The config, the default name of its run, and the preset that filled its gaps."""
     stated = stated_settings(source, flags)
     file = None if isinstance(source, Mapping) or source in preset_names() else source
     asked = validated(stated)
@@ -79,7 +79,7 @@ def resolve(source: ConfigSource | None, flags: Mapping[str, Any]) -> tuple[Conf
         name = place.stem if place.is_file() else place.name
         if config.member == "frozen":
             name = f"frozen-{name}"
-    return config, re.sub(r"[^\w.+-]+", "-", name)[:80].strip(".+-") or "run"
+    return config, re.sub(r"[^\w.+-]+", "-", name)[:80].strip(".+-") or "run", preset
 
 
 def _base(
@@ -167,22 +167,26 @@ class Job:
         folds_file: TableLike | None,
         cpc_titles: TableLike | None,
         settings: Mapping[str, Any],
+        holds_out: bool = True,
     ) -> "Job":
         settings = dict(settings)
         source = sources.locate_training(input, taken_from(Reading, settings))
         pairs = read_training_pairs(source)
         titles = contexts.read_titles(contexts.DESCRIPTIONS if cpc_titles is None else cpc_titles)
 
-        chosen, name = resolve(config, settings)
+        chosen, name, preset = resolve(config, settings)
         if folds_file is None:
-            pairs["fold"] = make_folds(pairs, chosen.folds)
+            # A few corrections may have fewer anchors than folds, which the full model can bear.
+            most = chosen.folds if holds_out else pairs["anchor"].map(canonical).nunique()
+            pairs["fold"] = make_folds(pairs, min(chosen.folds, most))
         else:
             pairs["fold"] = read_folds(folds := Source.of(folds_file), pairs)
             count = pairs["fold"].nunique()
             if settings.get("folds", count) != count:
                 raise PhraseMatchError(f"{folds} has {count} folds. Leave out --folds.")
             chosen = chosen.model_copy(update={"folds": count})
-        return cls.of(chosen, pairs, source, titles, name).requested(config, settings)
+        job = cls.of(chosen, pairs, source, titles, name).requested(config, settings)
+        return replace(job, manifest=replace(job.manifest, preset=preset))
 
     @classmethod
     def of(

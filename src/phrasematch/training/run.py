@@ -55,7 +55,9 @@ def train(
     distributed.take_own_gpu()
     loss = settings.pop("loss") if callable(settings.get("loss")) else None
     with muted() if distributed.follows() else nullcontext():
-        job = Job.read(config, input, folds_file, cpc_titles, settings).with_code(loss, callbacks)
+        job = Job.read(
+            config, input, folds_file, cpc_titles, settings, str(fold).lower() != FULL
+        ).with_code(loss, callbacks)
         job = job.with_extra(extra, teacher)
     if loss or job.callbacks:  # which live in this process
         if workers not in (None, 1):

@@ -1,0 +1,168 @@
+"""Works out the order of `auto`'s steps from the out-of-fold predictions in runs/.
+
+`train` makes those that are missing, on one core. `order` writes the package's portfolio.json.
+"""
+
+import argparse
+import json
+import math
+import os
+import time
+from pathlib import Path
+
+import pandas as pd
+from scipy.optimize import nnls
+from scores import RUNS, keep
+from tables import RESULTS, record
+
+from phrasematch import read_pairs, train
+from phrasematch.portfolio import timing
+from phrasematch.portfolio.planning import PORTFOLIO, Member
+from phrasematch.runtime import hardware
+from phrasematch.store.runs import FULL, Run
+
+MPNET = "sentence-transformers/all-mpnet-base-v2"
+# Settings, the backbone's width, and the gigabytes of a fold in memory and on disk.
+MEMBERS = {
+    "lexical": ({"config": "lexical"}, 0, 1, 0.002),
+    "frozen": ({"config": "frozen"}, 384, 1.5, 0.1),
+    "frozen-mpnet": ({"config": "frozen", "backbone": MPNET}, 768, 2, 0.45),
+    "minilm-short": ({"config": "minilm-l6", "epochs": 2, "awp": 0}, 384, 1.5, 0.1),
+    "minilm-l6": ({"config": "minilm-l6"}, 384, 1.5, 0.1),
+    "base-short": ({"config": "cpu-best", "epochs": 2, "learning_rate": 1e-4}, 768, 3.5, 0.75),
+    "cpu-best": ({"config": "cpu-best"}, 768, 3.5, 0.75),
+}
+# These have no predictions in runs/. They come after cpu-best's third fold. The last number is
+# their layers times their epochs, against cpu-best's.
+LARGE = {
+    "best": ({"config": "best"}, 1024, 10, 1.75, 2),
+    "deberta-v3-large": ({"config": "deberta-v3-large"}, 1024, 10, 1.75, 3),
+}
+# It is also trained with another seed, and without one more fold.
+VARIED = "minilm-short"
+PLACES, SEEDS, LEAST_GAIN = [0, FULL, 1, 2, 3, 4], [0, 1], 1e-5
+
+
+def make(given):
+    rows = read_pairs(given.data / "train.csv", labelled=True)
+    folds = rows.anchor.map(pd.read_csv(given.data / "folds.csv", index_col="anchor").fold)
+    variants = {name: (name, {}, rows) for name in MEMBERS}
+    variants[f"{VARIED}-seed1"] = VARIED, {"seed": 1}, rows
+    variants[f"{VARIED}-less"] = VARIED, {}, rows[folds != 4]
+    given.work.mkdir(parents=True, exist_ok=True)
+    os.chdir(given.work)
+    for name, (member, more, own) in variants.items():
+        if not (RUNS / name).exists():
+            start, settings = time.process_time(), {**MEMBERS[member][0], **more, "threads": 1}
+            train(0, name=name, input=own, folds_file=given.data / "folds.csv", **settings)
+            keep(Run.named(name), 0, **costs(member, time.process_time() - start))
+
+
+def costs(name, seconds):
+    """With this machine's probes, so that times from several machines compare."""
+    settings, width, _, _ = MEMBERS[name]
+    trains = Member(name, settings, width, 0, 0, 0).config.member == "network"
+    machine = hardware.set_up("cpu", "auto", 1)
+    work = seconds - timing.READING * timing.python_probe()
+    probes = round(work / timing.probe(width, trains, machine, 1)) if width else 0
+    return {"whole_seconds": round(seconds), "machine": str(machine), "probes": probes}
+
+
+def about(name):
+    return json.loads((RUNS / name / "fold0.json").read_text())
+
+
+class Blends:
+    """The Pearson to expect on new anchors from a linear blend of some models of each member."""
+
+    def __init__(self, data):
+        def read(name):
+            return pd.read_csv(RUNS / name / "fold0.csv.xz", index_col="id").prediction
+
+        table = pd.DataFrame({path.name: read(path.name) for path in RUNS.iterdir()}).dropna()
+        labels = pd.read_csv(data / "train.csv", index_col="id").score.loc[table.index]
+        self.table, self.labels = (table - table.mean()) / table.std(), labels - labels.mean()
+        # The share of a network's variance that is its own, and that a mean of several divides.
+        own = 1 - table[VARIED].corr(table[f"{VARIED}-seed1"])
+        kinds = {name: about(name)["settings"]["member"] for name in MEMBERS}
+        self.noise = {name: own if kind == "network" else 0 for name, kind in kinds.items()}
+        # From three folds to four, carried on to five.
+        gain = labels.corr(table[VARIED]) - labels.corr(table[f"{VARIED}-less"])
+        self.of_all_rows = max(gain, 0) * math.log(5 / 4) / math.log(4 / 3)
+
+    def pearson(self, steps):
+        if not steps:
+            return 0.0
+        steps = pd.DataFrame(steps, columns=["name", "seed", "place"])
+        counts = steps.groupby("name").size()
+        columns = self.table[counts.index]
+        weights = pd.Series(nnls(columns, self.labels)[0], counts.index)
+        blend = columns @ weights
+        averaged = (weights**2 * pd.Series(self.noise)[counts.index] * (1 - 1 / counts)).sum()
+        on_all_rows = (steps.place == FULL).groupby(steps.name).mean() @ weights / weights.sum()
+        pearson = blend.cov(self.labels) / self.labels.std() / math.sqrt(blend.var() - averaged)
+        return pearson + self.of_all_rows * on_all_rows
+
+
+def order(given):
+    blends, steps, rows = Blends(given.data), [], []
+    left = [(name, seed, place) for name in MEMBERS for seed in SEEDS for place in PLACES]
+
+    def minutes(step):
+        return about(step[0])["whole_seconds"] / 60 * (1.25 if step[2] == FULL else 1)
+
+    def may_follow(step):
+        """A run begins with fold 0. Of equal steps, the first in `left` is taken."""
+        return step[2] == 0 or (*step[:2], 0) in steps
+
+    while True:
+        now = blends.pearson(steps)
+        gains = {one: blends.pearson([*steps, one]) - now for one in left if may_follow(one)}
+        gains = {one: gain for one, gain in gains.items() if gain >= LEAST_GAIN}
+        if not gains:
+            break
+        name, seed, place = best = max(gains, key=lambda one: round(gains[one] / minutes(one), 9))
+        steps.append(best)
+        left.remove(best)
+        what = "all rows" if place == FULL else f"fold {place}"
+        rows.append(
+            {
+                "Step": f"`{name}`, {what}{', another seed' if seed else ''}",
+                "Minutes of a core": f"{minutes(best):.1f}",
+                "Gain a minute": f"{gains[best] / minutes(best):.4f}",
+                "Pearson to expect": f"{now + gains[best]:.4f}",
+            }
+        )
+    (RESULTS / "portfolio.csv").unlink(missing_ok=True)
+    record("portfolio", rows[:12])
+
+    def entry(settings, width, memory, disk, probes):
+        return {
+            "settings": settings,
+            "width": width,
+            "probes": probes,
+            "memory": memory,
+            "disk": disk,
+        }
+
+    members = {name: entry(*own, about(name)["probes"]) for name, own in MEMBERS.items()}
+    base = members["cpu-best"]["probes"]
+    members |= {name: entry(*own, times * base) for name, (*own, times) in LARGE.items()}
+    end = steps.index(("cpu-best", 0, 2)) + 1
+    steps[end:end] = [(name, 0, place) for place in PLACES for name in LARGE]
+    members = ",\n".join(
+        f"  {json.dumps(name)}: {json.dumps(own)}" for name, own in members.items()
+    )
+    steps = ",\n".join(f"  {json.dumps(step)}" for step in steps)
+    PORTFOLIO.write_text(f'{{\n "members": {{\n{members}\n }},\n "order": [\n{steps}\n ]\n}}\n')
+
+
+if __name__ == "__main__":
+    parts = {"train": make, "order": order}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--data", type=lambda text: Path(text).resolve(), required=True)
+    parser.add_argument("--work", type=Path, default="work", help="For `train`.")
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        parts[part](arguments)

@@ -1,0 +1,129 @@
+"""`auto` with real workers, and a portfolio of tiny models."""
+
+import json
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import tiny
+from editing import edit_oof
+
+from phrasematch import Matcher, PhraseMatchError, auto, list_runs, read_oof, train
+from phrasematch.portfolio import planning, schedule
+from phrasematch.portfolio.timing import Estimates
+from phrasematch.stacking.fit import restack
+from phrasematch.store.stacks import Stack
+
+PAIRS = tiny.pairs(20).drop(columns="context")
+
+
+@pytest.fixture
+def offer(backbone, monkeypatch):
+    PAIRS.to_csv("train.csv", index=False)
+    PAIRS[:9].drop(columns="score").to_csv("test.csv", index=False)
+    network = {"config": "minilm-l6", "backbone": backbone(), "batch_tokens": 96, "epochs": 4}
+    network |= {"learning_rate": 3e-3, "head_learning_rate": 3e-3, "awp": 0}
+    settings = {
+        "lexical": {"config": "lexical"},
+        "tiny": network,
+        "absent": {**network, "backbone": "./absent"},
+        "diverging": {**network, "learning_rate": 1e9, "head_learning_rate": 1e9},
+        "slow": {**network, "epochs": 2000},
+    }
+    sizes = {"width": 0, "probes": 0, "memory": 0, "disk": 0}
+    members = {name: {"settings": own, **sizes} for name, own in settings.items()}
+    monkeypatch.setattr(planning, "PORTFOLIO", Path("portfolio.json").absolute())
+
+    def write(*steps):
+        order = [(name, 0, place) for name, place in steps]
+        planning.PORTFOLIO.write_text(json.dumps({"members": members, "order": order}))
+
+    write(("lexical", 0), ("tiny", 0))
+    return write
+
+
+def test_a_plan_trains_nothing_and_a_short_limit_names_one_that_would_do(offer, cli):
+    command = ["auto", "--input", "train.csv", "--plan", "--time-limit"]
+    out = cli(*command, "1h").out
+    assert "lexical, fold 0" in out and "tiny, fold 0" in out and "In all" in out
+    shortest = cli(*command, "2s", ok=False).err.split("--time-limit ")[1].split()[0]
+    assert "fold 0" in cli(*command, shortest).out
+    assert not Path("models").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--on kaggle", "--owner"),
+        ("--on kaggle --owner ada", "competition's own data"),
+        ("--name ../up", "cannot name"),
+        ("--test train.csv --name mine", "submissions/mine.csv exists"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_training(flags, message, offer, cli):
+    Path("submissions").mkdir()
+    Path("submissions/mine.csv").write_text("my own notes")
+    command = ["auto", "--input", "train.csv", "--time-limit", "1h", *flags.split()]
+    assert message in cli(*command, ok=False).err
+
+
+@pytest.mark.slow
+def test_it_passes_over_what_fails_and_a_longer_portfolio_adds_to_its_work(offer, capsys):
+    offer(("absent", 0), ("diverging", 0), ("tiny", 0), ("diverging", 1))
+    assert auto("1h", input="train.csv", precision="fp32") == "auto"
+    out, err = capsys.readouterr()
+    assert "absent, fold 0 failed" in err and "diverging, fold 0 failed" in err
+    rows = read_oof("auto")
+    score = f"{rows.score.corr(rows.prediction):.4f}"
+    assert f"so far: {score}" in out and f"on the {len(rows)} held-out rows of fold 0" in out
+    assert "Stack: auto" in Path("report.html").read_text("utf-8")
+
+    first = Path("models/auto-tiny/fold0/fold.json").stat().st_mtime_ns
+    offer(("tiny", 0), ("tiny", "full"))
+    auto("2h", input="train.csv", precision="fp32")
+    assert Path("models/auto-tiny/fold0/fold.json").stat().st_mtime_ns == first
+    assert Stack.named("auto").member("auto-tiny").usable_folds() == [0, "full"]
+    expected = Matcher.load("auto").predict(pd.read_csv("test.csv")).tolist()
+    assert pd.read_csv("submissions/auto.csv").score.tolist() == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(PhraseMatchError, match="begun with other data"):
+        auto("1h", input=PAIRS[1:])
+
+
+@pytest.mark.slow
+def test_a_step_that_is_slower_than_expected_is_stopped_and_saved(offer, monkeypatch, capsys):
+    """The clock jumps to just before the reserve once there is a stack, and training has begun."""
+    offer(("lexical", 0), ("slow", 0))
+    monkeypatch.setattr(Estimates, "stacking", lambda *_: 100.0)
+    monkeypatch.setattr(schedule, "LINE_SECONDS", 0.2)
+    left, begun = schedule.Schedule.left, []
+
+    def jumping(self):
+        if self.score and Path("models/auto-slow/fold0.checkpoint").exists():
+            begun.append(time.monotonic())
+        return 200.0 if begun else left(self)
+
+    monkeypatch.setattr(schedule.Schedule, "left", jumping)
+    auto("1h", input="train.csv")
+    assert "slow, fold 0 is stopped for lack of time" in capsys.readouterr().out
+    assert list_runs().set_index("name").notes["auto-slow"] == "fold 0 unfinished: interrupted"
+    assert len(pd.read_csv("submissions/auto.csv")) == 9
+
+
+def test_a_worse_stack_does_not_replace_the_last_but_gives_it_its_further_models():
+    options = {"config": "lexical", "input": PAIRS}
+    train(0, name="a", **options)
+    assert restack(["a"], "auto")
+    before = read_oof("auto")
+    train("full", name="a", **options)
+    edit_oof(
+        "a",
+        lambda rows: rows.assign(
+            prediction=rows.prediction.to_numpy()[::-1] / 2 + rows.prediction / 2
+        ),
+    )
+    assert not restack(["a"], "auto")
+    assert read_oof("auto").equals(before)
+    assert Stack.named("auto").member("a").usable_folds() == [0, "full"]
+    edit_oof("a", lambda rows: rows.assign(prediction=rows.score))
+    assert restack(["a"], "auto") and not read_oof("auto").equals(before)

@@ -1,0 +1,78 @@
+import json
+import runpy
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from phrasematch import PhraseMatchError
+from phrasematch.portfolio.planning import PORTFOLIO, Member, Step, plan, portfolio
+from phrasematch.portfolio.run import parse_seconds
+
+STEPS = portfolio(range(5))
+
+
+@pytest.mark.parametrize(
+    ("limit", "seconds"),
+    [
+        ("8h", 28800),
+        ("1h30m", 5400),
+        ("15 Minutes", 900),
+        ("90", 90),
+        ("90s", 90),
+        (1.5, 1.5),
+        (timedelta(hours=1), 3600),
+    ],
+)
+def test_a_limit_is_read_as_people_write_it(limit, seconds):
+    assert parse_seconds(limit) == seconds
+
+
+@pytest.mark.parametrize("limit", ["", "soon", "1h30", "5ms", "-3m", "0", None, float("nan")])
+def test_any_other_limit_is_refused(limit):
+    with pytest.raises(PhraseMatchError, match="Write it as"):
+        parse_seconds(limit)
+
+
+@pytest.mark.parametrize("folds", [[0, 1], [1, 2, 3, 4, 5], list(range(10))])
+def test_each_member_begins_with_the_first_fold_and_takes_each_once(folds):
+    steps = portfolio(folds)
+    assert len(set(steps)) == len(steps) and {step.fold for step in steps} == {*folds, "full"}
+    for member in {step.member for step in steps}:
+        member.config.check()
+        assert next(step.fold for step in steps if step.member == member) == folds[0]
+
+
+@given(st.lists(st.floats(0, 500), min_size=1, max_size=4), st.floats(0, 50_000), st.floats(0, 30))
+def test_a_plan_keeps_to_the_time_and_the_disk(busy, seconds, gigabytes):
+    def cost(step):
+        return 10 + step.member.probes / 10
+
+    queues = plan(STEPS, [], cost, busy, seconds, gigabytes)
+    chosen = [step for queue in queues for step in queue]
+    assert len(set(chosen)) == len(chosen)
+    assert sum(step.member.disk for step in chosen) <= gigabytes + 1e-9
+    for taken, queue in zip(busy, queues, strict=True):
+        assert not queue or taken + sum(map(cost, queue)) <= seconds + 1e-6
+        assert queue == sorted(queue, key=STEPS.index)
+    assert all(Step(step.member, 0) in chosen for step in chosen)
+
+
+def test_a_long_step_gets_a_worker_of_its_own_and_one_too_long_makes_way():
+    costs = {"a": 2, "b": 3, "long": 10, "too long": 11, "c": 4}
+    steps = [Step(Member(name, {}, 0, 0, 0, 0), 0) for name in costs]
+    queues = plan(steps, [], lambda step: costs[step.member.name], [0, 0], 10, 1)
+    assert [[step.member.name for step in queue] for queue in queues] == [["long"], ["a", "b", "c"]]
+
+
+def test_the_portfolio_is_that_of_the_committed_runs(monkeypatch):
+    """Its order also needs the labels, which are not in the repository."""
+    benchmarks = Path(__file__).parents[2] / "benchmarks"
+    monkeypatch.setattr(sys, "path", [str(benchmarks), *sys.path])
+    script, shipped = runpy.run_path(benchmarks / "portfolio.py"), json.loads(PORTFOLIO.read_text())
+    for name in script["MEMBERS"]:
+        member, about = Member(name, **shipped["members"][name]), script["about"](name)
+        assert (member.config.recipe(), member.probes) == (about["settings"], about["probes"])
