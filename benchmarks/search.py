@@ -1,6 +1,6 @@
-"""What a patent search gets from `pretrained`: its scores, its results, and its time and memory.
+"""What a patent search gets from `pretrained`: its scores, its results, and its time.
 
-Keep the machine idle for `latency` and `million`.
+Keep the machine idle for `command`.
 """
 
 import argparse
@@ -14,57 +14,61 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.metrics import ndcg_score
-from tables import record
+from tables import RESULTS, record
 
-from phrasematch import Index, Matcher, read_pairs
+from phrasematch import Index, Matcher, read_pairs, train
 from phrasematch.data.pairs import RELATIONS
+from phrasematch.data.sources import SAMPLE
+from phrasematch.model.retriever import STOCK
 
 TOP = 10
 ANCHORS = ["check valve", "heat sink", "image sensor", "drive shaft", "polymer coating"]
-# In a process of its own, so that its peak is its own.
-PEAK = """
-import re, sys
-from phrasematch.cli.main import main
-assert main(sys.argv[1:]) == 0
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-"""
 
 
 def scores(given):
-    pairs = pd.read_csv(given.data / "validation.csv", dtype={"rating": str})
-    matcher, rows = Matcher.load(given.model), []
-    for mode, alone in {"In groups": False, "`--independent`": True}.items():
-        found = matcher.evaluate(pairs, independent=alone)
+    pairs, rows = pd.read_csv(given.data / "validation.csv", dtype={"rating": str}), []
+    variants = [("pretrained", False), ("pretrained", True), ("pretrained-fast", True)]
+    for name, alone in variants:
+        matcher = Matcher.load(name)
+        result = matcher.evaluate(pairs, independent=alone)
         right = matcher.relations(pairs, independent=alone).relation == pairs.rating.map(RELATIONS)
-        interval = "{:.3f} to {:.3f}".format(*found.pearson_interval)
-        cells = {"Pearson": f"{found.pearson:.4f}", "95% interval": interval}
-        rows.append({"Scored": mode, **cells, "Right relation": f"{right.mean():.0%}"})
+        interval = "{:.3f} to {:.3f}".format(*result.pearson_interval)
+        cells = {"Pearson": f"{result.pearson:.4f}", "95% interval": interval}
+        label = f"`{name}`, {'each pair alone' if alone else 'in groups'}"
+        rows.append({"Model": label, **cells, "Right relation": f"{right.mean():.0%}"})
     record("pretrained", rows)
     print(f"The commonest relation: {pairs.rating.value_counts(normalize=True).max():.0%}")
 
 
 def quality(given):
     """Each anchor is searched once, in its commonest context. A gain is its pair's mean label."""
-    train, held_out = (
+    known, held_out = (
         read_pairs(given.data / f"{name}.csv", labelled=True) for name in ("train", "validation")
     )
-    phrases = sorted({*train.target, *held_out.target})
-    Index.build(phrases, "targets", precision="fp32")
-    index, found = Index.load("targets", model=given.model), []
+    phrases, ndcgs = sorted({*known.target, *held_out.target}), []
+    stock = Index.build(phrases, "stock", retriever=STOCK, precision="fp32")
+    fast = Index.build(phrases, "targets", precision="fp32")
+    larger = Index.load("targets", model="pretrained")
+
+    def by_cosine(index, anchor):
+        nearest = index._nearest(anchor, TOP).target
+        vectors = index._retriever.whole([anchor, *nearest])
+        return nearest.iloc[np.argsort(-vectors[1:] @ vectors[0])]
+
     for anchor, rows in held_out.groupby("anchor"):
         gains, context = rows.groupby("target").score.mean(), rows.context.mode()[0]
-        nearest = index._nearest(anchor, TOP).target
-        vectors = index._embed([anchor, *nearest], index._cpu)
         rankings = {
-            "all-MiniLM-L6-v2's cosine": nearest.iloc[np.argsort(-vectors[1:] @ vectors[0])],
-            "`search`": index.search(anchor, context).target,
-            "`search` with no context": index.search(anchor).target,
+            "all-MiniLM-L6-v2's cosine": by_cosine(stock, anchor),
+            "Our retriever's cosine": by_cosine(fast, anchor),
+            "`search`": fast.search(anchor, context).target,
+            "`search` with no context": fast.search(anchor).target,
+            "`search --model pretrained`": larger.search(anchor, context).target,
         }
         for name, ranking in rankings.items():
             places = pd.Series(range(TOP, 0, -1), ranking)
             both = pd.DataFrame({"gain": gains, "place": places}).fillna(0)
-            found.append((name, anchor, ndcg_score([both.gain], [both.place], k=TOP)))
-    table = pd.DataFrame(found).pivot(index=1, columns=0, values=2)[list(rankings)]
+            ndcgs.append((name, anchor, ndcg_score([both.gain], [both.place], k=TOP)))
+    table = pd.DataFrame(ndcgs).pivot(index=1, columns=0, values=2)[list(rankings)]
     draws = np.random.default_rng(0).integers(len(table), size=(1000, len(table)))
     rows = []
     for name in table:
@@ -72,10 +76,64 @@ def quality(given):
         span = "{:+.3f} to {:+.3f}".format(*np.quantile(gain[draws].mean(axis=1), [0.025, 0.975]))
         cells = {
             "nDCG@10": f"{table[name].mean():.3f}",
-            "Gain, 95% interval": span * int(gain.any()),
+            "Gain, 95% interval": span if gain.any() else "",
         }
         rows.append({"Ranked by": name, **cells})
     record("search", rows)
+
+
+def corrections(given):
+    """The ten pairs of the bundled sample that `pretrained` scores most too high, and too low."""
+    held_out = read_pairs(given.data / "validation.csv", labelled=True)
+    sample, before = read_pairs(SAMPLE, labelled=True), Matcher.load("pretrained")
+    sample = sample[~sample.anchor.isin(held_out.anchor)]
+    errors = before.predict(sample, independent=True) - sample.score
+    marks = sample.loc[[*errors.nlargest(10).index, *errors.nsmallest(10).index]]
+    start = time.perf_counter()
+    train("full", name="mine", start_from="pretrained", input=marks, overwrite=True)
+    seconds, rows = round(time.perf_counter() - start), []
+    for label, matcher in {
+        "Before": before,
+        f"After {seconds} seconds": Matcher.load("mine"),
+    }.items():
+        error = abs(matcher.predict(marks, independent=True) - marks.score).mean()
+        pearson = matcher.evaluate(held_out).pearson
+        rows.append(
+            {
+                "": label,
+                "Mean error on the twenty": f"{error:.2f}",
+                "`validation.csv`": f"{pearson:.4f}",
+            }
+        )
+    (RESULTS / "corrections.csv").unlink(missing_ok=True)
+    record("corrections", pd.DataFrame(rows).rename(columns={"": "Model"}))
+
+
+def command(given):
+    """Each version searches an index of its own making, in turns, and the first use is not timed."""
+    file, versions = made_up(given, 100_000), {"0ccf0c8": str(given.baseline), "This code": ""}
+    times = {name: [] for name in versions}
+
+    def run(name, *words):
+        environment = os.environ | {"PYTHONPATH": versions[name]}
+        command = [sys.executable, "-m", "phrasematch", *words]
+        subprocess.run(command, env=environment, check=True, capture_output=True)
+
+    for at, name in enumerate(versions):
+        run(name, "index", file, "--name", f"timed-{at}")
+    for anchor in ["warm up", *ANCHORS[:3]]:
+        for at, name in enumerate(versions):
+            start = time.perf_counter()
+            run(name, "search", f"timed-{at}", "--anchor", anchor)
+            times[name].append(time.perf_counter() - start)
+    rows = [
+        {"Work": f"{name}: the whole command `search`", "Seconds": f"{np.median(own[1:]):.2f}"}
+        for name, own in times.items()
+    ]
+    rows.append(
+        {"Work": "This code: `search`, loaded", "Seconds": f"{seconds_a_query('timed-1'):.2f}"}
+    )
+    record("search-time", rows)
 
 
 def made_up(given, count):
@@ -88,8 +146,8 @@ def made_up(given, count):
     return file
 
 
-def seconds_a_query(name, model):
-    index, times = Index.load(name, model=model), []
+def seconds_a_query(name):
+    index, times = Index.load(name), []
     for anchor in ["warm up", *ANCHORS * 2]:
         start = time.perf_counter()
         index.search(anchor, "F16")
@@ -97,35 +155,13 @@ def seconds_a_query(name, model):
     return np.median(times[1:])
 
 
-def latency(given):
-    file = made_up(given, 100_000)
-    Index.build(file, "hundred-thousand")
-    own = seconds_a_query("hundred-thousand", given.model)
-    cells = {"Seconds": f"{own:.2f}", "Peak memory, MiB": ""}
-    record("search-time", [{"Work": "100,000 phrases: `search`, loaded", **cells}])
-
-
-def million(given):
-    commands = {
-        "index": [made_up(given, 1_000_000), "--name", "million", "--overwrite"],
-        "search": ["million", "--anchor", ANCHORS[0], "--model", given.model],
-    }
-    for name, flags in commands.items():
-        start = time.perf_counter()
-        peak = int(subprocess.check_output([sys.executable, "-c", PEAK, name, *flags]).split()[-1])
-        cells = {"Seconds": round(time.perf_counter() - start), "Peak memory, MiB": peak // 1024}
-        record("search-time", [{"Work": f"A million: the whole command `{name}`", **cells}])
-    cells = {"Seconds": f"{seconds_a_query('million', given.model):.2f}", "Peak memory, MiB": ""}
-    record("search-time", [{"Work": "A million: `search`, loaded", **cells}])
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (scores, quality, latency, million)}
+    parts = {part.__name__: part for part in (scores, quality, corrections, command)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for folder in ("data", "work"):
         parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
-    parser.add_argument("--model", default="pretrained")
+    parser.add_argument("--baseline", type=Path, help="For `command`: where 0ccf0c8 is installed.")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     os.chdir(arguments.work)

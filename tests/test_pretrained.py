@@ -5,6 +5,8 @@ CI runs the shipped one, with its backbone from the hub, in the README's example
 
 import json
 import runpy
+import subprocess
+import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -14,9 +16,10 @@ import pytest
 import tiny
 from transformers import AutoModel, AutoTokenizer
 
-from phrasematch import Matcher, train
+from phrasematch import Index, Matcher, read_pairs, train
 from phrasematch.config import read_settings
 from phrasematch.data.pairs import RELATIONS
+from phrasematch.data.sources import SAMPLE
 from phrasematch.kaggle import kernel
 from phrasematch.model import storage
 from phrasematch.model.network import Network
@@ -35,8 +38,10 @@ def packed(backbone, tmp_path_factory):
     snapshot = folder / "hub/models--tiny--bert/snapshots" / BASE["revision"]
     for kind in (AutoModel, AutoTokenizer):
         kind.from_pretrained(backbone()).save_pretrained(snapshot)
-    recipe = runpy.run_path(str(RECIPE))
-    settings = {**recipe["SETTINGS"], "backbone": str(snapshot), "lora_rank": 4, "epochs": 10}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(RECIPE.parent)
+        recipe = runpy.run_path(str(RECIPE))
+    settings = {**recipe["LARGER"], "backbone": str(snapshot), "lora_rank": 4, "epochs": 10}
     settings |= {"batch_tokens": 96, "head_learning_rate": 1e-2, "rating_weight": 0.1}
     rated = pairs.assign(rating=pairs.score.map(RATINGS))
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
@@ -57,11 +62,49 @@ def stand_in(packed, monkeypatch):
 def test_what_ships_is_whole_small_and_pinned():
     run = catalogue.find("pretrained")
     run.check_model("full")
-    assert sum(file.stat().st_size for file in run.folder.rglob("*")) <= 10_000_000
+    files = [*run.folder.rglob("*"), *catalogue.PRETRAINED_FAST.folder.rglob("*")]
+    assert sum(file.stat().st_size for file in files) <= 30_000_000
     record = read_fold_record(run.model("full"))
     assert record["base"]["name"] == read_settings("cpu-best")["backbone"]
     assert len(record["base"]["revision"]) == 40 and set(record["ratings"]) == set(RELATIONS)
     assert run.usable_folds() == ["full"] and len(run.manifest().anchor_folds) >= 733
+
+
+def test_the_fast_one_needs_no_download_and_gives_a_pair_one_score(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "nowhere")
+    matcher, pairs = Matcher.load("pretrained-fast"), read_pairs(SAMPLE, labelled=True)
+    together = matcher.predict(pairs)
+    assert together.corr(pairs.score) > 0.75
+    alone = [matcher.score(*row)[0] for row in pairs[["anchor", "target", "context"]][::9].values]
+    np.testing.assert_allclose(alone, together[::9], atol=0.01)
+    best = matcher.rank("car", ["banana", "automobile"], relations=True)
+    assert best.relation.tolist() == ["synonym", "unrelated"]
+
+
+def test_a_search_imports_no_torch(backbone):
+    Index.build(["one-way valve", "bank check"], "parts", retriever=backbone())
+    code = "import sys; sys.modules.update(torch=None, transformers=None); import runpy; "
+    code += "runpy.run_module('phrasematch', run_name='__main__')"
+    command = [sys.executable, "-c", code, "search", "parts", "--anchor", "check valve"]
+    assert "one-way valve" in subprocess.check_output(command, text=True).splitlines()[0]
+
+
+def test_a_search_scores_a_pair_alike_whatever_else_the_index_holds(trained, backbone):
+    phrases, scores = tiny.pairs().target.unique().tolist(), []
+    for count in (2, 20):
+        Index.build(phrases[:count], f"of-{count}", retriever=backbone())
+        results = Index.load(f"of-{count}", model="run").search("pump", top=count)
+        scores.append(results.set_index("target").score[phrases[:2]].tolist())
+    assert scores[0] == pytest.approx(scores[1], abs=1e-6)
+
+
+def test_a_few_corrections_of_one_anchor_are_enough_to_train_on(stand_in):
+    marks = stand_in[:4].assign(anchor="own", score=1 - stand_in.score)
+    train("full", name="mine", start_from="pretrained", input=marks, epochs=30, learning_rate=3e-3)
+    before, after = (
+        abs(Matcher.load(n).predict(marks) - marks.score).mean() for n in ("pretrained", "mine")
+    )
+    assert after < before / 2
 
 
 def test_the_merged_adapter_scores_as_the_trained_model(stand_in, packed):

@@ -27,10 +27,12 @@ STORED = Path(__file__).parent / "stored"
         "model-3",
         "model-3-trees",
         "model-4",
+        "model-5",
         "stack-1",
         "stack-2",
         "export-1",
         "export-2",
+        "export-3",
     ],
 )
 def test_a_stored_model_gives_the_scores_that_it_gave(name):

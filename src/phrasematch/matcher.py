@@ -15,8 +15,8 @@ from phrasematch import metrics
 from phrasematch.config import Config, validated
 from phrasematch.data.formats import cell_text
 from phrasematch.data.groups import Grouping, group_pairs, whole_anchors
-from phrasematch.data.pairs import RELATIONS, pairs_from_frame, read_numbers
-from phrasematch.data.tables import Source, read_table
+from phrasematch.data.pairs import RELATIONS, checked_columns, pairs_from_frame, read_numbers
+from phrasematch.data.tables import Source, Table, read_table
 from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, check_count
 from phrasematch.features.occlusion import Variants
@@ -109,8 +109,8 @@ class Matcher:
         orders: int | None = None,
     ) -> NDArray[np.float64]:
         """A score from 0 to 1 for each target. `anchor` and `context` are one, or one each."""
-        table = self._table(_pairs(anchor, targets, context), independent, orders)
-        return table["score"].to_numpy(copy=True)
+        pairs = _pairs(anchor, targets, context)
+        return self._scores(pairs, self._parts(pairs, independent, orders), independent)
 
     def predict(
         self, pairs: pd.DataFrame, *, independent: bool = False, orders: int | None = None
@@ -223,18 +223,24 @@ class Matcher:
         relations: bool = False,
         retitled: Retitled = dict,
     ) -> pd.DataFrame:
-        looked_up = self._ensemble.looked_up(pairs, independent)
         parts: Iterable[Part] = self._parts(pairs, independent, orders, retitled)
         if relations:
             self._check_ratings()
             parts = list(parts)
-        scores = np.empty(len(pairs))
+        table = pd.DataFrame({"score": self._scores(pairs, parts, independent)})
+        return table.join(self._relations(pairs, parts)) if relations else table
+
+    def _scores(
+        self, pairs: pd.DataFrame, parts: Iterable[Part], independent: bool
+    ) -> NDArray[np.float64]:
+        looked_up, scores = self._ensemble.looked_up(pairs, independent), np.empty(len(pairs))
         for rows, predictions in parts:
             members = {one: predicted.scores for one, predicted in predictions.items()}
             external = {name: values[rows] for name, values in looked_up.items()}
-            scores[rows] = self._ensemble.combine(pairs.iloc[rows], members, external, independent)
-        table = pd.DataFrame({"score": scores})
-        return table.join(self._relations(pairs, parts)) if relations else table
+            scores[rows] = self._ensemble.combine(
+                _take(pairs, rows), members, external, independent
+            )
+        return scores
 
     def _parts(
         self, pairs: pd.DataFrame, independent: bool, orders: int | None, retitled: Retitled = dict
@@ -245,7 +251,7 @@ class Matcher:
             for one in self._ensemble.models:
                 if one.run.name not in groupings:
                     titles = retitled(one.manifest.titles)
-                    groupings[one.run.name] = group_pairs(pairs.iloc[rows], titles)
+                    groupings[one.run.name] = group_pairs(_take(pairs, rows), titles)
                 model = self._loaded.get(one) or self._load(one)
                 grouping, count = groupings[one.run.name], orders or self._orders[one]
                 predictions[one] = predict_in_windows(model, grouping, count, independent)
@@ -288,8 +294,17 @@ def _pairs(anchor: Any, targets: Any, context: Any) -> pd.DataFrame:
                 f"{len(columns[name])} {name}s came with {count} targets. "
                 f"Give one {name}, or one for each target."
             )
+    if all(isinstance(cell, str | None) for cells in columns.values() for cell in cells):
+        # For one pair, the way through a DataFrame takes nearly as long as the model.
+        texts = {name: [cell or "" for cell in cells] for name, cells in columns.items()}
+        checked = checked_columns(Table("the pairs", texts, range(count), "row"))
+        return pd.DataFrame({name: checked[name] for name in texts}, dtype=object)
     cells = {name: pd.Series(values, dtype=object) for name, values in columns.items()}
     return pairs_from_frame(pd.DataFrame(cells)).drop(columns="id")
+
+
+def _take(pairs: pd.DataFrame, rows: NDArray[np.intp]) -> pd.DataFrame:
+    return pairs if len(rows) == len(pairs) else pairs.iloc[rows]
 
 
 def _listed(given: Any, name: str, count: int) -> list[Any]:

@@ -8,6 +8,7 @@ import tiny
 import torch
 from batching import CPU, PACKED, batch_of, logits_of, sequence_of, trainer_of
 
+from phrasematch import PhraseMatchError
 from phrasematch.data.groups import Group
 from phrasematch.features.batches import Shape
 
@@ -112,3 +113,18 @@ def test_targets_are_the_second_segment_where_there_is_one(family, second, shake
     assert batch.inputs.segments.tolist() == [[0] * prefix + [1] * (sequence.length - prefix)]
     batch.inputs.segments.zero_()
     assert model.network(batch).logits.equal(before) != second
+
+
+@pytest.mark.parametrize("family", ORDER_FREE)
+def test_an_isolated_target_scores_the_same_in_any_company(family, shaken):
+    model = shaken(family, **PACKED, isolated=True)
+    together = logits_of(model, [sequence_of(model, GROUP, (0, 1, 2))])
+    alone = [logits_of(model, [sequence_of(model, GROUP, (at,))]) for at in range(3)]
+    torch.testing.assert_close(together, torch.cat(alone, dim=1))
+    assert len(model.layout.for_scoring(model.tokenizer([GROUP]), 2, independent=True)) == 1
+
+
+@pytest.mark.parametrize(("family", "settings"), [("distilbert", {}), ("bert", {"bilstm": True})])
+def test_a_model_that_cannot_isolate_says_so(family, settings, scorer):
+    with pytest.raises(PhraseMatchError, match="Leave out --isolated"):
+        scorer(family, **PACKED, **settings, isolated=True)

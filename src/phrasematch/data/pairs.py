@@ -146,6 +146,10 @@ def _required(labelled: bool) -> tuple[str, ...]:
 
 
 def checked_pairs(table: Table, scale: float = 1.0) -> pd.DataFrame:
+    return pd.DataFrame(checked_columns(table, scale))
+
+
+def checked_columns(table: Table, scale: float = 1.0) -> dict[str, list[Any]]:
     rows = len(table.lines)
     columns = {"id": [str(row) for row in range(rows)], "context": [""] * rows, **table.columns}
     text = {name: list(map(tidy, columns[name])) for name in ("anchor", "target", "context")}
@@ -158,7 +162,7 @@ def checked_pairs(table: Table, scale: float = 1.0) -> pd.DataFrame:
         for row, cell in enumerate(text.get(name) or map(tidy, columns[name])):
             if not cell:
                 raise table.error(row, f"the {name} is empty. Fill it in or remove the row.")
-    pairs = pd.DataFrame({"id": columns["id"], **text})
+    pairs: dict[str, list[Any]] = {"id": columns["id"], **text}
     if "score" in columns:
         scores = [number(cell) / scale for cell in columns["score"]]
         for row, score in enumerate(scores):

@@ -15,6 +15,8 @@ from phrasematch.features.clues import GroupClues, group_clues, marks
 
 log = logging.getLogger(__name__)
 
+# Up to this many take less time than waking the tokenizer's threads.
+FEW_WORDS = 64
 _WORD = re.compile(r"\w+")
 
 Tokens = tuple[list[int], list[str]]
@@ -131,7 +133,10 @@ class GroupTokenizer:
         """Every family splits at spaces first, so each distinct word is tokenized only once."""
         # Byte-level vocabularies know a word in running text by the space before it.
         spaced = [f" {word}" for word in set(words)]
-        encodings = self.backend.encode_batch(spaced, add_special_tokens=False)
+        if len(spaced) > FEW_WORDS:
+            encodings = self.backend.encode_batch(spaced, add_special_tokens=False)
+        else:
+            encodings = [self.backend.encode(text, add_special_tokens=False) for text in spaced]
         tokens = {}
         for text, encoding in zip(spaced, encodings, strict=True):
             word_at: dict[int, str] = {}

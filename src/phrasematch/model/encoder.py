@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.activations import ACT2FN
 
 from phrasematch.model.dropout import Dropout
+from phrasematch.model.linear import Linear
 
 
 class Distances(NamedTuple):
@@ -70,7 +71,7 @@ class SelfAttention(nn.Module):
             if config.relative_attention and not getattr(config, "share_att_key", False):
                 names += [{"c2p": "pos_key", "p2c": "pos_query"}[term] for term in self.terms]
         for name in names:
-            self.add_module(name + self.suffix, nn.Linear(width, width))
+            self.add_module(name + self.suffix, Linear(width, width))
         self.scale = 1 / math.sqrt(width // self.heads * (1 + len(self.terms)))
         self.position_dropout = Dropout(config.hidden_dropout_prob)
 
@@ -119,7 +120,7 @@ class SelfAttention(nn.Module):
 class AddAndNorm(nn.Module):
     def __init__(self, config: Any, inputs: int) -> None:
         super().__init__()
-        self.dense = nn.Linear(inputs, config.hidden_size)
+        self.dense = Linear(inputs, config.hidden_size)
         self.LayerNorm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
         self.dropout = Dropout(config.hidden_dropout_prob)
 
@@ -134,7 +135,7 @@ class Layer(nn.Module):
         self.attention = nn.ModuleDict(
             {"self": SelfAttention(config), "output": AddAndNorm(config, width)}
         )
-        self.intermediate = nn.ModuleDict({"dense": nn.Linear(width, inner)})
+        self.intermediate = nn.ModuleDict({"dense": Linear(width, inner)})
         self.activation = ACT2FN[config.hidden_act]
         self.output = AddAndNorm(config, inner)
 

@@ -86,7 +86,9 @@ class Scorer:
         part: slice = slice(None),
     ) -> NDArray[np.float64]:
         """Each pair's sum of scores, their number, and then its sum for each rating."""
-        network, device = self.network.eval(), hardware.device
+        network, device = self.network, hardware.device
+        if network.training:  # or each call would walk through all its modules
+            network.eval()
         sequences = self.layout.for_scoring(groups, orders, independent)
         sequences.sort(key=lambda sequence: -sequence.length)
         rows = pack(sequences, SCORING_ROW if network.shares_rows else 0)

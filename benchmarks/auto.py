@@ -1,0 +1,72 @@
+"""`auto` or AutoGluon under a time limit. Keep the machine idle.
+
+The test file is validation.csv without its labels, so predicting counts towards the limit.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+from tables import record
+
+# Its usual backbones do not download everywhere, so it gets the one that stock CrossEncoder has.
+AUTOGLUON = """
+import sys, pandas as pd
+from autogluon.multimodal import MultiModalPredictor
+data, seconds = sys.argv[1], float(sys.argv[2])
+titles = pd.read_csv(f"{data}/cpc_titles.csv").set_index("code").title
+def read(file):
+    rows = pd.read_csv(file, keep_default_na=False)
+    return rows.assign(context=rows.context.map(titles))
+rows, columns = read(f"{data}/train.csv").merge(pd.read_csv(f"{data}/folds.csv")), ["anchor", "target", "context"]
+tuning = rows.anchor.isin(rows.query("fold == 0").anchor.unique()[::3])
+predictor = MultiModalPredictor("score", "regression", eval_metric="pearsonr")
+predictor.fit(
+    rows.loc[~tuning, [*columns, "score"]],
+    tuning_data=rows.loc[tuning, [*columns, "score"]],
+    time_limit=seconds,
+    column_types=dict.fromkeys(columns, "text"),
+    hyperparameters={"model.hf_text.checkpoint_name": "sentence-transformers/all-MiniLM-L6-v2"},
+)
+predictor.predict(read("test.csv")[columns]).to_csv("predicted.csv")
+"""
+
+
+def own(given):
+    command = [sys.executable, "-m", "phrasematch", "auto", "--time-limit", f"{given.minutes}m"]
+    command += ["--input", given.data / "train.csv", "--folds-file", given.data / "folds.csv"]
+    command += ["--test", "test.csv"]
+    print(plan := subprocess.check_output([*command, "--plan"], cwd=given.work, text=True))
+    start = time.perf_counter()
+    subprocess.run(command, cwd=given.work, check=True)
+    about = {"Planned": re.search(r"predicting: (.*?)\. ", plan)[1]}
+    about["Precision"] = re.search(r"(bf16|fp16|fp32)\.", plan)[1]
+    return "`auto`", time.perf_counter() - start, "submissions/auto.csv", about
+
+
+def peer(given):
+    start = time.perf_counter()
+    command = [given.autogluon, "-c", AUTOGLUON, given.data, str(60 * given.minutes)]
+    subprocess.run(command, cwd=given.work, check=True)
+    about = {"Planned": "", "Precision": "fp32"}
+    return "AutoGluon", time.perf_counter() - start, "predicted.csv", about
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("minutes", type=int)
+parser.add_argument("--autogluon", help="Run it instead, with the Python of its own environment.")
+for folder in ("data", "work"):
+    parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
+given = parser.parse_args()
+given.work.mkdir(parents=True, exist_ok=True)
+validation = pd.read_csv(given.data / "validation.csv", keep_default_na=False)
+validation[["anchor", "target", "context"]].to_csv(given.work / "test.csv", index_label="id")
+
+name, seconds, file, about = (peer if given.autogluon else own)(given)
+pearson = validation.score.corr(pd.read_csv(given.work / file).score)
+row = {"Program": name, "Limit": f"{given.minutes} min", "Took": f"{seconds / 60:.1f} min", **about}
+record("auto", [{**row, "`validation.csv`": f"{pearson:.4f}"}], keys=2)
