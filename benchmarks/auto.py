@@ -22,7 +22,8 @@ titles = pd.read_csv(f"{data}/cpc_titles.csv").set_index("code").title
 def read(file):
     rows = pd.read_csv(file, keep_default_na=False)
     return rows.assign(context=rows.context.map(titles))
-rows, columns = read(f"{data}/train.csv").merge(pd.read_csv(f"{data}/folds.csv")), ["anchor", "target", "context"]
+rows = read(f"{data}/train.csv").merge(pd.read_csv(f"{data}/folds.csv"))
+columns = ["anchor", "target", "context"]
 tuning = rows.anchor.isin(rows.query("fold == 0").anchor.unique()[::3])
 predictor = MultiModalPredictor("score", "regression", eval_metric="pearsonr")
 predictor.fit(

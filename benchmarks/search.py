@@ -110,7 +110,7 @@ def corrections(given):
 
 
 def command(given):
-    """Each version searches an index of its own making, in turns, and the first use is not timed."""
+    """Each version searches an index of its own making, in turns. The first use is not timed."""
     file, versions = made_up(given, 100_000), {"0ccf0c8": str(given.baseline), "This code": ""}
     times = {name: [] for name in versions}
 

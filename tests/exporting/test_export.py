@@ -197,5 +197,5 @@ def test_a_damaged_export_is_refused(exported):
 
 def test_a_missing_extra_names_its_command(exported, cli, monkeypatch):
     extra.cache_clear()
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     assert 'pip install "onnx>=' in cli("export", "run", ok=False).err

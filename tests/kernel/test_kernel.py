@@ -227,10 +227,10 @@ def test_a_model_that_overflows_in_half_precision_is_not_halved(monkeypatch):
         return scorer
 
     ensemble, pairs = Ensemble(catalogue.find("bert")), rehearsal.default_pairs()
-    expected = kernel._predict(ensemble.stored.folder, pairs)
-    assert kernel._copy_in_half_precision(ensemble, Path("half"), pairs, expected)
+    checks = [kernel._Check.of(ensemble, {}, pairs)]
+    assert kernel._copy_in_half_precision(ensemble, Path("half"), checks)
     monkeypatch.setattr(kernel, "load_model", overflowing)
-    assert not kernel._copy_in_half_precision(ensemble, Path("large"), pairs, expected)
+    assert not kernel._copy_in_half_precision(ensemble, Path("large"), checks)
 
 
 @pytest.mark.slow
@@ -238,7 +238,7 @@ def test_scores_that_move_are_packed_in_float32_and_a_bundle_that_differs_is_ref
     cli, monkeypatch
 ):
     def rehearse_here(work, address, pairs, *_):
-        return rehearsal.Rehearsal(kernel._predict(work / "models/bert", pairs), 1, 1, "CPU")
+        return rehearsal.Rehearsal(kernel._predict(work / "models/bert", pairs, {}), 1, 1, "CPU")
 
     shutil.rmtree("models/bert/fold1")
     monkeypatch.setattr(rehearsal, "rehearse", rehearse_here)
@@ -304,7 +304,7 @@ def test_the_rehearsal_denies_what_kaggle_would():
         Path("out/kernel/kernel.py").write_text(f"import os, socket\n{tries}exit(1)")
         pairs, model = rehearsal.default_pairs(), Path("models/bert")
         with pytest.raises(PhraseMatchError, match="failed its rehearsal") as failure:
-            rehearsal.rehearse(Path("out"), ADDRESS, pairs, Path("stage").absolute(), model)
+            rehearsal.rehearse(Path("out"), ADDRESS, pairs, Path("stage").absolute(), [model])
     denials = ["no network", "read-only on Kaggle", "not exist on Kaggle"]
     assert [str(failure.value).count(denial) for denial in denials] == [1, 2, 2]
 

@@ -77,7 +77,7 @@ def test_a_stack_is_compared_with_its_member():
     assert result.difference == pytest.approx(
         pearson(read_oof("stack")) - pearson(read_oof("bert"))
     )
-    assert "counts no seeds" in result.notes[0]
+    assert "with no seeds" in result.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_stack_is_compared_with_its_member():
         ("zero", "one", "no held-out row in common"),
         ("bert,roberta", "one", "differ by more than their seed"),
         ("bert,bert", "one", "a seed twice"),
-        ("bert,stack", "one", "a stack has no seed"),
+        ("bert,stack", "one", "only a run has a seed"),
         (3, "one", "each side is the name"),
         ([], "one", "each side is the name"),
         ("bret", "one", "Did you mean bert"),

@@ -43,16 +43,15 @@ def folder(backbone, tmp_path_factory):
 def judged(monkeypatch):
     """The pairs that the model is asked. Its random scores give way to these few synonyms."""
     known = {("check valve", "one-way valve"), ("indicator lamp", "warning light")}
-    asked, table = [], Matcher._table
+    asked = []
 
-    def scored(self, pairs, *given, **named):
+    def scored(self, pairs, *_):
         asked.extend(pairs[["anchor", "target", "context"]].itertuples(index=False))
-        scores = [0.7 * (pair in known) for pair in zip(pairs.anchor, pairs.target, strict=True)]
-        return (
-            table(self, pairs[:1], *given, **named).reindex(range(len(pairs))).assign(score=scores)
+        return np.array(
+            [0.7 * (pair in known) for pair in zip(pairs.anchor, pairs.target, strict=True)]
         )
 
-    monkeypatch.setattr(Matcher, "_table", scored)
+    monkeypatch.setattr(Matcher, "_scores", scored)
     # Random vectors would not bring the right wordings before it.
     for name in ("collection.MOST_WORDINGS", "questions.PHRASE_PAIRS", "questions.CHART_PAIRS"):
         monkeypatch.setattr(f"phrasematch.search.{name}", 100)
@@ -220,17 +219,17 @@ def test_an_interrupted_index_serves_its_finished_documents_and_resumes(
     backbone, cli, judged, monkeypatch
 ):
     command = ["index", "sample", "--name", "patents", "--retriever", backbone()]
-    embedded, embed = [], indexing.whole_vectors
+    embedded, embed = [], indexing.Retriever.whole
 
-    def interrupted(retriever, texts, hardware):
+    def interrupted(retriever, texts):
         if embedded:
             raise KeyboardInterrupt
         embedded.extend(texts)
-        return embed(retriever, texts, hardware)
+        return embed(retriever, texts)
 
     with monkeypatch.context() as patch:
         patch.setattr(indexing, "PART_LETTERS", 2000)
-        patch.setattr(indexing, "whole_vectors", interrupted)
+        patch.setattr(indexing.Retriever, "whole", interrupted)
         cli(*command, ok=False)
     partial = Index.load("patents", model=MODEL)
     assert len(partial) == 4 and set(partial.search("pump").id) == {number(3), number(4)}

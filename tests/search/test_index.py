@@ -58,7 +58,9 @@ def contents():
 
 def test_with_enough_candidates_a_search_is_a_ranking_with_ids(indexed, phrases):
     results = Index.load("parts", model="run").search("pump", "F16", top=5)
-    expected = Matcher.load("run").rank("pump", phrases, "F16", top=5, keep_rows=True)
+    expected = Matcher.load("run").rank(
+        "pump", phrases, "F16", top=5, keep_rows=True, independent=True
+    )
     assert results.id.tolist() == expected.id.tolist() and results["rank"].tolist() == [
         1,
         2,
@@ -257,7 +259,9 @@ def test_a_damaged_or_missing_index_and_a_bad_query_are_named(indexed, cli):
 def test_a_stored_index_finds_what_it_found(name):
     expected = pd.read_csv(STORED / f"{name}.csv", dtype={"id": str})
     index = Index.load(STORED / name, model=STORED / "model-4")
-    results = index.search(expected[["anchor", "context"]].drop_duplicates(), top=3, candidates=3)
+    results = index.search(
+        expected[["anchor", "context"]].drop_duplicates(), top=3, candidates=3, independent=False
+    )
     pd.testing.assert_frame_equal(results, expected, atol=1e-5)
 
 

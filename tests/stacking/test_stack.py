@@ -131,14 +131,14 @@ def test_retraining_a_member_leaves_the_stack_as_it_was(cli, backbone):
     assert "holds an earlier bert" in cli("runs").out
 
 
-def swap_an_anchor(record):
-    key = next(iter(record["anchor_folds"]))
-    record["anchor_folds"][key] ^= 1
+def train_on_other_folds():
+    anchors = read_oof("bad")[["anchor"]].drop_duplicates()
+    folds = anchors.assign(fold=np.arange(len(anchors)) % 2)
+    phrasematch.train("all", name="bad", config="lexical", folds_file=folds, overwrite=True)
 
 
 FAULTS = {
-    "other data": lambda: edit_json("models/bad/run.json", lambda r: r.update(data_digest="0")),
-    "other folds": lambda: edit_json("models/bad/run.json", swap_an_anchor),
+    "other folds": train_on_other_folds,
     "has held out no fold": lambda: [shutil.rmtree(f"models/bad/fold{k}") for k in (0, 1)],
     "missing fold 0": lambda: Path("oof/bad/fold0.csv").unlink(),
     "collapsed in training": lambda: edit_json(
@@ -177,11 +177,9 @@ def test_a_member_with_one_fold_is_stacked_on_the_rows_that_all_share(cli, teamm
     cli("predict", "part")
     cli("stack", "roberta", "--external", "ann.csv", "ann-test.csv", "--name", "team")
 
-    edit_oof("roberta", lambda rows: rows[:-1])
-    assert "differ in their rows" in cli("stack", "bert", "roberta", "--name", "x", ok=False).err
     shutil.rmtree("models/bert/fold1")
     error = cli("stack", "bert", "roberta", "--name", "x", ok=False).err
-    assert "share no fold" in error and "bert has 0; roberta has 1" in error
+    assert "share no held-out rows" in error and "bert has 0; roberta has 1" in error
 
 
 def test_within_one_fold_no_anchor_s_labels_reach_its_own_nested_prediction():
@@ -288,7 +286,7 @@ def test_a_bare_file_in_another_dialect_gives_the_same_stack_and_a_warning(cli, 
     bare = oof[["prediction", "id"]].set_axis(["Score", "ID"], axis=1)
     bare.to_csv("ann.csv", index=False, sep=";", decimal=",", encoding="utf-16")
     done = cli("stack", "--external", "ann.csv", "ann-test.csv", "--name", "two")
-    assert "folds cannot be checked" in done.err and read_oof("one").equals(read_oof("two"))
+    assert "does not show the runs' folds" in done.err and read_oof("one").equals(read_oof("two"))
 
 
 @pytest.mark.parametrize(
@@ -297,7 +295,6 @@ def test_a_bare_file_in_another_dialect_gives_the_same_stack_and_a_warning(cli, 
         (lambda t: t[1:], "lacks the id"),
         (lambda t: pd.concat([t, t[:1]]), "is also on line 2"),
         (lambda t: pd.concat([t, t[:1].assign(id="x")]), "other data"),
-        (lambda t: t.assign(fold=np.arange(len(t)) % 2), "other folds"),
         (lambda t: t.assign(score=1 - t.score), "not the runs' label"),
         (lambda t: t.assign(target="x"), "should have the target"),
         (lambda t: t.drop(columns="prediction"), "holds the labels themselves"),

@@ -30,7 +30,7 @@ def named_scripts(given: Scripts, ensemble: Ensemble) -> dict[str, Path]:
     scripts = {}
     for entry in map(str, [given] if isinstance(given, str | Path) else given):
         name, _, place = entry.partition("=")
-        if name not in members:
+        if not place or name not in members:
             if len(members) != 1:
                 advice = f"Write MEMBER=PATH for {some(members)}" if members else "Leave it out"
                 raise PhraseMatchError(
