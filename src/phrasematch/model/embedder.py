@@ -18,6 +18,7 @@ from phrasematch.model import folders
 from phrasematch.model.adapter import encode
 from phrasematch.model.backbones import load_backbone, longest_sequence
 from phrasematch.model.layers import family_of
+from phrasematch.model.linear import speed_up
 from phrasematch.model.scorer import SCORING_TOKENS
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
@@ -31,6 +32,9 @@ class Embedder:
     backbone: PreTrainedModel
     tokenizer: Tokenizer
     specials: Specials
+
+    def __post_init__(self) -> None:
+        speed_up(self.backbone)
 
     @classmethod
     def load(cls, folder: Path, specials: Mapping[str, int]) -> "Embedder":

@@ -19,3 +19,10 @@ class Linear(nn.Linear):
             )
             return product
         return super().forward(input)
+
+
+def speed_up(model: nn.Module) -> None:
+    """For a model of transformers. Its weights keep their names."""
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear

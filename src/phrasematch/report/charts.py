@@ -71,7 +71,7 @@ def leaderboard(subjects: Sequence[Subject]) -> Figure:
             axes.annotate(facts["name"], point, (6, -3), textcoords="offset points")
     axes.margins(0.15)
     if sets:
-        axes.legend()
+        figure.legend(loc="outside lower left", ncols=4)
     return figure
 
 
