@@ -13,6 +13,10 @@ import onnx
 import pandas as pd
 import torch
 from labels import with_synonyms, without_some_contexts
+from onnxruntime.quantization.matmul_nbits_quantizer import (
+    DefaultWeightOnlyQuantConfig,
+    MatMulNBitsQuantizer,
+)
 from retriever import RANK, fit_retriever
 from safetensors.torch import save
 from synonyms import synonym_pairs
@@ -21,7 +25,7 @@ from unlabelled import claim_terms, unlabelled_pairs
 from phrasematch import Matcher, export, train
 from phrasematch.config import read_settings, validated
 from phrasematch.exporting.build import seal
-from phrasematch.exporting.graph import round_in_blocks, save_graph
+from phrasematch.exporting.graph import save_graph
 from phrasematch.model.retriever import TUNED_FACTORS, Retriever
 from phrasematch.model.storage import load_scorer, lora_factors, save_as_lora, save_scorer
 from phrasematch.runtime import atomic, hardware
@@ -129,11 +133,25 @@ def pack_fast(run: Run, target: Export) -> None:
     graph, rows = onnx.load(model / GRAPH), scorer.network.word_embeddings.num_embeddings
     table = {weight.name for weight in graph.graph.initializer if weight.dims[:1] == [rows]}
     others = [node.name for node in graph.graph.node if not table.intersection(node.input)]
-    save_graph(round_in_blocks(graph, "Gather", 4, 64, others), model / GRAPH)
+    settings = DefaultWeightOnlyQuantConfig(64, True, op_types_to_quantize=("Gather",))
+    quantizer = MatMulNBitsQuantizer(graph, nodes_to_exclude=others, algo_config=settings)
+    quantizer.process()
+    save_graph(in_halves(quantizer.model.model), model / GRAPH)
     seal(model)
     made.write_record(replace(made.record(), checks=[]))  # they were made before that rounding
     with atomic.staged(target.folder) as draft:
         shutil.copytree(made.folder, draft)
+
+
+def in_halves(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Stores the larger float weights in 16 bits. ONNX Runtime casts them once, as it loads."""
+    for weight in model.graph.initializer:
+        name, values = weight.name, onnx.numpy_helper.to_array(weight)
+        if values.dtype == "float32" and values.size >= 1000:
+            weight.CopyFrom(onnx.numpy_helper.from_array(values.astype("float16"), f"{name}_half"))
+            cast = onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT)
+            model.graph.node.insert(0, cast)
+    return model
 
 
 def main() -> None:

@@ -93,12 +93,11 @@ def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> 
     weights = {weight.name for weight in graph.graph.initializer if tuple(weight.dims) in shapes}
     nodes = [n.name for n in graph.graph.node if n.op_type == "MatMul" and n.input[1] in weights]
     graph.graph.ClearField("value_info")  # the quantiser infers shapes again, and trips over these
+    if network.arrangement.isolated:
+        _round_by_token(graph, set(nodes))
+        save_graph(graph, target)
+        return
     with _quietly():
-        if network.arrangement.isolated:
-            # This kind rounds each token by itself, so a score stays free of the other targets.
-            others = [node.name for node in graph.graph.node if node.name not in nodes]
-            save_graph(round_in_blocks(graph, "MatMul", 8, 128, others), target)
-            return
         extra("onnxruntime.quantization").quantize_dynamic(
             graph,
             target,
@@ -109,18 +108,45 @@ def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> 
         )
 
 
-def round_in_blocks(graph: Any, operator: str, bits: int, block: int, spared: list[str]) -> Any:
-    """The weights of that operator's nodes, with a scale for each block of them."""
-    tools = extra("onnxruntime.quantization.matmul_nbits_quantizer")
-    settings = tools.DefaultWeightOnlyQuantConfig(
-        block, True, accuracy_level=4, op_types_to_quantize=(operator,), bits=bits
-    )
-    with _quietly():
-        quantizer = tools.MatMulNBitsQuantizer(
-            graph, bits=bits, nodes_to_exclude=spared, algo_config=settings
-        )
-        quantizer.process()
-    return quantizer.model.model
+def _round_by_token(model: Any, products: set[str]) -> None:
+    """Each token has a scale of its own, so that a score stays free of the other targets.
+
+    ONNX Runtime's MatMulNBits does that too, but without VNNI it is slower than float32.
+    """
+    onnx, graph = extra("onnx"), model.graph
+    node, tensor = onnx.helper.make_node, onnx.numpy_helper.from_array
+    constants: dict[str, Any] = {"last": np.array([-1], np.int64), "zero": np.uint8(128)}
+    constants |= {"one": np.float32(1), "levels": np.float32(127), "least": np.float32(1e-12)}
+    graph.initializer.extend(tensor(np.asarray(value), name) for name, value in constants.items())
+    weights, nodes, rounded = {weight.name: weight for weight in graph.initializer}, [], set()
+    for old in graph.node:
+        if old.name not in products:
+            nodes.append(old)
+            continue
+        (x, w), [y] = old.input, old.output
+        if w not in rounded:
+            values = onnx.numpy_helper.to_array(weights[w])
+            scales = np.abs(values).max(axis=0).clip(1e-12) / 63  # seven bits, as above
+            weights[w].CopyFrom(tensor((values / scales).round().astype(np.int8), w))
+            graph.initializer.append(tensor(scales, f"{w}.scale"))
+        if x not in rounded:
+            nodes += [
+                node("Abs", [x], [f"{x}.size"]),
+                node("ReduceMax", [f"{x}.size", "last"], [f"{x}.largest"]),
+                node("Max", [f"{x}.largest", "least"], [f"{x}.range"]),
+                node("Div", [f"{x}.range", "levels"], [f"{x}.scale"]),
+                node("Div", [x, f"{x}.scale"], [f"{x}.scaled"]),
+                node("QuantizeLinear", [f"{x}.scaled", "one", "zero"], [f"{x}.uint8"]),
+            ]
+        rounded |= {x, w}
+        factors = [f"{x}.uint8", w, "one", f"{w}.scale", "zero"]
+        nodes += [
+            node("MatMulIntegerToFloat", factors, [f"{y}.sums"], domain="com.microsoft"),
+            node("Mul", [f"{y}.sums", f"{x}.scale"], [y]),
+        ]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
 
 
 @contextmanager
