@@ -1,4 +1,4 @@
-"""Runs the README's examples as they stand, with real backbones and the sample as the data."""
+"""Runs the README's examples with real backbones, the sample as the data, and a short `auto`."""
 
 import re
 import shutil
@@ -17,6 +17,7 @@ with tempfile.TemporaryDirectory() as folder:
             continue  # .ci/run has run it, and so has installed what the first command would
         first = "pip install" in code
         code = code.rpartition("&& ")[2] if first else code
+        code = code.replace("--time-limit 8h", "--time-limit 2m")
         shell = [sys.executable] if language == "python" else ["bash", "-ex"]
         subprocess.run([*shell, "-c", code], cwd=folder, check=True)
         if first:  # which ran without any data
@@ -24,6 +25,6 @@ with tempfile.TemporaryDirectory() as folder:
             for name in ("train.csv", "test.csv"):
                 shutil.copy(ROOT / "src/phrasematch/data/sample.csv", Path(folder, "input", name))
     made = ["oof/sample-minilm-l6/fold0.csv", "submissions/stack.csv", "bundle/kernel/kernel.py"]
-    made += ["chart.html"]
+    made += ["chart.html", "submissions/auto.csv"]
     if missing := [name for name in made if not Path(folder, name).exists()]:
         sys.exit(f"The README's commands did not make {', '.join(missing)}.")

@@ -54,8 +54,8 @@ FAST: dict[str, Any] = {
     "small_groups": 0,
     "loss": "mse",
     "layer_decay": 0.9,
-    "awp_start": 0.8,
-    "epochs": 6,
+    "awp": 0,
+    "epochs": 3,
 }
 # What a run that starts from `pretrained` gets, beside the preset's settings.
 CONTINUING: dict[str, Any] = {}

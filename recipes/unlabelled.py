@@ -15,9 +15,9 @@ from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.distillation import made_pairs
 from phrasematch.training.fold import COLUMNS
 
-TURNED_PAIRS, SEARCHED_TARGETS, SEARCHED_TERMS = 70_000, 3_000, 1_500
+TURNED_PAIRS, SEARCHED_TARGETS, SEARCHED_TERMS = 40_000, 1_500, 750
 # A search's finds are drawn from this many nearest phrases. Those of a synonym are its look-alikes.
-NEAREST, FINDS, LOOK_ALIKES = 30, 12, 4
+NEAREST, FINDS, LOOK_ALIKES = 30, 12, 2
 
 
 def claim_terms(file: Path) -> list[str]:
