@@ -27,7 +27,7 @@ ANCHORS = ["check valve", "heat sink", "image sensor", "drive shaft", "polymer c
 
 def scores(given):
     pairs, rows = pd.read_csv(given.data / "validation.csv", dtype={"rating": str}), []
-    variants = [("pretrained", False), ("pretrained", True), ("pretrained-fast", True)]
+    variants = [("pretrained", False), ("pretrained", True)]
     for name, alone in variants:
         matcher = Matcher.load(name)
         result = matcher.evaluate(pairs, independent=alone)

@@ -29,7 +29,7 @@ from phrasematch.exporting.graph import save_graph
 from phrasematch.model.retriever import TUNED_FACTORS, Retriever
 from phrasematch.model.storage import load_scorer, lora_factors, save_as_lora, save_scorer
 from phrasematch.runtime import atomic, hardware
-from phrasematch.store.catalogue import PRETRAINED, PRETRAINED_FAST
+from phrasematch.store.catalogue import PRETRAINED
 from phrasematch.store.exports import GRAPH, Export
 from phrasematch.store.runs import FULL, Run
 
@@ -91,7 +91,7 @@ def larger(given: argparse.Namespace) -> None:
 
 
 def fast(given: argparse.Namespace) -> None:
-    pack_fast(trained(given, "fast", FAST), Export(given.output / PRETRAINED_FAST.name))
+    pack_fast(trained(given, "fast", FAST), Export(given.output / "pretrained-fast"))
 
 
 def retriever(given: argparse.Namespace) -> None:

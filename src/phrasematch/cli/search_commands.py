@@ -83,8 +83,7 @@ def chart(name: str, claim: str, **flags: Any) -> None:
 def serve(name: str | None, **options: Any) -> None:
     from phrasematch.search import server
 
-    machine = {key: options[key] for key in ("device", "precision") if key in options}
-    server.serve(name or catalogue.search_model(**machine), **options)
+    server.serve(name or catalogue.PRETRAINED.name, **options)
 
 
 def _load(stored: IndexFolder, flags: dict[str, Any]) -> "phrasematch.Index":

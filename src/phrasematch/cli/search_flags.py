@@ -15,7 +15,7 @@ from phrasematch.cli.flags import (
     phrase,
 )
 
-MODEL_HELP = "Default: pretrained-fast, or pretrained with a GPU as --device."
+MODEL_HELP = "Default: pretrained."
 INDEX_HELP = "The name of an index, or the path of its folder."
 
 
@@ -30,7 +30,7 @@ def _index(parser: Parser) -> None:
     parser.option(
         "--retriever",
         "HUB_NAME|DIR",
-        "What embeds them. Default: `pretrained` for phrases, and else all-MiniLM-L6-v2.",
+        "What embeds them. Default: all-MiniLM-L6-v2.",
     )
     parser.switch("--overwrite", "Discard what the index holds.")
     add_settings(parser, ["device", "precision", "threads"])
