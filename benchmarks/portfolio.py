@@ -8,6 +8,7 @@ import json
 import math
 import os
 import time
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -29,7 +30,6 @@ MEMBERS = {
     "frozen-mpnet": ({"config": "frozen", "backbone": MPNET}, 768, 2, 0.45),
     "minilm-short": ({"config": "minilm-l6", "epochs": 2, "awp": 0}, 384, 1.5, 0.1),
     "minilm-l6": ({"config": "minilm-l6"}, 384, 1.5, 0.1),
-    "base-short": ({"config": "cpu-best", "epochs": 2, "learning_rate": 1e-4}, 768, 3.5, 0.75),
     "cpu-best": ({"config": "cpu-best"}, 768, 3.5, 0.75),
 }
 # These have no predictions in runs/. They come after cpu-best's third fold. The last number is
@@ -104,35 +104,47 @@ class Blends:
         return pearson + self.of_all_rows * on_all_rows
 
 
-def order(given):
-    blends, steps, rows = Blends(given.data), [], []
-    left = [(name, seed, place) for name in MEMBERS for seed in SEEDS for place in PLACES]
+@cache
+def minutes(name, place=0):
+    return about(name)["whole_seconds"] / 60 * (1.25 if place == FULL else 1)
 
-    def minutes(step):
-        return about(step[0])["whole_seconds"] / 60 * (1.25 if step[2] == FULL else 1)
 
-    def may_follow(step):
-        """A run begins with fold 0. Of equal steps, the first in `left` is taken."""
-        return step[2] == 0 or (*step[:2], 0) in steps
-
+def greedy(blends, names):
+    """The steps of those members, each with its gain for a minute and the Pearson after it."""
+    steps, left = {}, [(name, seed, place) for name in names for seed in SEEDS for place in PLACES]
     while True:
-        now = blends.pearson(steps)
-        gains = {one: blends.pearson([*steps, one]) - now for one in left if may_follow(one)}
-        gains = {one: gain for one, gain in gains.items() if gain >= LEAST_GAIN}
-        if not gains:
-            break
-        name, seed, place = best = max(gains, key=lambda one: round(gains[one] / minutes(one), 9))
-        steps.append(best)
+        now = blends.pearson(list(steps))
+        # A run begins with fold 0. Of equal steps, the first in `left` is taken.
+        ready = [one for one in left if one[2] == 0 or (*one[:2], 0) in steps]
+        gains = {one: blends.pearson([*steps, one]) - now for one in ready}
+        rates = {
+            one: round(gain / minutes(one[0], one[2]), 9)
+            for one, gain in gains.items()
+            if gain >= LEAST_GAIN
+        }
+        if not rates:
+            return steps
+        best = max(rates, key=rates.get)
+        steps[best] = rates[best], now + gains[best]
         left.remove(best)
+
+
+def order(given):
+    blends, names = Blends(given.data), sorted(MEMBERS, key=minutes)
+    first, rows = greedy(blends, names), []
+    for (name, seed, place), (rate, pearson) in first.items():
         what = "all rows" if place == FULL else f"fold {place}"
         rows.append(
             {
                 "Step": f"`{name}`, {what}{', another seed' if seed else ''}",
-                "Minutes of a core": f"{minutes(best):.1f}",
-                "Gain a minute": f"{gains[best] / minutes(best):.4f}",
-                "Pearson to expect": f"{now + gains[best]:.4f}",
+                "Minutes of a core": f"{minutes(name, place):.1f}",
+                "Gain a minute": f"{rate:.5f}",
+                "Pearson to expect": f"{pearson:.4f}",
             }
         )
+    # A limit may be too short for the slowest members. Others are then worth more steps.
+    rest = [step for count in range(1, len(names)) for step in greedy(blends, names[:-count])]
+    steps = list(dict.fromkeys([*first, *rest]))
     (RESULTS / "portfolio.csv").unlink(missing_ok=True)
     record("portfolio", rows[:12])
 

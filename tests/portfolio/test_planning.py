@@ -1,11 +1,15 @@
+import json
+import runpy
+import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from phrasematch import PhraseMatchError
-from phrasematch.portfolio.planning import Member, Step, plan, portfolio
+from phrasematch.portfolio.planning import PORTFOLIO, Member, Step, plan, portfolio
 from phrasematch.portfolio.run import parse_seconds
 
 STEPS = portfolio(range(5))
@@ -62,3 +66,13 @@ def test_a_long_step_gets_a_worker_of_its_own_and_one_too_long_makes_way():
     steps = [Step(Member(name, {}, 0, 0, 0, 0), 0) for name in costs]
     queues = plan(steps, [], lambda step: costs[step.member.name], [0, 0], 10, 1)
     assert [[step.member.name for step in queue] for queue in queues] == [["long"], ["a", "b", "c"]]
+
+
+def test_the_portfolio_is_that_of_the_committed_runs(monkeypatch):
+    """Its order also needs the labels, which are not in the repository."""
+    benchmarks = Path(__file__).parents[2] / "benchmarks"
+    monkeypatch.setattr(sys, "path", [str(benchmarks), *sys.path])
+    script, shipped = runpy.run_path(benchmarks / "portfolio.py"), json.loads(PORTFOLIO.read_text())
+    for name in script["MEMBERS"]:
+        member, about = Member(name, **shipped["members"][name]), script["about"](name)
+        assert (member.config.recipe(), member.probes) == (about["settings"], about["probes"])
