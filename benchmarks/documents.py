@@ -51,7 +51,7 @@ def peer():
 
 
 def is_taught(title, rewording, pairs):
-    """Whether the rewording swaps in a phrase that train.csv pairs with one of the title's."""
+    """Whether the rewording swaps in a phrase that was taught with one of the title's."""
 
     def phrases(text):
         words = re.findall(r"\w+", text.lower())
@@ -63,7 +63,8 @@ def is_taught(title, rewording, pairs):
 
 def titles(given):
     """The weights were chosen on the even rows of the rewordings. The odd rows are the test."""
-    documents, train = patents(given.data), pd.read_csv(given.data / "train.csv")
+    documents = patents(given.data)
+    train = pd.concat(map(pd.read_csv, [given.data / "train.csv", *given.taught]))
     pairs = {*zip(train.anchor, train.target, strict=True)}
     pairs |= {(target, anchor) for anchor, target in pairs}
     queries = pd.read_csv(LABELS / "rewordings.tsv", sep="\t", dtype=str)
@@ -209,6 +210,7 @@ if __name__ == "__main__":
     for folder in ("data", "work"):
         parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
     parser.add_argument("--model")
+    parser.add_argument("--taught", nargs="*", default=[], type=os.path.abspath, help="More pairs.")
     parser.add_argument("--half", choices=("development", "test"), default="development")
     parser.add_argument("--cpu-seconds", action="store_true", help="For a machine that is busy.")
     parser.add_argument("--every", type=int, default=1, help="For `timing`: 5 takes a fifth.")

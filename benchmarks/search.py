@@ -27,7 +27,7 @@ ANCHORS = ["check valve", "heat sink", "image sensor", "drive shaft", "polymer c
 
 def scores(given):
     pairs, rows = pd.read_csv(given.data / "validation.csv", dtype={"rating": str}), []
-    variants = [("pretrained", False), ("pretrained", True)]
+    variants = [("pretrained", False), ("pretrained", True), ("pretrained-fast", True)]
     for name, alone in variants:
         matcher = Matcher.load(name)
         result = matcher.evaluate(pairs, independent=alone)
@@ -47,8 +47,8 @@ def quality(given):
     )
     phrases, ndcgs = sorted({*known.target, *held_out.target}), []
     stock = Index.build(phrases, "stock", retriever=STOCK, precision="fp32")
-    fast = Index.build(phrases, "targets", precision="fp32")
-    larger = Index.load("targets", model="pretrained")
+    larger = Index.build(phrases, "targets", precision="fp32")
+    fast = Index.load("targets", model="pretrained-fast")
 
     def by_cosine(index, anchor):
         nearest = index._nearest(anchor, TOP).target
@@ -60,9 +60,9 @@ def quality(given):
         rankings = {
             "all-MiniLM-L6-v2's cosine": by_cosine(stock, anchor),
             "Our retriever's cosine": by_cosine(fast, anchor),
-            "`search`": fast.search(anchor, context).target,
-            "`search` with no context": fast.search(anchor).target,
-            "`search --model pretrained`": larger.search(anchor, context).target,
+            "`search --model pretrained-fast`": fast.search(anchor, context).target,
+            "The same with no context": fast.search(anchor).target,
+            "`search`": larger.search(anchor, context).target,
         }
         for name, ranking in rankings.items():
             places = pd.Series(range(TOP, 0, -1), ranking)
@@ -90,11 +90,13 @@ def corrections(given):
     errors = before.predict(sample, independent=True) - sample.score
     marks = sample.loc[[*errors.nlargest(10).index, *errors.nsmallest(10).index]]
     start = time.perf_counter()
-    train("full", name="mine", start_from="pretrained", input=marks, overwrite=True)
-    seconds, rows = round(time.perf_counter() - start), []
+    rates = {"learning_rate": 2e-5, "head_learning_rate": 2e-5}
+    train("full", name="mine", start_from="pretrained", input=marks, overwrite=True, **rates)
+    print(f"Training took {time.perf_counter() - start:.0f} seconds.")
+    rows = []
     for label, matcher in {
         "Before": before,
-        f"After {seconds} seconds": Matcher.load("mine"),
+        "After": Matcher.load("mine"),
     }.items():
         error = abs(matcher.predict(marks, independent=True) - marks.score).mean()
         pearson = matcher.evaluate(held_out).pearson
@@ -110,9 +112,10 @@ def corrections(given):
 
 
 def command(given):
-    """Each version searches an index of its own making, in turns. The first use is not timed."""
+    """Each version searches an index of its own making, in turns. This one has the fast model."""
     file, versions = made_up(given, 100_000), {"0ccf0c8": str(given.baseline), "This code": ""}
     times = {name: [] for name in versions}
+    models = {"0ccf0c8": [], "This code": ["--model", "pretrained-fast"]}
 
     def run(name, *words):
         environment = os.environ | {"PYTHONPATH": versions[name]}
@@ -121,10 +124,10 @@ def command(given):
 
     for at, name in enumerate(versions):
         run(name, "index", file, "--name", f"timed-{at}")
-    for anchor in ["warm up", *ANCHORS[:3]]:
+    for anchor in ["warm up", *ANCHORS[:3]]:  # the first is not counted
         for at, name in enumerate(versions):
             start = time.perf_counter()
-            run(name, "search", f"timed-{at}", "--anchor", anchor)
+            run(name, "search", f"timed-{at}", "--anchor", anchor, *models[name])
             times[name].append(time.perf_counter() - start)
     rows = [
         {"Work": f"{name}: the whole command `search`", "Seconds": f"{np.median(own[1:]):.2f}"}
@@ -147,7 +150,7 @@ def made_up(given, count):
 
 
 def seconds_a_query(name):
-    index, times = Index.load(name), []
+    index, times = Index.load(name, model="pretrained-fast"), []
     for anchor in ["warm up", *ANCHORS * 2]:
         start = time.perf_counter()
         index.search(anchor, "F16")

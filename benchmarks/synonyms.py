@@ -27,7 +27,7 @@ def words(phrase):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("label", help="The version's name in the table.")
 parser.add_argument("--synonyms", type=Path, required=True, help="The recipe's synonyms.csv.")
-parser.add_argument("--models", nargs="+", default=["pretrained"])
+parser.add_argument("--models", nargs="+", default=["pretrained-fast", "pretrained"])
 parser.add_argument("--data", type=Path, required=True)
 parser.add_argument("--work", type=Path, required=True)
 given = parser.parse_args()

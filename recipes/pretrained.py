@@ -12,7 +12,7 @@ from typing import Any
 import onnx
 import pandas as pd
 import torch
-from labels import with_synonyms, without_some_contexts
+from labels import with_strangers, with_synonyms, without_some_contexts
 from onnxruntime.quantization.matmul_nbits_quantizer import (
     DefaultWeightOnlyQuantConfig,
     MatMulNBitsQuantizer,
@@ -29,7 +29,7 @@ from phrasematch.exporting.graph import save_graph
 from phrasematch.model.retriever import TUNED_FACTORS, Retriever
 from phrasematch.model.storage import load_scorer, lora_factors, save_as_lora, save_scorer
 from phrasematch.runtime import atomic, hardware
-from phrasematch.store.catalogue import PRETRAINED
+from phrasematch.store.catalogue import PRETRAINED, PRETRAINED_FAST
 from phrasematch.store.exports import GRAPH, Export
 from phrasematch.store.runs import FULL, Run
 
@@ -57,8 +57,6 @@ FAST: dict[str, Any] = {
     "awp": 0,
     "epochs": 3,
 }
-# What a run that starts from `pretrained` gets, beside the preset's settings.
-CONTINUING: dict[str, Any] = {}
 # A teacher's score counts for less than a person's.
 TAUGHT_WEIGHT = 0.4
 SYNONYMS, TAUGHT = Path("synonyms.csv"), Path("taught.csv")
@@ -78,20 +76,29 @@ def label(given: argparse.Namespace) -> None:
     atomic.write_text(TAUGHT, rows.to_csv(index=False))
 
 
-def trained(given: argparse.Namespace, name: str, settings: dict[str, Any]) -> Run:
+def trained(given: argparse.Namespace, name: str, settings: dict[str, Any], taught: Path) -> Run:
     rated = without_some_contexts(read(given.data / "train_rated.csv"), 0.1)
-    extra = [(TAUGHT, TAUGHT_WEIGHT)]
+    extra = [(taught, TAUGHT_WEIGHT)]
     return Run.named(
         train(FULL, name=name, input=rated, extra=extra, threads=given.threads, **settings)
     )
 
 
+def mixed(share: float) -> Path:
+    rows, file = with_strangers(read(TAUGHT), share, 6), Path(f"mixed-{share}.csv")
+    atomic.write_text(file, rows.drop(columns="id").to_csv(index=False))
+    return file
+
+
 def larger(given: argparse.Namespace) -> None:
-    pack(trained(given, "larger", LARGER), Run(given.output / PRETRAINED.name), BASE)
+    pack(trained(given, "larger", LARGER, mixed(1)), Run(given.output / PRETRAINED.name), BASE)
 
 
 def fast(given: argparse.Namespace) -> None:
-    pack_fast(trained(given, "fast", FAST), Export(given.output / "pretrained-fast"))
+    first = trained(given, "fast", FAST, TAUGHT)
+    last = {"start_from": first.name, "epochs": 1, "learning_rate": 2.5e-4}
+    run = trained(given, "fast-last", last, mixed(0.35))
+    pack_fast(run, Export(given.output / PRETRAINED_FAST.name))
 
 
 def retriever(given: argparse.Namespace) -> None:
@@ -113,7 +120,7 @@ def pack(run: Run, target: Run, base: dict[str, str]) -> None:
     manifest, result = shipped_manifest(run), run.result(FULL)
     assert result is not None
     # A run that starts from it gets its settings, and a user's pairs have no ratings.
-    plain = {**read_settings("cpu-best"), **CONTINUING, "backbone": manifest.config.backbone}
+    plain = {**read_settings("cpu-best"), "backbone": manifest.config.backbone}
     target.write_manifest(replace(manifest, settings=validated(plain).recipe()))
     scorer = load_scorer(run.model(FULL), torch.device("cpu"))
     rank = manifest.config.lora_rank

@@ -12,7 +12,7 @@ from phrasematch.model.embedder import Embedder
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.training.techniques import rate_share
 
-RANK, RATE, STEPS, ANCHORS, SHARPNESS, LONGEST = 16, 1.5e-3, 600, 128, 20, 12
+RANK, RATE, STEPS, ANCHORS, SHARPNESS, LONGEST = 16, 1.5e-3, 450, 128, 20, 12
 # In each step an anchor comes with one target from each of these bands of scores.
 CLOSE, DISTANT = 0.6, 0.3
 

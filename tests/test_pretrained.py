@@ -5,6 +5,8 @@ CI runs the shipped one, with its backbone from the hub, in the README's example
 
 import json
 import runpy
+import subprocess
+import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -14,9 +16,10 @@ import pytest
 import tiny
 from transformers import AutoModel, AutoTokenizer
 
-from phrasematch import Index, Matcher, train
+from phrasematch import Index, Matcher, read_pairs, train
 from phrasematch.config import read_settings
 from phrasematch.data.pairs import RELATIONS
+from phrasematch.data.sources import SAMPLE
 from phrasematch.kaggle import kernel
 from phrasematch.model import storage
 from phrasematch.model.network import Network
@@ -59,12 +62,39 @@ def stand_in(packed, monkeypatch):
 def test_what_ships_is_whole_small_and_pinned():
     run = catalogue.find("pretrained")
     run.check_model("full")
-    files = run.folder.rglob("*")
+    files = [*run.folder.rglob("*"), *catalogue.PRETRAINED_FAST.folder.rglob("*")]
     assert sum(file.stat().st_size for file in files) <= 30_000_000
     record = read_fold_record(run.model("full"))
     assert record["base"]["name"] == read_settings("cpu-best")["backbone"]
     assert len(record["base"]["revision"]) == 40 and set(record["ratings"]) == set(RELATIONS)
     assert run.usable_folds() == ["full"] and len(run.manifest().anchor_folds) >= 733
+
+
+def test_the_fast_one_needs_no_download_and_gives_a_pair_one_score(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "nowhere")
+    matcher, pairs = Matcher.load("pretrained-fast"), read_pairs(SAMPLE, labelled=True)
+    together = matcher.predict(pairs)
+    assert together.corr(pairs.score) > 0.75
+    alone = [matcher.score(*row)[0] for row in pairs[["anchor", "target", "context"]][::9].values]
+    np.testing.assert_allclose(alone, together[::9], atol=0.01)
+    best = matcher.rank("car", ["banana", "automobile"], relations=True)
+    assert best.relation.tolist() == ["synonym", "unrelated"]
+
+
+def test_only_documents_on_a_cpu_get_the_fast_one(backbone):
+    Index.build("sample", "patents", retriever=backbone())
+    assert Index.load("patents")._model == "pretrained-fast"
+    assert catalogue.search_model(True, "cuda", "fp32") == "pretrained"
+    assert catalogue.search_model(False, "auto", "fp32") == "pretrained"
+
+
+def test_a_search_imports_no_torch(backbone):
+    Index.build(["one-way valve", "bank check"], "parts", retriever=backbone())
+    code = "import sys; sys.modules.update(torch=None, transformers=None); import runpy; "
+    code += "runpy.run_module('phrasematch', run_name='__main__')"
+    command = [sys.executable, "-c", code, "search", "parts", "--anchor", "check valve"]
+    command += ["--model", "pretrained-fast"]
+    assert "one-way valve" in subprocess.check_output(command, text=True).splitlines()[0]
 
 
 def test_a_search_scores_a_pair_alike_whatever_else_the_index_holds(trained, backbone):

@@ -15,7 +15,7 @@ from phrasematch.cli.flags import (
     phrase,
 )
 
-MODEL_HELP = "Default: pretrained."
+MODEL_HELP = "Default: pretrained, or pretrained-fast for documents on a CPU."
 INDEX_HELP = "The name of an index, or the path of its folder."
 
 
@@ -30,7 +30,7 @@ def _index(parser: Parser) -> None:
     parser.option(
         "--retriever",
         "HUB_NAME|DIR",
-        "What embeds them. Default: all-MiniLM-L6-v2.",
+        "What embeds them. Default: `pretrained` for phrases, and else all-MiniLM-L6-v2.",
     )
     parser.switch("--overwrite", "Discard what the index holds.")
     add_settings(parser, ["device", "precision", "threads"])
@@ -96,7 +96,7 @@ def _asking(parser: Parser) -> None:
 
 def _serve(parser: Parser) -> None:
     add = parser.option
-    add("name", "NAME", f"{SCORER_HELP} {MODEL_HELP}", nargs="?")
+    add("name", "NAME", f"{SCORER_HELP} Default: pretrained.", nargs="?")
     add("--index", "INDEX", "The index that /search, /synonyms and /chart look in.")
     add("--host", None, "Default: 127.0.0.1, which only this machine reaches.", default="127.0.0.1")
     add("--port", "N", "Default: 8000. 0 takes a free one.", type=int, default=8000)

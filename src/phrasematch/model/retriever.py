@@ -18,7 +18,7 @@ from phrasematch.model.embedder import Embedder
 from phrasematch.model.hub import backbone_folder, pinned_folder
 from phrasematch.model.layers import family_of
 from phrasematch.model.passages import Recipe, TextEncoder, Vectors
-from phrasematch.model.storage import staged_weights
+from phrasematch.model.storage import merge_lora, staged_weights
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.catalogue import PRETRAINED
 from phrasematch.store.indexes import INDEX_FORMAT, RETRIEVER_RECORD
@@ -69,6 +69,13 @@ class Retriever(TextEncoder):
         """Its recipe is stated here, so that a copy of the model in the cache needs no network."""
         embedder = Embedder(*load_pretrained(pinned_folder(STOCK, STOCK_REVISION)))
         return cls(embedder, Recipe(own_template=True, query_prompt="", document_prompt=""), {})
+
+    @classmethod
+    def tuned(cls) -> "Retriever":
+        """The stock one, after it has learnt what `pretrained-fast` has."""
+        retriever = cls.stock()
+        merge_lora(retriever.embedder.backbone, load_file(TUNED_FACTORS))
+        return retriever
 
     @classmethod
     def pretrained(cls, name: str) -> "Retriever":

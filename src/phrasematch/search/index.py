@@ -115,7 +115,8 @@ class Index:
         """By its name in `indexes/`, or its folder. `model` reranks, and loads on first use."""
         asked = validated({"device": device, "precision": precision, "threads": threads})
         stored = IndexFolder.find(name)
-        return cls(stored, model or catalogue.PRETRAINED.name, asked)
+        usual = catalogue.search_model(stored.record().has_documents, asked.device, asked.precision)
+        return cls(stored, model or usual, asked)
 
     def __len__(self) -> int:
         return int(self._collection.is_indexed.sum()) if self._collection else len(self._rows)

@@ -31,6 +31,9 @@ from phrasematch.store.indexes import NO_ROWS, RECORD, IndexFolder, IndexRecord
 
 log = logging.getLogger(__name__)
 
+TUNED = "pretrained"
+# The tuned retriever has learnt phrases alone, so longer texts than this get the stock one.
+PHRASE_WORDS = 8
 # What a kill can cost: about 20,000 phrases, or 500 abstracts.
 PART_LETTERS = 400_000
 
@@ -114,7 +117,7 @@ def add_rows(
                 if len(tables.get("documents", new)):
                     target.append_rows(new, tables, request)
             else:
-                _create(target, retriever or STOCK, new, tables, request)
+                _create(target, retriever or _suited(rows), new, tables, request)
             _embed(target, hardware, request)
         except Exception:
             _undo(target, before)
@@ -155,11 +158,17 @@ def _is_sound(index: IndexFolder) -> bool:
     return True
 
 
+def _suited(rows: pd.DataFrame) -> str:
+    are_phrases = "target" in rows and rows["target"].str.count(" ").median() < PHRASE_WORDS
+    return TUNED if are_phrases else STOCK
+
+
 def _create(
     index: IndexFolder, name: str, rows: pd.DataFrame, tables: dict[str, pd.DataFrame], request: str
 ) -> None:
     """With its own copy of the retriever, so that later phrases and queries meet the same one."""
-    retriever = Retriever.stock() if name == STOCK else Retriever.pretrained(name)
+    shipped = {STOCK: Retriever.stock, TUNED: Retriever.tuned}
+    retriever = shipped[name]() if name in shipped else Retriever.pretrained(name)
     with atomic.staged(index.folder) as folder:
         draft, record = IndexFolder(folder), IndexRecord(name, {})
         retriever.save(draft.retriever(record))

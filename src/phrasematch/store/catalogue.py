@@ -12,6 +12,7 @@ Model = Run | Stack
 
 PACKAGE = Path(__file__).resolve().parents[1]
 PRETRAINED = Run(PACKAGE / "pretrained")
+PRETRAINED_FAST = Export(PACKAGE / "pretrained-fast")
 
 
 def find(name: str | Path) -> Model:
@@ -23,22 +24,29 @@ def find(name: str | Path) -> Model:
 
 
 def find_any(name: str | Path) -> Model | Export:
-    """By its name in models/, or by its folder. Both come before the shipped one."""
+    """By its name in models/, or by its folder. Both come before the shipped ones."""
     if not isinstance(name, str | os.PathLike):
         raise PhraseMatchError(f"expected a run's name or folder, and got {type(name).__name__}.")
     for folder in (MODELS / name, Path(name).expanduser()):
         for kind in (Run, Stack, Export):
             if (folder / kind.RECORD).is_file():
                 return kind(folder.resolve())
-    if name == PRETRAINED.name:
-        return PRETRAINED
+    for shipped in (PRETRAINED, PRETRAINED_FAST):
+        if name == shipped.name:
+            return shipped
     known = [model.name for model in (*everything(), *Export.all())]
-    hint = suggestion(str(name), [*known, PRETRAINED.name])
+    hint = suggestion(str(name), [*known, PRETRAINED.name, PRETRAINED_FAST.name])
     advice = f"The runs here: {some(known, 10)}." if known else "Train one, or use pretrained."
     raise PhraseMatchError(
         f"there is no run {quoted(str(name))} in {MODELS}/, and no such folder with a "
         f"{Run.RECORD} or {Stack.RECORD}.{hint} {advice}"
     )
+
+
+def search_model(has_documents: bool, device: str, precision: str) -> str:
+    """The fast one ranks phrases worse, but documents need many pairs. It runs on a CPU alone."""
+    is_usual = device in ("auto", "cpu") and precision in ("auto", "fp32")
+    return (PRETRAINED_FAST if has_documents and is_usual else PRETRAINED).name
 
 
 def everything() -> list[Model]:
