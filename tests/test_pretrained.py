@@ -83,7 +83,7 @@ def test_the_fast_one_needs_no_download_and_gives_a_pair_one_score(monkeypatch):
 
 def test_only_documents_on_a_cpu_get_the_fast_one(backbone):
     Index.build("sample", "patents", retriever=backbone())
-    assert Index.load("patents")._model == "pretrained-fast"
+    assert Index.load("patents")._model == catalogue.PRETRAINED_FAST.folder
     assert catalogue.search_model(True, "cuda", "fp32") == "pretrained"
     assert catalogue.search_model(False, "auto", "fp32") == "pretrained"
 
