@@ -12,7 +12,8 @@ from typing import Any
 import onnx
 import pandas as pd
 import torch
-from labels import with_strangers, with_synonyms, without_some_contexts
+from graphs import write_weightless_graphs
+from labels import with_synonyms, without_some_contexts
 from onnxruntime.quantization.matmul_nbits_quantizer import (
     DefaultWeightOnlyQuantConfig,
     MatMulNBitsQuantizer,
@@ -20,18 +21,28 @@ from onnxruntime.quantization.matmul_nbits_quantizer import (
 from retriever import RANK, fit_retriever
 from safetensors.torch import save
 from synonyms import synonym_pairs
-from unlabelled import claim_terms, unlabelled_pairs
+from unlabelled import claim_terms, strangers, unlabelled_pairs
 
-from phrasematch import Matcher, export, train
+from phrasematch import Matcher, export, read_pairs, train
 from phrasematch.config import read_settings, validated
+from phrasematch.data.sources import SAMPLE
 from phrasematch.exporting.build import seal
 from phrasematch.exporting.graph import save_graph
+from phrasematch.model.backbones import load_pretrained
+from phrasematch.model.hub import pinned_folder
 from phrasematch.model.retriever import TUNED_FACTORS, Retriever
-from phrasematch.model.storage import load_scorer, lora_factors, save_as_lora, save_scorer
+from phrasematch.model.storage import (
+    load_scorer,
+    lora_factors,
+    merge_lora,
+    save_as_lora,
+    save_scorer,
+)
 from phrasematch.runtime import atomic, hardware
 from phrasematch.store.catalogue import PRETRAINED, PRETRAINED_FAST
 from phrasematch.store.exports import GRAPH, Export
-from phrasematch.store.runs import FULL, Run
+from phrasematch.store.records import file_checksums, write_record
+from phrasematch.store.runs import FOLD_RECORD, FULL, Run, read_fold_record
 
 BASE = {
     "name": "cross-encoder/nli-deberta-v3-base",
@@ -40,17 +51,19 @@ BASE = {
 SHARED = {"rating_weight": 0.01, "batch_tokens": 1024, "dropout": 0.0}
 LARGER: dict[str, Any] = {
     **SHARED,
-    "config": "cpu-best",
-    "lora_rank": 20,
-    "head_learning_rate": 8e-4,
+    "lora_rank": 12,
+    "head_learning_rate": 6e-4,
     "layer_decay": 0.96,
-    "small_groups": 0.5,
+    "isolated": 0.6,
+    "small_groups": 0.05,
     "epochs": 1,
 }
+# `pretrained` starts from this much of what `cpu-best` learnt, which saves it four epochs.
+START_RANK = 12
 FAST: dict[str, Any] = {
     **SHARED,
     "config": "minilm-l6",
-    "isolated": True,
+    "isolated": 1,
     "small_groups": 0,
     "loss": "mse",
     "layer_decay": 0.9,
@@ -59,7 +72,7 @@ FAST: dict[str, Any] = {
 }
 # A teacher's score counts for less than a person's.
 TAUGHT_WEIGHT = 0.4
-SYNONYMS, TAUGHT = Path("synonyms.csv"), Path("taught.csv")
+SYNONYMS, TAUGHT, STRANGERS = Path("synonyms.csv"), Path("taught.csv"), Path("strangers.csv")
 
 
 def read(file: Path) -> pd.DataFrame:
@@ -71,34 +84,48 @@ def label(given: argparse.Namespace) -> None:
     atomic.write_text(SYNONYMS, synonyms.to_csv(index=False))
     synonyms, rated = synonyms[~synonyms["held_out"]], read(given.data / "train_rated.csv")
     pairs = unlabelled_pairs(rated, synonyms, claim_terms(given.data / "claims.tsv"))
-    scores = Matcher.load(given.teacher, precision="auto").predict(pairs)
-    rows = without_some_contexts(with_synonyms(pairs.assign(score=scores), synonyms), 0.3)
+    teacher = Matcher.load(given.teacher, precision="auto")
+    rows = with_synonyms(pairs.assign(score=teacher.predict(pairs)), synonyms)
+    rows = without_some_contexts(rows, 0.3)
     atomic.write_text(TAUGHT, rows.to_csv(index=False))
+    pairs = strangers(rows, synonyms)
+    atomic.write_text(STRANGERS, pairs.assign(score=teacher.predict(pairs)).to_csv(index=False))
 
 
-def trained(given: argparse.Namespace, name: str, settings: dict[str, Any], taught: Path) -> Run:
-    rated = without_some_contexts(read(given.data / "train_rated.csv"), 0.1)
-    extra = [(taught, TAUGHT_WEIGHT)]
+def trained(given: argparse.Namespace, name: str, settings: dict[str, Any]) -> Run:
+    """The rated pairs come twice, the second time without their context."""
+    rated = read(given.data / "train_rated.csv")
+    extra = [(rated.assign(context=""), 1.0), (TAUGHT, TAUGHT_WEIGHT), (STRANGERS, TAUGHT_WEIGHT)]
     return Run.named(
         train(FULL, name=name, input=rated, extra=extra, threads=given.threads, **settings)
     )
 
 
-def mixed(share: float) -> Path:
-    rows, file = with_strangers(read(TAUGHT), share, 6), Path(f"mixed-{share}.csv")
-    atomic.write_text(file, rows.drop(columns="id").to_csv(index=False))
-    return file
+def of_low_rank(source: Run, target: Run) -> None:
+    """Fold 0, with each of its layers' matrices as an adapter could give it."""
+    scorer, result = load_scorer(source.model(0), torch.device("cpu")), source.result(0)
+    assert result is not None
+    backbone, original = scorer.network.backbone, load_pretrained(pinned_folder(**BASE))[0]
+    weights = original.state_dict()
+    others = {name: own for name, own in weights.items() if own.ndim < 2 or ".layer." not in name}
+    backbone.load_state_dict(others, strict=False)
+    factors = lora_factors(backbone, original, START_RANK)
+    backbone.load_state_dict(weights)
+    merge_lora(backbone, factors)
+    target.write_manifest(source.manifest())
+    save_scorer(scorer, target.tied(result, None), target.model(0))
 
 
 def larger(given: argparse.Namespace) -> None:
-    pack(trained(given, "larger", LARGER, mixed(1)), Run(given.output / PRETRAINED.name), BASE)
+    start = Run.named("start")
+    if not start.model(0).exists():
+        of_low_rank(Run.named("cpu-best"), start)
+    run = trained(given, "larger", {**LARGER, "start_from": start.name})
+    pack(run, Run(given.output / PRETRAINED.name), BASE)
 
 
 def fast(given: argparse.Namespace) -> None:
-    first = trained(given, "fast", FAST, TAUGHT)
-    last = {"start_from": first.name, "epochs": 1, "learning_rate": 2.5e-4}
-    run = trained(given, "fast-last", last, mixed(0.35))
-    pack_fast(run, Export(given.output / PRETRAINED_FAST.name))
+    pack_fast(trained(given, "fast", FAST), Export(given.output / PRETRAINED_FAST.name))
 
 
 def retriever(given: argparse.Namespace) -> None:
@@ -120,11 +147,18 @@ def pack(run: Run, target: Run, base: dict[str, str]) -> None:
     manifest, result = shipped_manifest(run), run.result(FULL)
     assert result is not None
     # A run that starts from it gets its settings, and a user's pairs have no ratings.
-    plain = {**read_settings("cpu-best"), "backbone": manifest.config.backbone}
+    kept = manifest.config.model_dump(include={"backbone", "isolated"})
+    plain = {**read_settings("cpu-best"), **kept}
     target.write_manifest(replace(manifest, settings=validated(plain).recipe()))
     scorer = load_scorer(run.model(FULL), torch.device("cpu"))
-    rank = manifest.config.lora_rank
-    save_as_lora(scorer, base, rank, target.tied(result, None), target.model(FULL))
+    rank = START_RANK + manifest.config.lora_rank
+    save_as_lora(scorer, base, rank, target.tied(result, None), model := target.model(FULL))
+    write_weightless_graphs(load_scorer(model, torch.device("cpu")), model)
+    record = read_fold_record(model) | {"files": file_checksums(model, FOLD_RECORD)}
+    write_record(model / FOLD_RECORD, record["format"], record)
+    pairs = read_pairs(SAMPLE)
+    by_torch, by_graphs = (Matcher.load(target.folder, device=own) for own in ("auto", "cpu"))
+    assert abs(by_torch.predict(pairs) - by_graphs.predict(pairs)).max() < 1e-3
 
 
 def pack_fast(run: Run, target: Export) -> None:

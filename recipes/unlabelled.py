@@ -18,6 +18,7 @@ from phrasematch.training.fold import COLUMNS
 TURNED_PAIRS, SEARCHED_TARGETS, SEARCHED_TERMS = 40_000, 1_500, 750
 # A search's finds are drawn from this many nearest phrases. Those of a synonym are its look-alikes.
 NEAREST, FINDS, LOOK_ALIKES = 30, 12, 2
+STRANGERS_GROUPS, STRANGERS = 6_000, 4
 
 
 def claim_terms(file: Path) -> list[str]:
@@ -57,3 +58,16 @@ def unlabelled_pairs(rated: pd.DataFrame, synonyms: pd.DataFrame, terms: list[st
         rows += [(anchor, text, context) for text in sorted(targets - known.get(anchor, set()))]
     pairs = pd.concat([turned, pd.DataFrame(rows, columns=COLUMNS)]).drop_duplicates()
     return pairs.assign(id=np.arange(len(pairs)))[["id", *COLUMNS]]
+
+
+def strangers(taught: pd.DataFrame, synonyms: pd.DataFrame) -> pd.DataFrame:
+    """For some groups, random synonyms of other concepts.
+
+    Without them a rare word would only ever be a synonym, and a student takes each one for that.
+    """
+    rng, names, rows = random.Random(0), sorted(set(synonyms["target"])), []
+    groups = rng.sample(list(taught.groupby(["anchor", "context"])), STRANGERS_GROUPS)
+    for (anchor, context), own in groups:
+        drawn = set(rng.sample(names, STRANGERS)) - set(own["target"])
+        rows += [(anchor, text, context) for text in sorted(drawn)]
+    return pd.DataFrame(rows, columns=COLUMNS)

@@ -28,16 +28,16 @@ from phrasematch.store import catalogue
 from phrasematch.store.runs import Run, read_fold_record
 
 RECIPE = Path(__file__).parents[1] / "recipes/pretrained.py"
-BASE = {"name": "tiny/bert", "revision": "a" * 40}
+BASE = {"name": "tiny/deberta", "revision": "a" * 40}
 RATINGS = {0: "0", 0.25: "1a", 0.5: "2a", 0.75: "3", 1: "4"}
 
 
 @pytest.fixture(scope="module")
 def packed(backbone, tmp_path_factory):
     folder, pairs = tmp_path_factory.mktemp("packed"), tiny.pairs()
-    snapshot = folder / "hub/models--tiny--bert/snapshots" / BASE["revision"]
-    for kind in (AutoModel, AutoTokenizer):
-        kind.from_pretrained(backbone()).save_pretrained(snapshot)
+    snapshot = folder / "hub/models--tiny--deberta/snapshots" / BASE["revision"]
+    AutoModel.from_pretrained(backbone("deberta-v3")).float().save_pretrained(snapshot)
+    AutoTokenizer.from_pretrained(backbone("deberta-v3")).save_pretrained(snapshot)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(RECIPE.parent)
         recipe = runpy.run_path(str(RECIPE))
@@ -88,13 +88,24 @@ def test_only_documents_on_a_cpu_get_the_fast_one(backbone):
     assert catalogue.search_model(False, "auto", "fp32") == "pretrained"
 
 
-def test_a_search_imports_no_torch(backbone):
+@pytest.mark.parametrize("model", [[], ["--model", "pretrained-fast"]])
+def test_a_search_imports_no_torch(model, backbone, packed, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(packed / "hub"))
     Index.build(["one-way valve", "bank check"], "parts", retriever=backbone())
     code = "import sys; sys.modules.update(torch=None, transformers=None); import runpy; "
+    code += "from phrasematch.store import catalogue as c; "
+    code += f"c.PRETRAINED = c.Run(c.Path({str(packed / 'pretrained')!r})); "
     code += "runpy.run_module('phrasematch', run_name='__main__')"
     command = [sys.executable, "-c", code, "search", "parts", "--anchor", "check valve"]
-    command += ["--model", "pretrained-fast"]
-    assert "one-way valve" in subprocess.check_output(command, text=True).splitlines()[0]
+    assert "one-way valve" in subprocess.check_output([*command, *model], text=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"independent": True}, {"orders": 3}])
+def test_the_graphs_score_as_torch_does(options, stand_in, monkeypatch):
+    expected = Matcher.load("pretrained")._predict_with_relations(stand_in, **options)
+    monkeypatch.setattr(Network, "forward", lambda *_: pytest.fail("torch ran"))
+    actual = Matcher.load("pretrained", device="cpu")._predict_with_relations(stand_in, **options)
+    pd.testing.assert_frame_equal(actual, expected, atol=1e-4)
 
 
 def test_a_search_scores_a_pair_alike_whatever_else_the_index_holds(trained, backbone):

@@ -50,8 +50,8 @@ class Config(BaseModel):
     """Close each target with a token. Off: leave that to the links, where the model allows."""
     order_free: bool = False
     """Where the model allows, give all targets the same positions, so that one order is enough."""
-    isolated: bool = False
-    """Hide the targets from each other and from the anchor, so that a pair always scores alike."""
+    isolated: float = Field(default=0.0, ge=0, le=1)
+    """Share of groups trained with each target hidden from the rest. 1: a pair has one score."""
     section_tokens: bool = False
     """Begin the context with a learned token for its CPC section."""
     prefix_mask: bool = False

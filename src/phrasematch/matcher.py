@@ -25,8 +25,8 @@ from phrasematch.model.predictions import Predictions, Predictor, predict_in_win
 from phrasematch.runtime.cores import Device, Precision, available_cores
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store import catalogue
-from phrasematch.store.exports import Export
-from phrasematch.store.runs import anchor_key, read_fold_record
+from phrasematch.store.exports import CONSTANTS_GRAPH, Export
+from phrasematch.store.runs import FULL, anchor_key, read_fold_record
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,10 @@ class Matcher:
         if isinstance(stored, Export):
             self._ensemble, self._loader = Ensemble(stored.content()), _onnx_loader(stored, asked)
         else:
-            self._ensemble, self._loader = Ensemble(stored), _torch_loader(asked)
+            self._ensemble = Ensemble(stored)
+            is_plain = (asked.device, asked.precision) == ("cpu", "fp32")
+            has_graphs = (stored.folder / FULL / CONSTANTS_GRAPH).exists()
+            self._loader = (_adapted_loader if is_plain and has_graphs else _torch_loader)(asked)
         models = self._ensemble.models
         self._identities = {one: one.identity for one in models}
         self._loaded = {one: self._load(one) for one in models if keep_loaded}
@@ -324,13 +327,19 @@ def _torch_loader(asked: Config) -> Loader:
     return partial(load_model, hardware=set_up(asked.device, asked.precision, asked.threads))
 
 
+def _adapted_loader(asked: Config) -> Loader:
+    from phrasematch.exporting.adapted import load_adapted
+
+    return partial(load_adapted, threads=asked.threads or available_cores())
+
+
 def _onnx_loader(export: Export, asked: Config) -> Loader:
     if asked.device not in ("auto", "cpu") or asked.precision not in ("auto", "fp32"):
         raise PhraseMatchError(
             f"{export.name} is an export, which runs on the CPU in the precision that it was "
             "written in. Leave out --device and --precision."
         )
-    from phrasematch.exporting.runtime import ExportedScorer  # Kaggle's image lacks its runtime
+    from phrasematch.exporting.runtime import load_export  # Kaggle's image lacks its runtime
 
     threads, int8 = asked.threads or available_cores(), export.record().int8
-    return partial(ExportedScorer.checked, threads=threads, int8=int8)
+    return partial(load_export, threads=threads, int8=int8)

@@ -1,5 +1,7 @@
 """Rows that several groups share, and order-free positions."""
 
+import random
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -117,14 +119,34 @@ def test_targets_are_the_second_segment_where_there_is_one(family, second, shake
 
 @pytest.mark.parametrize("family", ORDER_FREE)
 def test_an_isolated_target_scores_the_same_in_any_company(family, shaken):
-    model = shaken(family, **PACKED, isolated=True)
+    model = shaken(family, **PACKED, isolated=1)
     together = logits_of(model, [sequence_of(model, GROUP, (0, 1, 2))])
     alone = [logits_of(model, [sequence_of(model, GROUP, (at,))]) for at in range(3)]
     torch.testing.assert_close(together, torch.cat(alone, dim=1))
     assert len(model.layout.for_scoring(model.tokenizer([GROUP]), 2, independent=True)) == 1
 
 
+@pytest.mark.parametrize("family", ORDER_FREE)
+def test_a_partly_isolated_model_scores_pairs_alone_in_one_pass(family, shaken):
+    model = shaken(family, **PACKED, isolated=0.5)
+
+    def scores(targets, independent):
+        groups = model.tokenizer([replace(GROUP, targets=targets)])
+        assert len(model.layout.for_scoring(groups, 1, independent)) == 1
+        return model.score(groups, model.hardware, 1, independent).tolist()
+
+    alone = [score for target in GROUP.targets for score in scores([target], True)]
+    assert scores(GROUP.targets, True) == pytest.approx(alone, abs=1e-5)
+    assert scores(GROUP.targets, False) != pytest.approx(alone, abs=1e-4)
+
+
+def test_training_isolates_that_share_of_the_groups(shaken):
+    model = shaken("bert", **PACKED, isolated=0.3)
+    sequences = model.layout.for_training(model.tokenizer([GROUP]) * 1000, 0, random.Random(0))
+    assert sum(sequence.group.isolated for sequence in sequences) == pytest.approx(300, abs=40)
+
+
 @pytest.mark.parametrize(("family", "settings"), [("distilbert", {}), ("bert", {"bilstm": True})])
 def test_a_model_that_cannot_isolate_says_so(family, settings, scorer):
     with pytest.raises(PhraseMatchError, match="Leave out --isolated"):
-        scorer(family, **PACKED, **settings, isolated=True)
+        scorer(family, **PACKED, **settings, isolated=1)

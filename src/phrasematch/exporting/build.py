@@ -17,7 +17,7 @@ from phrasematch.data.tables import TableLike
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, validated_as
 from phrasematch.exporting.graph import round_to_int8, write_graph
-from phrasematch.exporting.runtime import ExportedScorer
+from phrasematch.exporting.runtime import open_export
 from phrasematch.metrics import pearson
 from phrasematch.model.folders import probe, write_tokenizer
 from phrasematch.model.storage import load_scorer
@@ -128,7 +128,7 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
     expected = scorer.predict(grouping).scores
 
     def check() -> Check:
-        actual = ExportedScorer(folder, available_cores()).predict(grouping).scores
+        actual = open_export(folder, available_cores()).predict(grouping).scores
         lost = None
         if "score" in pairs:
             before, after = (pearson(pairs["score"], scores) for scores in (expected, actual))
@@ -168,7 +168,7 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
 def seal(folder: Path) -> None:
     """From now on, loading compares with the export's own scores."""
     record = read_fold_record(folder)
-    record["probe"] = probe(ExportedScorer(folder, available_cores()))
+    record["probe"] = probe(open_export(folder, available_cores()))
     record["versions"]["onnxruntime"] = version("onnxruntime")
     record["files"] = file_checksums(folder, FOLD_RECORD)
     write_record(folder / FOLD_RECORD, record["format"], record)

@@ -3,14 +3,15 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
+from tokenizers import Tokenizer
 
 from phrasematch.data.groups import Grouping
-from phrasematch.features.batches import Row, arrays
-from phrasematch.features.layouts import Sequence
+from phrasematch.features.batches import Row, arrays, pack
 from phrasematch.model import folders
 from phrasematch.model.predictions import Predictions
 from phrasematch.runtime.turns import pause
@@ -25,57 +26,76 @@ QUEUED = 512  # each waiting call takes more memory than its pair
 REMEDY = "export it again"
 
 
-class ExportedScorer:
-    """Each sequence is a call of its own, and the threads share the calls.
+class GraphScorer:
+    """Each row is a call of its own, and `workers` threads share the calls.
 
-    That is as fast as batches, and in int8 a batch would be rounded as a whole, so that a
-    pair's score would depend on other anchors' rows.
+    `weights` has the graph's inputs that are not in a batch.
     """
 
-    def __init__(self, folder: Path, threads: int) -> None:
-        record = read_fold_record(folder)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        self.threads = threads
-        with folders.loading(folder, REMEDY):
-            self.tokenizer, self.layout = folders.text_parts(folders.read_tokenizer(folder), record)
-            self.session = onnxruntime.InferenceSession(
-                folder / GRAPH, options, providers=["CPUExecutionProvider"]
-            )
-        self.rating_names = record["ratings"] if len(self.session.get_outputs()) > 1 else []
-        self.wanted = [node.name for node in self.session.get_inputs()]
-
-    @classmethod
-    def checked(cls, folder: Path, threads: int, int8: bool) -> "ExportedScorer":
-        record = read_fold_record(folder)
-        tolerance = INT8_TOLERANCE if int8 else folders.PROBE_TOLERANCE
-        with folders.loading(folder, REMEDY):
-            check_files(folder, record)
-            scorer = cls(folder, threads)
-            folders.check_probe(folder, record, partial(folders.probe, scorer), tolerance)
-        return scorer
+    def __init__(
+        self,
+        session: onnxruntime.InferenceSession,
+        tokenizer: Tokenizer,
+        record: dict[str, Any],
+        workers: int = 1,
+        weights: dict[str, NDArray[Any]] | None = None,
+        row_length: int = 0,
+    ) -> None:
+        self.session, self.workers, self.row_length = session, workers, row_length
+        self.tokenizer, self.layout = folders.text_parts(tokenizer, record)
+        self.rating_names = record["ratings"] if len(session.get_outputs()) > 1 else []
+        names = [node.name for node in session.get_inputs()]
+        self.weights = {name: weights[name] for name in names if weights and name in weights}
+        self.wanted = [name for name in names if name not in self.weights]
 
     def predict(
         self, grouping: Grouping, orders: int = 1, independent: bool = False
     ) -> Predictions:
         groups = self.tokenizer(grouping.groups)
-        sequences = self.layout.for_scoring(groups, orders, independent)
+        rows = pack(self.layout.for_scoring(groups, orders, independent), self.row_length)
         totals = np.zeros((2 + len(self.rating_names), grouping.pair_count))
-        with ThreadPoolExecutor(self.threads) as pool:
-            share = pool.map if min(self.threads, len(sequences)) > 1 else map
-            for start in range(0, len(sequences), QUEUED):
-                for pairs, scores in share(self._run, sequences[start : start + QUEUED]):
-                    totals[0, pairs] += 1
-                    totals[1:, pairs] += scores
+        with ThreadPoolExecutor(self.workers) as pool:
+            share = pool.map if min(self.workers, len(rows)) > 1 else map
+            for start in range(0, len(rows), QUEUED):
+                for pairs, scores in share(self._run, rows[start : start + QUEUED]):
+                    np.add.at(totals[0], pairs, 1)  # a row may hold a group in several orders
+                    np.add.at(totals[1:].T, pairs, scores.T)
                     pause()
         scores, *ratings = totals[1:] / totals[0]
         named = dict(zip(self.rating_names, ratings, strict=True))
         return Predictions(scores, named).take(grouping.pair_of_row)
 
-    def _run(self, sequence: Sequence) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        batch = arrays([Row([sequence], sequence.length)], self.tokenizer.specials.padding)
-        scores, *ratings = self.session.run(
-            None,
-            {name: getattr(batch.inputs, GRAPH_INPUTS.get(name, name)) for name in self.wanted},
-        )
+    def _run(self, row: Row) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        batch = arrays([row], self.tokenizer.specials.padding)
+        given = {name: getattr(batch.inputs, GRAPH_INPUTS.get(name, name)) for name in self.wanted}
+        scores, *ratings = self.session.run(None, given | self.weights)
         return batch.pairs[0], np.vstack([scores, *(each[0].T for each in ratings)])
+
+
+def open_graph(file: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+
+
+def open_export(folder: Path, threads: int) -> GraphScorer:
+    """Its sequences share no rows.
+
+    That is as fast as batches, and in int8 a batch would be rounded as a whole, so that a
+    pair's score would depend on other anchors' rows.
+    """
+    record = read_fold_record(folder)
+    with folders.loading(folder, REMEDY):
+        tokenizer = folders.read_tokenizer(folder)
+        return GraphScorer(open_graph(folder / GRAPH, 1), tokenizer, record, workers=threads)
+
+
+def load_export(folder: Path, threads: int, int8: bool) -> GraphScorer:
+    """Opened, and checked against its record."""
+    record = read_fold_record(folder)
+    tolerance = INT8_TOLERANCE if int8 else folders.PROBE_TOLERANCE
+    with folders.loading(folder, REMEDY):
+        check_files(folder, record)
+        scorer = open_export(folder, threads)
+        folders.check_probe(folder, record, partial(folders.probe, scorer), tolerance)
+    return scorer

@@ -63,8 +63,10 @@ class Layout:
         """Every target once, shuffled, with a share of each group set apart in small pieces."""
         sequences: list[Sequence] = []
         for group in groups:
+            if group.isolated_share and rng.random() < group.isolated_share:
+                group = group.in_isolation()
             order = tuple(rng.sample(range(len(group.targets)), len(group.targets)))
-            apart = sum(rng.random() < small_groups for _ in order)
+            apart = 0 if group.isolated else sum(rng.random() < small_groups for _ in order)
             size = rng.choice(SMALL_GROUP_SIZES)
             pieces = [order[at : min(at + size, apart)] for at in range(0, apart, size)]
             for piece in (*pieces, order[apart:]):
@@ -75,8 +77,10 @@ class Layout:
         self, groups: list[TokenizedGroup], orders: int, independent: bool = False
     ) -> list[Sequence]:
         """Every target in up to `orders` orders, which depend on the group's text alone."""
-        if independent and not all(group.isolated for group in groups):
-            return replace(self, name="pair").for_scoring(groups, orders)
+        if independent:
+            if not all(group.isolated_share for group in groups):
+                return replace(self, name="pair").for_scoring(groups, orders)
+            groups = [group.in_isolation() for group in groups]
         sequences: list[Sequence] = []
         for group in groups:
             targets = group.text.targets

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tokenizers import Tokenizer
@@ -35,7 +35,8 @@ class Arrangement(NamedTuple):
 
     separators: bool = True
     order_free: bool = False
-    isolated: bool = False
+    isolated: float = 0.0
+    """The share of the groups that were isolated in training."""
 
 
 RUNNING = Arrangement()
@@ -55,6 +56,11 @@ class TokenizedGroup:
     """Every target starts where the prefix ends."""
     isolated: bool = False
     """A target sees only itself and the prefix, and the prefix only itself."""
+    isolated_share: float = 0.0
+    """Above 0, the model has learnt to read it `in_isolation`."""
+
+    def in_isolation(self) -> "TokenizedGroup":
+        return replace(self, order_free=True, isolated=True)
 
 
 class GroupTokenizer:
@@ -117,6 +123,7 @@ class GroupTokenizer:
                     [marks(anchor_words, own)[:end] for _, own in targets],
                     group_clues(group.anchor, group.targets, prefix_words, len(anchor), owners),
                     self.arrangement.order_free,
+                    self.arrangement.isolated == 1,
                     self.arrangement.isolated,
                 )
             )

@@ -17,7 +17,7 @@ from phrasematch.model.predictions import Predictor
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.store.records import unreadable
 
-TOKENIZER = "tokenizer.json"
+TOKENIZER, HEAD, LORA = "tokenizer.json", "head.safetensors", "lora.safetensors"
 # Short enough for the least `max_length`, so that probing never warns.
 PROBE = Group("valve", "", ["tap", "a-2", "café"], 0, "F")
 # Devices and library versions differ by far less; a changed tokenizer or weight by far more.

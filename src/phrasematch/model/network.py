@@ -45,7 +45,7 @@ class Parts(NamedTuple):
     pooling: str = "auto"
     separators: bool = True
     order_free: bool = False
-    isolated: bool = False
+    isolated: float = 0.0
 
 
 class Output(NamedTuple):
@@ -138,8 +138,8 @@ class Network(nn.Module):
             self.shares_rows and self.parts.attention_links and "conv" not in self.backbone.encoder
         )
         parts = self.parts
-        asked = Arrangement(parts.separators, parts.order_free or parts.isolated, parts.isolated)
-        return asked if able else RUNNING
+        order_free = parts.order_free or parts.isolated == 1
+        return Arrangement(parts.separators, order_free, parts.isolated) if able else RUNNING
 
     @property
     def word_embeddings(self) -> nn.Embedding:
@@ -223,7 +223,8 @@ class Network(nn.Module):
         if self.adapter:
             return self.adapter(words, inputs, route)
         links = one_hot(inputs.links) if self.links else plain_bias(inputs.links)
-        running = bool(shape) and not self.arrangement.order_free  # an export takes any shape
+        _, order_free, isolated = self.arrangement
+        running = bool(shape) and not (order_free or isolated)  # an export takes any shape
         outputs: list[torch.Tensor] = self.backbone(
             words, inputs.segments, inputs.positions, links, route, shape and shape.reach, running
         )

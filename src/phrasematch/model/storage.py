@@ -20,6 +20,7 @@ from phrasematch.errors import PhraseMatchError, TrainingFailedError
 from phrasematch.model import folders
 from phrasematch.model.backbones import load_backbone, load_pretrained, quietly
 from phrasematch.model.embedder import Embedder
+from phrasematch.model.folders import HEAD, LORA
 from phrasematch.model.forest import Evidence, Forest, ForestScorer
 from phrasematch.model.hub import pinned_folder
 from phrasematch.model.layers import unusable
@@ -30,7 +31,7 @@ from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.records import check_files, file_checksums, read_record, typed, write_record
 from phrasematch.store.runs import FOLD_RECORD, MODEL_FORMAT, FoldResult, read_fold_record
 
-HEAD, LORA, FOREST = "head.safetensors", "lora.safetensors", "forest.json"
+FOREST = "forest.json"
 # sentence-transformers would put a random head on the backbone. With these it fails, and says why.
 _NO_MODULE = "CrossEncoder for this folder's head: use Reranker from phrasematch"
 _NOT_FOR_CROSS_ENCODER = {

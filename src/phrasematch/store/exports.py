@@ -9,6 +9,8 @@ from phrasematch.store.stacks import Stack
 
 EXPORT_FORMAT = 3
 GRAPH = "model.onnx"
+# Beside a graph that takes its weights as inputs: the part that depends on them alone.
+CONSTANTS_GRAPH = "constants.onnx"
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ FIRST_DEFAULTS: dict[str, Any] = {
 }
 _FIRST_PARTS = {
     **dict.fromkeys(("wording_clues", "attention_links", "section_tokens", "order_free"), False),
-    **dict.fromkeys(("prefix_mask", "layer_mix", "bilstm", "isolated"), False),
+    **dict.fromkeys(("prefix_mask", "layer_mix", "bilstm"), False),
+    "isolated": 0.0,
     "separators": True,
     "pooling": "auto",
     "ratings": [],
