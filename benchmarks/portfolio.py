@@ -23,6 +23,7 @@ from phrasematch.runtime import hardware
 from phrasematch.store.runs import FULL, Run
 
 MPNET = "sentence-transformers/all-mpnet-base-v2"
+BASE_SHORT = {"config": "cpu-best", "epochs": 1, "learning_rate": 1.2e-4, "dropout": 0.0}
 # Settings, the backbone's width, and the gigabytes of a fold in memory and on disk.
 MEMBERS = {
     "lexical": ({"config": "lexical"}, 0, 1, 0.002),
@@ -30,6 +31,7 @@ MEMBERS = {
     "frozen-mpnet": ({"config": "frozen", "backbone": MPNET}, 768, 2, 0.45),
     "minilm-short": ({"config": "minilm-l6", "epochs": 2, "awp": 0}, 384, 1.5, 0.1),
     "minilm-l6": ({"config": "minilm-l6"}, 384, 1.5, 0.1),
+    "base-short": (BASE_SHORT, 768, 3.5, 0.75),
     "cpu-best": ({"config": "cpu-best"}, 768, 3.5, 0.75),
 }
 # These have no predictions in runs/. They come after cpu-best's third fold. The last number is
@@ -158,6 +160,8 @@ def order(given):
         }
 
     members = {name: entry(*own, about(name)["probes"]) for name, own in MEMBERS.items()}
+    for name, member in members.items():
+        member["pearson"] = round(blends.labels.corr(blends.table[name]), 3)
     base = members["cpu-best"]["probes"]
     members |= {name: entry(*own, times * base) for name, (*own, times) in LARGE.items()}
     end = steps.index(("cpu-best", 0, 2)) + 1

@@ -33,6 +33,7 @@ def offer(backbone, monkeypatch):
     }
     sizes = {"width": 0, "probes": 0, "memory": 0, "disk": 0}
     members = {name: {"settings": own, **sizes} for name, own in settings.items()}
+    members["tiny"]["pearson"] = 0.8
     monkeypatch.setattr(planning, "PORTFOLIO", Path("portfolio.json").absolute())
 
     def write(*steps):
@@ -50,6 +51,19 @@ def test_a_plan_trains_nothing_and_a_short_limit_names_one_that_would_do(offer, 
     shortest = cli(*command, "2s", ok=False).err.split("--time-limit ")[1].split()[0]
     assert "fold 0" in cli(*command, shortest).out
     assert not Path("models").exists()
+
+
+@pytest.mark.parametrize(("limit", "workers"), [("50m", 1), ("70m", 2)])
+def test_the_cores_join_where_only_that_fits_a_stronger_member(
+    limit, workers, offer, cli, monkeypatch
+):
+    def seconds(estimates, step):
+        return 3600 / estimates.machine.threads if step.member.name == "tiny" else 1
+
+    monkeypatch.setattr(Estimates, "step", seconds)
+    monkeypatch.setattr("phrasematch.training.workers.free_memory", lambda: 2**34)
+    out = cli("auto", "--input", "train.csv", "--plan", "--threads", 2, "--time-limit", limit).out
+    assert f"{workers} worker(s)" in out and "tiny, fold 0" in out
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,11 @@ def test_a_plan_keeps_to_the_time_and_the_disk(busy, seconds, gigabytes):
     assert sum(step.member.disk for step in chosen) <= gigabytes + 1e-9
     for taken, queue in zip(busy, queues, strict=True):
         assert not queue or taken + sum(map(cost, queue)) <= seconds + 1e-6
-        assert queue == sorted(queue, key=STEPS.index)
+        assert all(
+            queue.index(Step(s.member, 0)) <= queue.index(s)
+            for s in queue
+            if Step(s.member, 0) in queue
+        )
     assert all(Step(step.member, 0) in chosen for step in chosen)
 
 
@@ -66,6 +70,17 @@ def test_a_long_step_gets_a_worker_of_its_own_and_one_too_long_makes_way():
     steps = [Step(Member(name, {}, 0, 0, 0, 0), 0) for name in costs]
     queues = plan(steps, [], lambda step: costs[step.member.name], [0, 0], 10, 1)
     assert [[step.member.name for step in queue] for queue in queues] == [["long"], ["a", "b", "c"]]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "expected"), [(12, "quick good"), (24, "quick weak good"), (102, "quick best")]
+)
+def test_small_steps_do_not_crowd_out_the_strongest_member_that_fits(seconds, expected):
+    offered = {"quick": (1, 0.6), "weak": (13, 0.7), "good": (10, 0.8), "best": (100, 0.9)}
+    steps = [Step(Member(name, {}, 0, own[0], 0, 0, own[1]), 0) for name, own in offered.items()]
+    [queue] = plan(steps, [], lambda step: step.member.probes, [0], seconds, 1)
+    assert sorted(step.member.name for step in queue) == sorted(expected.split())
+    assert queue[0] == steps[0]
 
 
 def test_the_portfolio_is_that_of_the_committed_runs(monkeypatch):

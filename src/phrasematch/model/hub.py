@@ -3,8 +3,8 @@
 import json
 import logging
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -168,7 +168,8 @@ def _download(name: str, revision: str | None = None, remedy: str = _OWN_FOLDER)
         try:
             # Asked first, as the download has no time limit, and would hang on a silent network.
             model_info(name, timeout=HUB_SECONDS)
-            return _snapshot(name, revision, offline=False)
+            with _without_bars() if is_cached(name) else nullcontext():
+                return _snapshot(name, revision, offline=False)
         except PhraseMatchError:
             raise
         except Exception as error:  # the client passes on those of whichever HTTP library it has
@@ -183,6 +184,24 @@ def _download(name: str, revision: str | None = None, remedy: str = _OWN_FOLDER)
         log.warning("the Hugging Face hub has had too many requests. Waiting %d seconds.", wait)
         time.sleep(wait)
         retries += 1
+
+
+@contextmanager
+def _without_bars() -> Iterator[None]:
+    """The client draws one even where it has nothing to fetch."""
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    had_bars = not are_progress_bars_disabled()
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        if had_bars:
+            enable_progress_bars()
 
 
 def _snapshot(name: str, revision: str | None, offline: bool) -> Path:

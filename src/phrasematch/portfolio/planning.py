@@ -11,6 +11,8 @@ from phrasematch.store.runs import FULL, Fold
 
 # benchmarks/portfolio.py writes it.
 PORTFOLIO = Path(__file__).with_name("portfolio.json")
+# Steps shorter than this share of the strongest member's come before it, for an early stack.
+QUICK = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Member:
     memory: float
     disk: float
     """Gigabytes, as `memory` is."""
+    pearson: float = 0.0
+    """Of one model on the competition's data, or 0 where the portfolio has no run of it."""
 
     @property
     def config(self) -> Config:
@@ -69,18 +73,43 @@ def plan(
     """
     chosen: list[Step] = []
     joined, refused = set(begun), set[Member]()
-    for step in steps:
+
+    def fit(some: list[Step]) -> bool:
+        has_room = sum(step.member.disk for step in some) <= gigabytes
+        return has_room and max(_spread(some, cost, busy)[1]) <= seconds
+
+    for step in _strongest_early(list(steps), joined, cost, fit):
         member = step.member
         if member in refused:
             continue
-        fits = member.disk <= gigabytes and max(_spread([*chosen, step], cost, busy)[1]) <= seconds
-        if fits:
+        if fit([*chosen, step]):
             chosen.append(step)
             joined.add(member)
-            gigabytes -= member.disk
         elif member not in joined:
             refused.add(member)
     return [sorted(queue, key=chosen.index) for queue in _spread(chosen, cost, busy)[0]]
+
+
+def _strongest_early(
+    steps: list[Step],
+    begun: set[Member],
+    cost: Callable[[Step], float],
+    fit: Callable[[list[Step]], bool],
+) -> list[Step]:
+    """Small gains come quickly, and would leave no time for the strongest member that fits."""
+    firsts = {step.member: step for step in reversed(steps)}
+    for lead in sorted(firsts.values(), key=lambda step: -step.member.pearson):
+        if lead.member.pearson <= strength(begun):
+            break
+        quick = steps[: [cost(step) >= QUICK * cost(lead) for step in steps].index(True)]
+        for early in (quick, quick[:1]):
+            if fit([*early, lead]):
+                return list(dict.fromkeys([*early, lead, *steps]))
+    return steps
+
+
+def strength(members: Iterable[Member]) -> float:
+    return max((member.pearson for member in members), default=0.0)
 
 
 def _spread(

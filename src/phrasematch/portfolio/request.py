@@ -16,7 +16,7 @@ from phrasematch.data.pairs import pairs_of
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.errors import PhraseMatchError
 from phrasematch.kaggle import script
-from phrasematch.portfolio.planning import Step, portfolio
+from phrasematch.portfolio.planning import Step, portfolio, strength
 from phrasematch.portfolio.schedule import Schedule
 from phrasematch.portfolio.tasks import REPORT, Tasks
 from phrasematch.portfolio.timing import Estimates, Machine, count_words
@@ -53,7 +53,7 @@ def prepare(
     job = plain.with_extra(extra["extra"], extra["teacher"])
     name = name or ("sample-auto" if job.manifest.sample else "auto")
     stack, config = Stack.named(name), job.config
-    machine = Machine.of(hardware.set_up(config.device, config.precision, config.threads))
+    whole = hardware.set_up(config.device, config.precision, config.threads)
 
     source = _test_source(test, data["input"], job.source)
     submissions = [Path("submissions", f"{name}.csv"), *([script.SUBMISSION] if on_kaggle else [])]
@@ -62,23 +62,29 @@ def prepare(
         check_report_path(REPORT, overwrite=False)
     except PhraseMatchError as error:  # its remedies are flags that `auto` lacks
         raise PhraseMatchError(f"{str(error).rpartition('. ')[0]}. Move it away.") from None
-    options = {**data, **settings, "input": job.source.place, "threads": machine.threads}
-    options["device"] = machine.hardware.device.type
-    tasks = Tasks(name, options, extra, pairs_of(source) if source else None, paths)
-
-    steps = [step for step in portfolio(job.manifest.folds) if _suits(step, job, machine)]
+    options = {**data, **settings, "input": job.source.place, "device": whole.device.type}
+    test_pairs = pairs_of(source) if source else None
     job.check_teacher(job.manifest.folds[:1])
-    _check_continues(stack, tasks, steps, job, plain)
     words = {
         "all": count_words(job.pairs),
         "fold": count_words(job.pairs) / len(job.manifest.folds),
         "extra": count_words(job.extra.rows if job.extra else None),
-        "test": count_words(tasks.test),
+        "test": count_words(test_pairs),
     }
-    workers = len(machine.environments)
-    log.info("%s: %d worker(s) on %s.\n%s", name, workers, machine.hardware, job.describe_data())
-    disk = KAGGLE_GIGABYTES if on_kaggle else math.inf
-    return Schedule(steps, tasks, Estimates(machine, words), deadline, disk)
+    disk, schedules = KAGGLE_GIGABYTES if on_kaggle else math.inf, []
+    for machine in Machine.choices(whole):
+        tasks = Tasks(name, {**options, "threads": machine.threads}, extra, test_pairs, paths)
+        steps = [step for step in portfolio(job.manifest.folds) if _suits(step, job, machine)]
+        _check_continues(stack, tasks, steps, job, plain)
+        schedules.append(Schedule(steps, tasks, Estimates(machine, words), deadline, disk))
+    schedule = max(schedules, key=_strongest_member)  # of equals, the first
+    log.info("%s: %d worker(s) on %s.\n%s", name, len(schedule.running), whole, job.describe_data())
+    return schedule
+
+
+def _strongest_member(schedule: Schedule) -> float:
+    planned = [step.member for queue in schedule.plan() for step in queue]
+    return strength([*schedule.members(), *planned])
 
 
 def _competition_folder() -> Path:

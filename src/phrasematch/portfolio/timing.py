@@ -37,17 +37,21 @@ class Machine:
     environments: list[dict[str, str]]
 
     @classmethod
-    def of(cls, whole: Hardware) -> "Machine":
+    def choices(cls, whole: Hardware) -> list["Machine"]:
+        """Several workers get the most done. One that has all the cores ends a step soonest."""
         cores, gpus = torch.get_num_threads(), workers.gpus(whole)
-        count, gigabytes = max(len(gpus), 1), hardware.gpu_gigabytes(whole.device)
-        if whole.device.type == "cpu":
-            free = workers.free_memory() / 2**30
-            most = min(cores, int(free // GIGABYTES_PER_WORKER))
-            count = max(min(max(cores // CORES_PER_WORKER, 2), most), 1)
-            gigabytes = free / count
-        threads = max(cores // count, 1)
-        environments = [workers.environment(place, gpus, threads) for place in range(count)]
-        return cls(whole, threads, gigabytes, environments)
+
+        def shared(count: int, gigabytes: float) -> Machine:
+            threads = max(cores // count, 1)
+            environments = [workers.environment(place, gpus, threads) for place in range(count)]
+            return cls(whole, threads, gigabytes, environments)
+
+        if whole.device.type != "cpu":
+            return [shared(max(len(gpus), 1), hardware.gpu_gigabytes(whole.device))]
+        free = workers.free_memory() / 2**30
+        most = min(cores, int(free // GIGABYTES_PER_WORKER))
+        count = max(min(max(cores // CORES_PER_WORKER, 2), most), 1)
+        return [shared(own, free / own) for own in dict.fromkeys([count, 1])]
 
 
 @dataclass

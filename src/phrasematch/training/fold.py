@@ -85,16 +85,16 @@ class HeldOut:
         self, scorer: Scorer, hardware: Hardware, world: World = SINGLE_PROCESS
     ) -> float | None:
         """With one order, to follow the training."""
-        return pearson(self.rows["score"], self._scores(scorer, hardware, 1, world))
+        return pearson(self.rows["score"], self.scores(scorer, hardware, 1, world))
 
     def predicted(
         self, scorer: Scorer, hardware: Hardware, orders: int, world: World = SINGLE_PROCESS
     ) -> pd.DataFrame:
         """In float32, as `predict` scores."""
-        scores = self._scores(scorer, Hardware(hardware.device), orders, world)
+        scores = self.scores(scorer, Hardware(hardware.device), orders, world)
         return with_predictions(self.rows, scores)
 
-    def _scores(
+    def scores(
         self, scorer: Scorer, hardware: Hardware, orders: int, world: World
     ) -> NDArray[np.float64]:
         totals = world.sum(scorer.totals(self.tokenized, hardware, orders, part=world.part))
@@ -339,9 +339,16 @@ def fit(
     watch: Callable[[float, Trainer], None] | None = None,
 ) -> tuple[FoldResult, pd.DataFrame | None]:
     """Train in memory, for `train` and `tune` alike. Also returns the held-out predictions."""
-    held_out, validate = split.held_out, None
-    if held_out and (files or config.keep == "best"):  # or nothing would read an epoch's score
-        validate = partial(held_out.quick_pearson, scorer, hardware, world)
+    held_out, latest = split.held_out, None
+
+    def score_epoch() -> float | None:
+        nonlocal latest
+        assert held_out
+        latest = held_out.scores(scorer, hardware, 1, world)
+        return pearson(held_out.rows["score"], latest)
+
+    # Or nothing would read an epoch's score.
+    validate = score_epoch if held_out and (files or config.keep == "best") else None
     torch.manual_seed(seed_for(config, split.fold, "tutors"))  # of the auxiliary tasks' weights
     with memory_advice(MEMORY_ADVICE), transferring(scorer.network, config):
         objective = FineTuning(scorer, split, config, hardware, world, teacher, own_loss)
@@ -350,7 +357,13 @@ def fit(
     if config.rating_weight:
         scorer.network.set_ratings(split.rating_names, cast(Ratings, objective.tasks["ratings"]))
 
-    oof = held_out.predicted(scorer, hardware, config.orders, world) if held_out else None
+    # The last epoch's scores will do, unless a callback or LoRA's merging has moved the weights.
+    is_alike = (epoch, config.orders, hardware.precision) == (config.epochs, 1, "fp32")
+    oof = None
+    if held_out and latest is not None and is_alike and not (callbacks or config.lora_rank):
+        oof = with_predictions(held_out.rows, latest)
+    elif held_out:
+        oof = held_out.predicted(scorer, hardware, config.orders, world)
     # Judged on training rows, since a held-out fold may be too small or too uniform to tell.
     collapsed = is_collapsed(scorer.score(split.groups[:COLLAPSE_GROUPS], hardware, orders=1))
     if oof is not None and len(oof) >= COLLAPSE_ROWS and not is_collapsed(oof["score"]):
@@ -443,6 +456,7 @@ class NetworkFold(FoldTask):
         if scorer.network.adapter and world.is_main:
             check_reloads(scorer, self.folder)
         log.info("%s: training on %s rows.", self.label, f"{split.rows:,}")
+        own = [partial(self._call_back, scorer, split)] if job.callbacks else []
         with trackers(job.config, f"{run.name}-{self.folder.name}", world.is_main) as tracking:
             result, oof = fit(
                 scorer,
@@ -453,7 +467,7 @@ class NetworkFold(FoldTask):
                 world=world,
                 teacher=teacher,
                 own_loss=job.own_loss,
-                callbacks=[partial(self._call_back, scorer, split), *tracking],
+                callbacks=[*own, *tracking],
                 files=Files(run.checkpoint(self.fold), run.metrics(self.fold)),
             )
         if world.is_main:
