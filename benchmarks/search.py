@@ -90,8 +90,7 @@ def corrections(given):
     errors = before.predict(sample, independent=True) - sample.score
     marks = sample.loc[[*errors.nlargest(10).index, *errors.nsmallest(10).index]]
     start = time.perf_counter()
-    rates = {"learning_rate": 2e-5, "head_learning_rate": 2e-5}
-    train("full", name="mine", start_from="pretrained", input=marks, overwrite=True, **rates)
+    train("full", name="mine", start_from="pretrained", input=marks, overwrite=True)
     print(f"Training took {time.perf_counter() - start:.0f} seconds.")
     rows = []
     for label, matcher in {
@@ -112,30 +111,31 @@ def corrections(given):
 
 
 def command(given):
-    """Each version searches an index of its own making, in turns. This one has the fast model."""
-    file, versions = made_up(given, 100_000), {"0ccf0c8": str(given.baseline), "This code": ""}
-    times = {name: [] for name in versions}
-    models = {"0ccf0c8": [], "This code": ["--model", "pretrained-fast"]}
+    """Each version searches an index of its own making. They take turns."""
+    file, paths = made_up(given, 100_000), {"old": str(given.baseline), "new": ""}
+    variants = {
+        "0ccf0c8's `search`": ("old", "pretrained"),
+        "`search`": ("new", "pretrained"),
+        "`search --model pretrained-fast`": ("new", "pretrained-fast"),
+    }
 
-    def run(name, *words):
-        environment = os.environ | {"PYTHONPATH": versions[name]}
-        command = [sys.executable, "-m", "phrasematch", *words]
+    def run(version, *words):
+        environment = os.environ | {"PYTHONPATH": paths[version]}
+        command, start = [sys.executable, "-m", "phrasematch", *words], time.perf_counter()
         subprocess.run(command, env=environment, check=True, capture_output=True)
+        return time.perf_counter() - start
 
-    for at, name in enumerate(versions):
-        run(name, "index", file, "--name", f"timed-{at}")
-    for anchor in ["warm up", *ANCHORS[:3]]:  # the first is not counted
-        for at, name in enumerate(versions):
-            start = time.perf_counter()
-            run(name, "search", f"timed-{at}", "--anchor", anchor, *models[name])
-            times[name].append(time.perf_counter() - start)
-    rows = [
-        {"Work": f"{name}: the whole command `search`", "Seconds": f"{np.median(own[1:]):.2f}"}
-        for name, own in times.items()
+    for version in paths:
+        run(version, "index", file, "--name", version)
+    turns = [
+        [run(own, "search", own, "--anchor", anchor, "--model", m) for own, m in variants.values()]
+        for anchor in ["warm up", *ANCHORS[:3]]
     ]
-    rows.append(
-        {"Work": "This code: `search`, loaded", "Seconds": f"{seconds_a_query('timed-1'):.2f}"}
-    )
+    times, rows = np.median(turns[1:], axis=0), []
+    for (label, (version, model)), seconds in zip(variants.items(), times, strict=True):
+        loaded = f"{seconds_a_query(version, model):.2f}" if version == "new" else ""
+        cells = {"Seconds": f"{seconds:.1f}", "Against 0ccf0c8": f"{seconds / times[0]:.2f}"}
+        rows.append({"Command": label, **cells, "Seconds a query, once loaded": loaded})
     record("search-time", rows)
 
 
@@ -149,8 +149,8 @@ def made_up(given, count):
     return file
 
 
-def seconds_a_query(name):
-    index, times = Index.load(name, model="pretrained-fast"), []
+def seconds_a_query(name, model):
+    index, times = Index.load(name, model=model), []
     for anchor in ["warm up", *ANCHORS * 2]:
         start = time.perf_counter()
         index.search(anchor, "F16")

@@ -13,7 +13,7 @@ import onnx
 import pandas as pd
 import torch
 from graphs import write_weightless_graphs
-from labels import with_synonyms, without_some_contexts
+from labels import with_strangers, with_synonyms, without_some_contexts
 from onnxruntime.quantization.matmul_nbits_quantizer import (
     DefaultWeightOnlyQuantConfig,
     MatMulNBitsQuantizer,
@@ -92,10 +92,9 @@ def label(given: argparse.Namespace) -> None:
     atomic.write_text(STRANGERS, pairs.assign(score=teacher.predict(pairs)).to_csv(index=False))
 
 
-def trained(given: argparse.Namespace, name: str, settings: dict[str, Any]) -> Run:
-    """The rated pairs come twice, the second time without their context."""
-    rated = read(given.data / "train_rated.csv")
-    extra = [(rated.assign(context=""), 1.0), (TAUGHT, TAUGHT_WEIGHT), (STRANGERS, TAUGHT_WEIGHT)]
+def trained(
+    given: argparse.Namespace, name: str, settings: dict[str, Any], rated: pd.DataFrame, *extra: Any
+) -> Run:
     return Run.named(
         train(FULL, name=name, input=rated, extra=extra, threads=given.threads, **settings)
     )
@@ -120,12 +119,19 @@ def larger(given: argparse.Namespace) -> None:
     start = Run.named("start")
     if not start.model(0).exists():
         of_low_rank(Run.named("cpu-best"), start)
-    run = trained(given, "larger", {**LARGER, "start_from": start.name})
+    rated = read(given.data / "train_rated.csv")
+    extra = [(rated.assign(context=""), 1.0), (TAUGHT, TAUGHT_WEIGHT), (STRANGERS, TAUGHT_WEIGHT)]
+    run = trained(given, "larger", {**LARGER, "start_from": start.name}, rated, *extra)
     pack(run, Run(given.output / PRETRAINED.name), BASE)
 
 
 def fast(given: argparse.Namespace) -> None:
-    pack_fast(trained(given, "fast", FAST), Export(given.output / PRETRAINED_FAST.name))
+    rated = without_some_contexts(read(given.data / "train_rated.csv"), 0.1)
+    first = trained(given, "fast", FAST, rated, (TAUGHT, TAUGHT_WEIGHT))
+    mixed = with_strangers(read(TAUGHT), 0.35, 6).drop(columns="id")
+    last = {"start_from": first.name, "epochs": 1, "learning_rate": 2.5e-4}
+    run = trained(given, "fast-last", last, rated, (mixed, TAUGHT_WEIGHT))
+    pack_fast(run, Export(given.output / PRETRAINED_FAST.name))
 
 
 def retriever(given: argparse.Namespace) -> None:

@@ -126,6 +126,14 @@ def test_a_few_corrections_of_one_anchor_are_enough_to_train_on(stand_in):
     assert after < before / 2
 
 
+def test_a_few_corrections_get_low_rates_unless_one_is_stated(stand_in):
+    for name, stated in {"usual": {}, "own": {"learning_rate": 1e-4}}.items():
+        train("full", name=name, start_from="pretrained", input=stand_in[:20], epochs=1, **stated)
+    usual, own = (Run.named(name).manifest().config for name in ("usual", "own"))
+    assert (usual.learning_rate, usual.head_learning_rate) == (2e-5, 2e-5)
+    assert (own.learning_rate, own.head_learning_rate) == (1e-4, 1e-3)
+
+
 def test_the_merged_adapter_scores_as_the_trained_model(stand_in, packed):
     actual = Matcher.load("pretrained").predict(stand_in)
     expected = Matcher.load(packed / "models/merged").predict(stand_in)

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 )
+# oneDNN rearranges the weights in every call, which does not pay for so few.
+FEW_TOKENS = 32
 
 
 class Linear(nn.Linear):
@@ -13,7 +15,8 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         is_plain = not (torch.is_grad_enabled() or torch.compiler.is_compiling())
-        if HAS_ONEDNN and input.is_cpu and is_plain and not torch.is_autocast_enabled("cpu"):
+        suits = HAS_ONEDNN and input.is_cpu and is_plain and not torch.is_autocast_enabled("cpu")
+        if suits and input.numel() > FEW_TOKENS * self.in_features:
             product: Tensor = torch.ops.mkldnn._linear_pointwise(
                 input, self.weight, self.bias, "none", [], ""
             )

@@ -33,7 +33,7 @@ from phrasematch.model.families import family_named
 from phrasematch.model.hub import backbone_folder, newest_revisions, read_architecture
 from phrasematch.runtime import hardware
 from phrasematch.runtime.hardware import choose_device
-from phrasematch.store import migrations
+from phrasematch.store import catalogue, migrations
 from phrasematch.store.runs import Fold, Manifest, anchor_key, data_digest
 from phrasematch.store.studies import Definition
 from phrasematch.training.extra import Extra, ExtraSources
@@ -46,6 +46,9 @@ log = logging.getLogger(__name__)
 
 # A row costs a whole group's tokens there, so one batch would be a step on three or four rows.
 NEIGHBOURS_ACCUMULATION = 8
+
+# So few pairs make so few steps that the usual rates would spoil what `pretrained` knows.
+FEW_PAIRS, CORRECTING_RATES = 1000, {"learning_rate": 2e-5, "head_learning_rate": 2e-5}
 
 # By a GPU's least gigabytes: the peak measured on a CPU, and a margin.
 GPU_PRESETS = {14: "deberta-v3-large", 3.5: "deberta-v3-base"}
@@ -112,6 +115,14 @@ def _base(
     return preset, {**migrations.preset(preset, read_settings(preset), version), **own}
 
 
+def _for_corrections(config: Config, pairs: int, stated: Mapping[str, Any]) -> Config:
+    is_shipped = bool(config.start_from) and start_run(config.start_from) == catalogue.PRETRAINED
+    if not is_shipped or pairs >= FEW_PAIRS or CORRECTING_RATES.keys() & stated.keys():
+        return config
+    log.info("So few pairs are learnt at low rates. --learning-rate sets another.")
+    return config.model_copy(update=CORRECTING_RATES)
+
+
 @cache
 def _presets_by_backbone() -> dict[str, str]:
     # Not these two: a run that is given their backbone by name is called after the backbone.
@@ -175,6 +186,7 @@ class Job:
         titles = contexts.read_titles(contexts.DESCRIPTIONS if cpc_titles is None else cpc_titles)
 
         chosen, name, preset = resolve(config, settings)
+        chosen = _for_corrections(chosen, len(pairs), stated_settings(config, settings))
         if folds_file is None:
             # A few corrections may have fewer anchors than folds, which the full model can bear.
             most = chosen.folds if holds_out else pairs["anchor"].map(canonical).nunique()
