@@ -1,6 +1,7 @@
 """`auto` or AutoGluon under a time limit. Keep the machine idle.
 
 The test file is validation.csv without its labels, so predicting counts towards the limit.
+Each run also draws docs/auto.png anew.
 """
 
 import argparse
@@ -11,7 +12,8 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from tables import record
+from matplotlib import pyplot
+from tables import DOCS, read, record
 
 # Its usual backbones do not download everywhere, so it gets the one that stock CrossEncoder has.
 AUTOGLUON = """
@@ -38,7 +40,8 @@ predictor.predict(read("test.csv")[columns]).to_csv("predicted.csv")
 
 
 def own(given):
-    command = [sys.executable, "-m", "phrasematch", "auto", "--time-limit", f"{given.minutes}m"]
+    limit = f"{given.minutes - given.after}m"
+    command = [sys.executable, "-m", "phrasematch", "auto", "--time-limit", limit]
     command += ["--input", given.data / "train.csv", "--folds-file", given.data / "folds.csv"]
     command += ["--test", "test.csv"]
     print(plan := subprocess.check_output([*command, "--plan"], cwd=given.work, text=True))
@@ -57,8 +60,27 @@ def peer(given):
     return "AutoGluon", time.perf_counter() - start, "predicted.csv", about
 
 
+def minutes(cell):
+    """Of such as `15 + 45 min`."""
+    return sum(map(float, re.findall(r"[\d.]+", cell)))
+
+
+def draw():
+    figure, axes = pyplot.subplots(figsize=(6, 3.4), layout="constrained")
+    for name, rows in read("auto").groupby("Program"):
+        points = sorted(zip(rows.Took.map(minutes), rows.iloc[:, -1].map(float), strict=True))
+        axes.plot(*zip(*points, strict=True), "o-", label=name.strip("`"))
+        for point in points:
+            axes.annotate(f"{point[1]:.3f}", point, (0, 7), textcoords="offset points", ha="center")
+    axes.margins(0.15)
+    axes.set(xlabel="Minutes on two CPU cores", ylabel="Pearson on unseen anchors", xlim=0)
+    axes.legend(loc="lower right")
+    figure.savefig(DOCS / "auto.png", dpi=100)
+
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("minutes", type=int)
+parser.add_argument("--after", type=int, default=0, help="Extend WORK's run, of this limit.")
 parser.add_argument("--autogluon", help="Run it instead, with the Python of its own environment.")
 for folder in ("data", "work"):
     parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
@@ -70,4 +92,11 @@ validation[["anchor", "target", "context"]].to_csv(given.work / "test.csv", inde
 name, seconds, file, about = (peer if given.autogluon else own)(given)
 pearson = validation.score.corr(pd.read_csv(given.work / file).score)
 row = {"Program": name, "Limit": f"{given.minutes} min", "Took": f"{seconds / 60:.1f} min", **about}
+if given.after:
+    first = read("auto").set_index(["Program", "Limit"]).loc[name, f"{given.after} min"]
+    row["Limit"] = f"{given.minutes - given.after} min"
+    for column in ("Limit", "Took", "Planned"):
+        earlier = given.after if column == "Limit" else first[column].removesuffix(" min")
+        row[column] = f"{earlier} + {row[column]}"
 record("auto", [{**row, "`validation.csv`": f"{pearson:.4f}"}], keys=2)
+draw()

@@ -238,7 +238,7 @@ def _conflict(config: Config) -> str | None:
                 f"a {config.member} member trains no network, and so has no use for "
                 f"{', '.join(idle)}. Use --config {config.member}, without these."
             )
-    if config.isolated and config.layout != "packed":
+    if config.isolated == 1 and config.layout != "packed":
         return f"--isolated is a way of packing. Leave out --layout {config.layout}."
     if config.average_epochs > config.epochs:
         return f"there are only {config.epochs} epochs. Lower --average-epochs."
