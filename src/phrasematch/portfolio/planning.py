@@ -98,7 +98,7 @@ def _strongest_early(
 ) -> list[Step]:
     """Small gains come quickly, and would leave no time for the strongest member that fits."""
     firsts = {step.member: step for step in reversed(steps)}
-    for lead in sorted(firsts.values(), key=lambda step: -step.member.pearson):
+    for lead in sorted(firsts.values(), key=lambda one: (-one.member.pearson, steps.index(one))):
         if lead.member.pearson <= strength(begun):
             break
         quick = steps[: [cost(step) >= QUICK * cost(lead) for step in steps].index(True)]

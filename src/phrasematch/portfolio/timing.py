@@ -85,10 +85,9 @@ class Estimates:
         config = member.config
         trains = config.member == "network"
         learnt = words["all"] - (0 if step.fold == FULL else words["fold"])
-        # Scoring in float32 takes about as long as an epoch's training on the same rows.
-        passed = learnt + (
-            words["extra"] + words["test"] / config.epochs if trains else words["test"]
-        )
+        # Scoring is a third of an epoch's arithmetic, but is always in float32.
+        epochs = config.epochs * (3 if self.machine.hardware.precision == "fp32" else 1)
+        passed = learnt + (words["extra"] + words["test"] / epochs if trains else words["test"])
         work = READING * python_probe()
         if member.width:
             machine = self.machine
