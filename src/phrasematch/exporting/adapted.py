@@ -43,7 +43,8 @@ def _tokenizer(base: Path) -> Tokenizer:
     """As transformers sets it up. Without the space before a word, its clues would shift."""
     tokenizer = folders.read_tokenizer(base)
     steps: Any = tokenizer.normalizer
-    for step in steps if isinstance(steps, normalizers.Sequence) else ():
+    has_steps = isinstance(steps, normalizers.Sequence)
+    for step in steps if has_steps else ():
         if isinstance(step, normalizers.Strip):
             step.left = False
     return tokenizer
