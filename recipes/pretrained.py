@@ -160,7 +160,8 @@ def pack(run: Run, target: Run, base: dict[str, str]) -> None:
     rank = START_RANK + manifest.config.lora_rank
     save_as_lora(scorer, base, rank, target.tied(result, None), model := target.model(FULL))
     write_weightless_graphs(load_scorer(model, torch.device("cpu")), model)
-    record = read_fold_record(model) | {"files": file_checksums(model, FOLD_RECORD)}
+    record = read_fold_record(model)
+    record["files"] = file_checksums(model, FOLD_RECORD)
     write_record(model / FOLD_RECORD, record["format"], record)
     pairs = read_pairs(SAMPLE)
     by_torch, by_graphs = (Matcher.load(target.folder, device=own) for own in ("auto", "cpu"))
