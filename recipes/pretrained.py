@@ -26,7 +26,7 @@ from unlabelled import claim_terms, strangers, unlabelled_pairs
 from phrasematch import Matcher, export, read_pairs, train
 from phrasematch.config import read_settings, validated
 from phrasematch.data.sources import SAMPLE
-from phrasematch.exporting.build import seal
+from phrasematch.exporting.build import seal, write_with_checksums
 from phrasematch.exporting.graph import save_graph
 from phrasematch.model.backbones import load_pretrained
 from phrasematch.model.hub import pinned_folder
@@ -41,8 +41,7 @@ from phrasematch.model.storage import (
 from phrasematch.runtime import atomic, hardware
 from phrasematch.store.catalogue import PRETRAINED, PRETRAINED_FAST
 from phrasematch.store.exports import GRAPH, Export
-from phrasematch.store.records import file_checksums, write_record
-from phrasematch.store.runs import FOLD_RECORD, FULL, Run, read_fold_record
+from phrasematch.store.runs import FULL, Run, read_fold_record
 
 BASE = {
     "name": "cross-encoder/nli-deberta-v3-base",
@@ -160,9 +159,7 @@ def pack(run: Run, target: Run, base: dict[str, str]) -> None:
     rank = START_RANK + manifest.config.lora_rank
     save_as_lora(scorer, base, rank, target.tied(result, None), model := target.model(FULL))
     write_weightless_graphs(load_scorer(model, torch.device("cpu")), model)
-    record = read_fold_record(model)
-    record["files"] = file_checksums(model, FOLD_RECORD)
-    write_record(model / FOLD_RECORD, record["format"], record)
+    write_with_checksums(model, read_fold_record(model))
     pairs = read_pairs(SAMPLE)
     by_torch, by_graphs = (Matcher.load(target.folder, device=own) for own in ("auto", "cpu"))
     assert abs(by_torch.predict(pairs) - by_graphs.predict(pairs)).max() < 1e-3

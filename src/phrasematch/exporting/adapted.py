@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer, normalizers
 
-from phrasematch.exporting.runtime import GraphScorer, open_graph
+from phrasematch.exporting.runtime import GraphScorer, checked, open_graph
 from phrasematch.model import folders
 from phrasematch.model.hub import pinned_folder
 from phrasematch.store.exports import CONSTANTS_GRAPH, GRAPH
-from phrasematch.store.records import check_files
-from phrasematch.store.runs import read_fold_record
 
 # Each call reads all the weights, so short sequences share one.
 ROW_LENGTH = 160
@@ -23,20 +21,17 @@ ROW_LENGTH = 160
 
 def load_adapted(folder: Path, threads: int) -> GraphScorer:
     """A LoRA adapter whose folder has graphs that take the weights as inputs."""
-    record = read_fold_record(folder)
-    with folders.loading(folder, "install phrasematch again"):
-        check_files(folder, record)
-        base = pinned_folder(**record["base"])
-        weights = load_file(folder / folders.HEAD) | _merged(base, folder / folders.LORA)
-        constants = open_graph(folder / CONSTANTS_GRAPH, threads)
-        results = constants.run(
-            None, {one.name: weights[one.name] for one in constants.get_inputs()}
-        )
-        weights |= dict(zip((one.name for one in constants.get_outputs()), results, strict=True))
-        session, tokenizer = open_graph(folder / GRAPH, threads), _tokenizer(base)
-        scorer = GraphScorer(session, tokenizer, record, weights=weights, row_length=ROW_LENGTH)
-        folders.check_probe(folder, record, partial(folders.probe, scorer))
-    return scorer
+    return checked(folder, partial(_open, threads=threads), "install phrasematch again")
+
+
+def _open(folder: Path, record: dict[str, Any], threads: int) -> GraphScorer:
+    base = pinned_folder(**record["base"])
+    weights = load_file(folder / folders.HEAD) | _merged(base, folder / folders.LORA)
+    constants = open_graph(folder / CONSTANTS_GRAPH, threads)
+    results = constants.run(None, {one.name: weights[one.name] for one in constants.get_inputs()})
+    weights |= dict(zip((one.name for one in constants.get_outputs()), results, strict=True))
+    session, tokenizer = open_graph(folder / GRAPH, threads), _tokenizer(base)
+    return GraphScorer(session, tokenizer, record, weights=weights, row_length=ROW_LENGTH)
 
 
 def _tokenizer(base: Path) -> Tokenizer:

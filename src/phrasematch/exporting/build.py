@@ -128,7 +128,8 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
     expected = scorer.predict(grouping).scores
 
     def check() -> Check:
-        actual = open_export(folder, available_cores()).predict(grouping).scores
+        exported = open_export(folder, read_fold_record(folder), available_cores())
+        actual = exported.predict(grouping).scores
         lost = None
         if "score" in pairs:
             before, after = (pearson(pairs["score"], scores) for scores in (expected, actual))
@@ -168,7 +169,11 @@ def _export(one: FoldModel, folder: Path, pairs: pd.DataFrame, int8: bool) -> Ch
 def seal(folder: Path) -> None:
     """From now on, loading compares with the export's own scores."""
     record = read_fold_record(folder)
-    record["probe"] = probe(open_export(folder, available_cores()))
+    record["probe"] = probe(open_export(folder, record, available_cores()))
     record["versions"]["onnxruntime"] = version("onnxruntime")
+    write_with_checksums(folder, record)
+
+
+def write_with_checksums(folder: Path, record: dict[str, Any]) -> None:
     record["files"] = file_checksums(folder, FOLD_RECORD)
     write_record(folder / FOLD_RECORD, record["format"], record)

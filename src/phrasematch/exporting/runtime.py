@@ -1,5 +1,6 @@
 """Runs an exported model with ONNX Runtime."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -78,24 +79,32 @@ def open_graph(file: Path, threads: int) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
 
 
-def open_export(folder: Path, threads: int) -> GraphScorer:
+def open_export(folder: Path, record: dict[str, Any], threads: int) -> GraphScorer:
     """Its sequences share no rows.
 
     That is as fast as batches, and in int8 a batch would be rounded as a whole, so that a
     pair's score would depend on other anchors' rows.
     """
-    record = read_fold_record(folder)
     with folders.loading(folder, REMEDY):
         tokenizer = folders.read_tokenizer(folder)
         return GraphScorer(open_graph(folder / GRAPH, 1), tokenizer, record, workers=threads)
 
 
 def load_export(folder: Path, threads: int, int8: bool) -> GraphScorer:
-    """Opened, and checked against its record."""
-    record = read_fold_record(folder)
     tolerance = INT8_TOLERANCE if int8 else folders.PROBE_TOLERANCE
-    with folders.loading(folder, REMEDY):
+    return checked(folder, partial(open_export, threads=threads), REMEDY, tolerance)
+
+
+def checked(
+    folder: Path,
+    opener: Callable[[Path, dict[str, Any]], GraphScorer],
+    remedy: str,
+    tolerance: float = folders.PROBE_TOLERANCE,
+) -> GraphScorer:
+    """Opened, if its files and its scores are those of its record."""
+    record = read_fold_record(folder)
+    with folders.loading(folder, remedy):
         check_files(folder, record)
-        scorer = open_export(folder, threads)
+        scorer = opener(folder, record)
         folders.check_probe(folder, record, partial(folders.probe, scorer), tolerance)
     return scorer

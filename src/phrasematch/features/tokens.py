@@ -60,7 +60,7 @@ class TokenizedGroup:
     """Above 0, the model has learnt to read it `in_isolation`."""
 
     def in_isolation(self) -> "TokenizedGroup":
-        return replace(self, order_free=True, isolated=True)
+        return self if self.isolated else replace(self, order_free=True, isolated=True)
 
 
 class GroupTokenizer:

@@ -256,9 +256,8 @@ class Index:
         if isinstance(self._model, Matcher):
             return self._model
         machine = self._asked.model_dump(include={"device", "precision", "threads"})
-        is_usual = (self._asked.device, self._asked.precision) == ("auto", "fp32")
-        if is_usual and self._model == catalogue.PRETRAINED.folder:
-            machine["device"] = "cpu"  # looking for a GPU takes longer than twenty searches
+        device, precision = self._asked.device, self._asked.precision
+        machine["device"] = catalogue.search_device(self._model, device, precision)
         return Matcher.load(self._model, **machine)
 
     def _nearest(self, anchor: str, count: int) -> pd.DataFrame:

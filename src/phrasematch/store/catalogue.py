@@ -49,5 +49,10 @@ def search_model(has_documents: bool, device: str, precision: str) -> str:
     return (PRETRAINED_FAST if has_documents and is_usual else PRETRAINED).name
 
 
+def search_device(model: object, device: str, precision: str) -> str:
+    """For `pretrained`, looking for a GPU takes longer than twenty searches."""
+    return "cpu" if (model, device, precision) == (PRETRAINED.folder, "auto", "fp32") else device
+
+
 def everything() -> list[Model]:
     return [*Run.all(), *Stack.all()]
