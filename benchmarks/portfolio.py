@@ -31,6 +31,7 @@ MEMBERS = {
     "frozen-mpnet": ({"config": "frozen", "backbone": MPNET}, 768, 2, 0.45),
     "minilm-short": ({"config": "minilm-l6", "epochs": 2, "awp": 0}, 384, 1.5, 0.1),
     "minilm-l6": ({"config": "minilm-l6"}, 384, 1.5, 0.1),
+    "base-shallow": ({**BASE_SHORT, "head_layer": 8}, 768, 3, 0.65),
     "base-short": (BASE_SHORT, 768, 3.5, 0.75),
     "cpu-best": ({"config": "cpu-best"}, 768, 3.5, 0.75),
 }
