@@ -41,6 +41,8 @@ LARGE = {
     "best": ({"config": "best"}, 1024, 10, 1.75, 2),
     "deberta-v3-large": ({"config": "deberta-v3-large"}, 1024, 10, 1.75, 3),
 }
+# These ran on a faster machine than the rest, so their time is scaled from a member of like width.
+TIMED_LIKE = {"base-shallow": "base-short"}
 # It is also trained with another seed, and without one more fold.
 VARIED = "minilm-short"
 PLACES, SEEDS, LEAST_GAIN = [0, FULL, 1, 2, 3, 4], [0, 1], 1e-5
@@ -109,7 +111,10 @@ class Blends:
 
 @cache
 def minutes(name, place=0):
-    return about(name)["whole_seconds"] / 60 * (1.25 if place == FULL else 1)
+    seconds = about(name)["whole_seconds"]
+    if like := TIMED_LIKE.get(name):
+        seconds = about(like)["whole_seconds"] * about(name)["probes"] / about(like)["probes"]
+    return seconds / 60 * (1.25 if place == FULL else 1)
 
 
 def greedy(blends, names):
