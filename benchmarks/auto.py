@@ -47,17 +47,16 @@ def own(given):
     print(plan := subprocess.check_output([*command, "--plan"], cwd=given.work, text=True))
     start = time.perf_counter()
     subprocess.run(command, cwd=given.work, check=True)
-    about = {"Planned": re.search(r"predicting: (.*?)\. ", plan)[1]}
-    about["Precision"] = re.search(r"(bf16|fp16|fp32)\.", plan)[1]
-    return "`auto`", time.perf_counter() - start, "submissions/auto.csv", about
+    name = "`auto`, " + re.search(r"(bf16|fp16|fp32)\.", plan)[1]
+    planned = re.search(r"predicting: (.*?)\. ", plan)[1]
+    return name, time.perf_counter() - start, "submissions/auto.csv", planned
 
 
 def peer(given):
     start = time.perf_counter()
     command = [given.autogluon, "-c", AUTOGLUON, given.data, str(60 * given.minutes)]
     subprocess.run(command, cwd=given.work, check=True)
-    about = {"Planned": "", "Precision": "fp32"}
-    return "AutoGluon", time.perf_counter() - start, "predicted.csv", about
+    return "AutoGluon, fp32", time.perf_counter() - start, "predicted.csv", ""
 
 
 def minutes(cell):
@@ -69,7 +68,7 @@ def draw():
     figure, axes = pyplot.subplots(figsize=(6, 3.4), layout="constrained")
     for name, rows in read("auto").groupby("Program"):
         points = sorted(zip(rows.Took.map(minutes), rows.iloc[:, -1].map(float), strict=True))
-        axes.plot(*zip(*points, strict=True), "o-", label=name.strip("`"))
+        axes.plot(*zip(*points, strict=True), "o-", label=name.replace("`", ""))
         for point in points:
             axes.annotate(f"{point[1]:.3f}", point, (0, 7), textcoords="offset points", ha="center")
     axes.margins(0.15)
@@ -89,9 +88,10 @@ given.work.mkdir(parents=True, exist_ok=True)
 validation = pd.read_csv(given.data / "validation.csv", keep_default_na=False)
 validation[["anchor", "target", "context"]].to_csv(given.work / "test.csv", index_label="id")
 
-name, seconds, file, about = (peer if given.autogluon else own)(given)
+name, seconds, file, planned = (peer if given.autogluon else own)(given)
 pearson = validation.score.corr(pd.read_csv(given.work / file).score)
-row = {"Program": name, "Limit": f"{given.minutes} min", "Took": f"{seconds / 60:.1f} min", **about}
+row = {"Program": name, "Limit": f"{given.minutes} min", "Took": f"{seconds / 60:.1f} min"}
+row["Planned"] = planned
 if given.after:
     first = read("auto").set_index(["Program", "Limit"]).loc[name, f"{given.after} min"]
     row["Limit"] = f"{given.minutes - given.after} min"
