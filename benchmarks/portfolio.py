@@ -84,7 +84,8 @@ class Blends:
         def read(name):
             return pd.read_csv(RUNS / name / "fold0.csv.xz", index_col="id").prediction
 
-        table = pd.DataFrame({path.name: read(path.name) for path in RUNS.iterdir()}).dropna()
+        names = [*MEMBERS, f"{VARIED}-seed1", f"{VARIED}-less"]
+        table = pd.DataFrame({name: read(name) for name in names}).dropna()
         labels = pd.read_csv(data / "train.csv", index_col="id").score.loc[table.index]
         self.table, self.labels = (table - table.mean()) / table.std(), labels - labels.mean()
         # The share of a network's variance that is its own, and that a mean of several divides.
