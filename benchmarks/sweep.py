@@ -63,7 +63,6 @@ def steps_of(name, fold, data):
     pearson = oof.score.corr(oof.prediction)
     about = {"pearson": pearson, "seconds": round(seconds), "machine": str(machine)}
     about |= {"last_loss": pd.Series(e["loss"] for e in trainer.state.history[-200:]).mean()}
-    about |= {"revisions": job.manifest.revisions}
     about |= {"settings": config.recipe() | of_objective | of_trainer}
     about |= {"official_titles": titles is not None}
     (folder / f"fold{fold}.json").write_text(json.dumps(about, indent=1) + "\n")
