@@ -47,15 +47,18 @@ def pearson(variant, seed, fold):
     return rows.score.corr(rows.prediction)
 
 
-def keep(run, fold, **more):
+def write_fold(name, fold, oof, about):
     """Ids and predictions alone, since the phrases and labels are not ours to pass on."""
-    (folder := RUNS / run.name).mkdir(parents=True, exist_ok=True)
-    rows = run.read_oof([fold])[["id", "prediction"]].round(4)
-    rows.to_csv(folder / f"fold{fold}.csv.xz", index=False)
+    (folder := RUNS / name).mkdir(parents=True, exist_ok=True)
+    oof[["id", "prediction"]].round(4).to_csv(folder / f"fold{fold}.csv.xz", index=False)
+    (folder / f"fold{fold}.json").write_text(json.dumps(about, indent=1) + "\n")
+
+
+def keep(run, fold, **more):
     result, manifest = run.result(fold), run.manifest()
     about = {"pearson": result.pearson, "seconds": round(result.seconds), **more}
     about |= {"revisions": manifest.revisions, "settings": manifest.settings}
-    (folder / f"fold{fold}.json").write_text(json.dumps(about, indent=1) + "\n")
+    write_fold(run.name, fold, run.read_oof([fold]), about)
 
 
 if __name__ == "__main__":

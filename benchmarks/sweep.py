@@ -6,7 +6,6 @@ one alone leaves most of a large GPU idle. That has never run on a GPU.
 """
 
 import argparse
-import json
 import time
 import tomllib
 from itertools import chain, product
@@ -15,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 from eighth_place import Adversary, Objective
-from scores import RUNS
+from scores import RUNS, write_fold
 from tables import record
 from tqdm import tqdm
 
@@ -57,15 +56,13 @@ def steps_of(name, fold, data):
         trainer.check()
     seconds = time.monotonic() - started
 
-    (folder := RUNS / name).mkdir(exist_ok=True)
     oof = split.held_out.predicted(scorer, machine, config.orders)
-    oof[["id", "prediction"]].round(4).to_csv(folder / f"fold{fold}.csv.xz", index=False)
     pearson = oof.score.corr(oof.prediction)
     about = {"pearson": pearson, "seconds": round(seconds), "machine": str(machine)}
     about |= {"last_loss": pd.Series(e["loss"] for e in trainer.state.history[-200:]).mean()}
     about |= {"settings": config.recipe() | of_objective | of_trainer}
     about |= {"official_titles": titles is not None}
-    (folder / f"fold{fold}.json").write_text(json.dumps(about, indent=1) + "\n")
+    write_fold(name, fold, oof, about)
 
     unseen = read_pairs(data / "validation.csv", labelled=True)
     scores = scorer.predict(group_pairs(unseen, job.titles), config.orders).scores
