@@ -93,6 +93,8 @@ class Config(BaseModel):
     """The training loss."""
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     """Share of the way that each label is moved towards 0.5."""
+    token_weight: float = Field(default=0.0, ge=0)
+    """Weight of a loss that asks each token of a target for its score, such as 1. 0: off."""
     rating_weight: float = Field(default=0.0, ge=0)
     """Weight of a second head that learns the column `rating`, such as 0.02. 0: off."""
     mlm_weight: float = Field(default=0.0, ge=0)

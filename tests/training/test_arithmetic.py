@@ -97,9 +97,29 @@ def gradients(scorer):
     return find
 
 
-@pytest.mark.parametrize("settings", [{"loss": "mse"}, {"loss": "bce"}, {"awp": 0.01, "fgm": 0.01}])
+@pytest.mark.parametrize(
+    "settings", [{"loss": "mse"}, {"loss": "bce"}, {"awp": 0.01, "fgm": 0.01}, {"token_weight": 1}]
+)
 def test_accumulated_batches_give_the_gradient_of_the_whole(settings, gradients):
     torch.testing.assert_close(gradients([(0, 1), (1, 3)], **settings), gradients(**settings))
+
+
+def test_each_token_of_a_target_learns_its_label_at_its_weight(scorer):
+    objective = trainer_of(*scorer(**PACKED, token_weight=0.5, label_smoothing=0.2)).objective
+    task, rows = objective.tasks["tokens"], objective.epochs[0][0]
+    task.weights.copy_(torch.arange(len(task.weights)) % 3)
+    torch.nn.init.zeros_(task.weight)
+    torch.nn.init.ones_(task.bias)
+    expected = 0
+    for group, targets, _, _ in (sequence for row in rows for sequence in row.sequences):
+        for target in targets:
+            pair = group.text.first + target
+            loss = math.log1p(math.e) - objective.labels[pair].item()  # at a logit of 1
+            expected += 0.5 * (pair % 3) * len(group.targets[target]) * loss
+    batch = objective.collate(rows)
+    found = task.loss(batch.batch, batch.pairs, objective.network(batch.batch), None)
+    assert expected and found.item() == pytest.approx(expected, rel=1e-5)
+    assert objective.labels.min().item() == pytest.approx(0.1)
 
 
 def test_dropout_is_on_from_the_first_step(gradients):

@@ -19,6 +19,7 @@ EVERYTHING = {
     **PACKED,
     **{"awp": 0.01, "awp_start": 0, "fgm": 0.1, "ema": 0.9, "loss": "pearson", "layer_drop": 0.2},
     **{"rating_weight": 0.1, "mlm_weight": 0.1, "layer_mix": True, "pooling": "joined"},
+    "token_weight": 1,
 }
 CUDA = torch.device("cuda")
 

@@ -26,7 +26,7 @@ METHODS = [
     *({name: True} for name in ("layer_mix", "bilstm", "section_tokens")),
     *({name: 1} for name in ("head_layer", "freeze_layers", "reinit_layers")),
     *({name: 0.5} for name in ("unfreeze", "layer_drop", "label_smoothing")),
-    *({name: 0.5} for name in ("rating_weight", "mlm_weight")),
+    *({name: 0.5} for name in ("token_weight", "rating_weight", "mlm_weight")),
     *({name: 2} for name in ("lora_rank", "average_epochs")),
 ]
 
@@ -70,6 +70,7 @@ def test_the_methods_work_together_in_unlike_families(family, method, scorer, in
     settings = {"layer_mix": True, "bilstm": True, "section_tokens": True, "pooling": "joined"}
     settings |= {"unfreeze": 0.5, "layer_drop": 0.3, "mlm_weight": 0.1, "rating_weight": 0.1}
     settings |= {"attention_links": family in tiny.LINKED, "gradient_checkpointing": True}
+    settings |= {"token_weight": 1}
     interrupted(*scorer(family, batch_tokens=96, fgm=0.1, awp=0.01, **settings, **method))
 
 

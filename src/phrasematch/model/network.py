@@ -72,6 +72,12 @@ def collate(
     return replace(batch, inputs=Inputs(*(to_device(array, device) for array in batch.inputs)))
 
 
+def target_tokens(inputs: Inputs[torch.Tensor]) -> torch.Tensor:
+    """Rows by slots by tokens, and 1 where the token belongs to the slot's target."""
+    slots = FIRST_TARGET + torch.arange(inputs.overlaps.shape[1], device=inputs.ids.device)
+    return (inputs.spans[:, None, :] == slots[None, :, None]).float()
+
+
 class Network(nn.Module):
     gain: torch.Tensor
 
@@ -195,8 +201,7 @@ class Network(nn.Module):
         """`perturbation` is added to the embedded tokens."""
         inputs = batch.inputs
         # Products with these matrices pool the tokens, so that no shape depends on the data.
-        slots = FIRST_TARGET + torch.arange(inputs.overlaps.shape[1], device=inputs.ids.device)
-        targets = (inputs.spans[:, None, :] == slots[None, :, None]).float()
+        targets = target_tokens(inputs)
         sequence = (targets * inputs.mask[:, None]).amax(dim=2, keepdim=True)
         anchors = ((inputs.mask[:, None] == sequence) & (inputs.spans[:, None] == ANCHOR)).float()
         member = torch.cat([anchors, targets], dim=1)

@@ -185,10 +185,10 @@ class FineTuning(Objective[Row, LabelledBatch]):
         numbers = [at for at, group in enumerate(split.groups) for _ in group.targets]
         self.group_of_pair = torch.tensor([*numbers, NO_PAIR], device=self.device)  # -1 is the last
         self.network = network = scorer.network.to(self.device)
-        self.labels, self.shares = split.labels.to(self.device), split.weights.numpy()
-        self.tasks = nn.ModuleDict(
-            {**teacher.tasks, **auxiliary_tasks(scorer, split.ratings, config)}
-        )
+        labels = split.labels + config.label_smoothing * (0.5 - split.labels)
+        self.labels, self.shares = labels.to(self.device), split.weights.numpy()
+        tasks = auxiliary_tasks(scorer, labels, split.weights, split.ratings, config)
+        self.tasks = nn.ModuleDict({**teacher.tasks, **tasks})
         self.weights = {
             **network.trainable(),
             **dict(self.tasks.to(self.device).named_parameters()),
@@ -295,10 +295,8 @@ class FineTuning(Objective[Row, LabelledBatch]):
         )
 
     def loss(self, batch: LabelledBatch) -> torch.Tensor:
-        config, pairs = self.config, batch.pairs
         output = self.network(batch.batch, self.route, batch.perturbation)
-        labels = self.labels[pairs]
-        labels = labels + config.label_smoothing * (0.5 - labels)
+        pairs, labels = batch.pairs, self.labels[batch.pairs]
         with torch.autocast(self.device.type, enabled=False):
             passes = [self._total(logits, labels, batch) for logits in output.logits]
         loss = torch.stack(passes).mean()

@@ -18,7 +18,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.features.batches import NO_PAIR, Batch
 from phrasematch.features.clues import OTHER, UNSEEN
 from phrasematch.model.encoder import Route
-from phrasematch.model.network import Output
+from phrasematch.model.network import Output, target_tokens
 from phrasematch.model.scorer import Scorer
 
 UNRATED = -1
@@ -105,6 +105,27 @@ class Ratings(nn.Linear):
         return self.share * total
 
 
+class TokenScores(nn.Linear):
+    """Asks each token for its target's label. Under a mean alone, one token can do all the work."""
+
+    labels: Tensor
+    weights: Tensor
+
+    def __init__(self, scorer: Scorer, labels: Tensor, weights: Tensor, share: float) -> None:
+        super().__init__(scorer.network.backbone.config.hidden_size, 1)
+        self.register_buffer("labels", labels)
+        self.register_buffer("weights", weights)
+        self.scorer, self.share = scorer, share
+
+    def loss(self, batch: Batch[Tensor], pairs: Tensor, output: Output, _: Route) -> Tensor:
+        with torch.autocast(pairs.device.type, enabled=False):
+            logits = self(self.scorer.network.final_states(output.layers))[..., 0]
+            member = target_tokens(batch.inputs)
+            labels = (member * self.labels[pairs][..., None]).sum(dim=1)
+            weights = (member * self.weights[pairs][..., None]).sum(dim=1)
+            return self.share * bce(logits, labels, weights)
+
+
 class MaskedWords(nn.Sequential):
     """A second pass, without the marks, clues and links, which would give the words away."""
 
@@ -145,9 +166,13 @@ class MaskedWords(nn.Sequential):
         )
 
 
-def auxiliary_tasks(scorer: Scorer, ratings: Tensor, config: Config) -> dict[str, nn.Module]:
+def auxiliary_tasks(
+    scorer: Scorer, labels: Tensor, weights: Tensor, ratings: Tensor, config: Config
+) -> dict[str, nn.Module]:
     """By the names that their weights have in a checkpoint."""
     tasks: dict[str, nn.Module] = {}
+    if config.token_weight:
+        tasks["tokens"] = TokenScores(scorer, labels, weights, config.token_weight)
     if config.rating_weight:
         tasks["ratings"] = Ratings(scorer, ratings, config.rating_weight)
     if config.mlm_weight:
