@@ -5,22 +5,17 @@ from contextlib import contextmanager
 import torch
 from torch.nn import functional
 
-from phrasematch.features.batches import FIRST_TARGET, Row, Shape
-from phrasematch.model.network import Network
+from phrasematch.features.batches import Row, Shape
+from phrasematch.model.network import Network, target_tokens
 from phrasematch.training.fold import FineTuning
 from phrasematch.training.trainer import Trainer
-
-
-def members(inputs):
-    slots = FIRST_TARGET + torch.arange(inputs.overlaps.shape[1], device=inputs.ids.device)
-    return (inputs.spans[:, None, :] == slots[None, :, None]).float()
 
 
 class TokenNetwork(Network):
     """Every token has a score, and a target's is the mean of its tokens'."""
 
     def forward(self, batch, *others):
-        output, member = super().forward(batch, *others), members(batch.inputs)
+        output, member = super().forward(batch, *others), target_tokens(batch.inputs)
         states, linear = output.layers[-1].float(), self.head.linear
         with torch.autocast(states.device.type, enabled=False):
             tokens = states @ linear.weight[:, : states.shape[2]].T + linear.bias
@@ -50,7 +45,7 @@ class Objective(FineTuning):
         if not self.token_loss:
             return super().loss(batch)
         logits = self.network(batch.batch, self.route).features
-        member = members(batch.batch.inputs)
+        member = target_tokens(batch.batch.inputs)
         labels, real = (member * self.labels[batch.pairs][..., None]).sum(dim=1), member.sum(dim=1)
         total = functional.binary_cross_entropy_with_logits(logits, labels, real, reduction="sum")
         return total / real.sum() * (batch.pairs >= 0).sum()

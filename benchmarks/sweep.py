@@ -35,7 +35,8 @@ def taken(settings, *names):
 
 def steps_of(name, fold, data):
     """Yields after each step. At the end it writes the fold's files."""
-    settings = {**RECIPES[name], "compile": torch.cuda.is_available()}  # for its CUDA graph
+    settings = RECIPES["base-plain"] | RECIPES[name]
+    settings["compile"] = torch.cuda.is_available()  # for its CUDA graph
     of_objective = taken(settings, "token_loss", "groups_per_step")
     of_trainer = taken(settings, "awp_clamp", "awp_alone")
     titles = data / "cpc_titles.csv" if settings.pop("official_titles", False) else None

@@ -152,3 +152,11 @@ def test_a_config_file_keeps_the_meaning_of_its_format(stored_settings):
     assert (first.learning_rate, first.wording_clues, first.orders) == (3e-4, False, 4)
     assert (second.layer_decay, second.separators, second.row_length) == (0.85, True, 0)
     assert today == resolve("minilm-l6", {"device": "cpu", "epochs": 2})[0]
+
+
+def test_deberta_gets_awp_and_the_loss_on_each_token_from_format_4_on():
+    fourth = resolve(STORED / "config-4.toml", {})[0]
+    assert (fourth.token_weight, fourth.awp, fourth.orders) == (1, 3e-4, 2)
+    Path("old.toml").write_text('format = 3\nbackbone = "microsoft/deberta-v3-large"\n')
+    third = resolve("old.toml", {})[0]
+    assert (third.token_weight, third.awp, third.loss, third.epochs) == (0, 0, "pearson", 6)

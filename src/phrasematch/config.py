@@ -12,7 +12,7 @@ from phrasematch.data.text import decode
 from phrasematch.errors import PhraseMatchError, TrainingFailedError, suggestion, validated_as
 from phrasematch.runtime.cores import Device, Precision
 
-CONFIG_FORMAT = 3
+CONFIG_FORMAT = 4
 PRESET_FOLDER = Path(__file__).parent / "presets"
 
 ConfigSource = str | Path | Mapping[str, Any]

@@ -90,7 +90,7 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         callbacks = settings.pop("callbacks", ())
         config = resolve(self.config, settings)[0]
         job = Job.of(config, read_training_pairs(source).assign(fold=0), source, read_titles(), "")
-        job = job.with_code(loss, callbacks)
+        job = job.requested(self.config, settings).with_code(loss, callbacks)
         machine = hardware.set_up(config.device, config.precision, config.threads)
 
         folder = tempfile.TemporaryDirectory(prefix="phrasematch-")

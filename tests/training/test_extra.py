@@ -47,6 +47,18 @@ def test_extra_rows_are_weighted_and_leave_the_folds_as_they_are():
     assert (rows.fold == -1).sum() == len(NEW)
 
 
+def test_a_preset_s_loss_on_each_token_gives_way_to_one_s_own_loss():
+    def token_weight(loss, **settings):
+        job = Job.read("cpu-best", PAIRS, None, None, settings).with_code(loss, ())
+        assert job.manifest.config.token_weight == job.config.token_weight
+        return job.config.token_weight
+
+    def own(scores, labels):
+        return (scores - labels).abs()
+
+    assert (token_weight(None), token_weight(own), token_weight(own, token_weight=2)) == (1, 0, 2)
+
+
 def test_no_extra_row_gives_away_a_held_out_label():
     main = job_with().pairs
     held_out, other = main[main.fold == 0].iloc[0], main[main.fold == 1].iloc[0]

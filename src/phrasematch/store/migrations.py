@@ -47,6 +47,15 @@ _FIRST_PRESETS = {
     "roberta-base": (8e-5, 0.93, 3),
     "roberta-large": (2e-5, 0.97, 6, 1024, 0.1, 0.15),
 }
+# Those that differed for format 3.
+_THIRD_PRESETS: dict[str, dict[str, Any]] = {
+    "deberta-v3-small": {"learning_rate": 8e-5, "layer_decay": 0.9},
+    "deberta-v3-base": {"learning_rate": 5e-5, "layer_decay": 0.93},
+    "deberta-v3-large": {
+        **{"learning_rate": 2e-5, "layer_decay": 0.96, "loss": "pearson"},
+        **{"orders": 2, "row_length": 192, "batch_tokens": 576},
+    },
+}
 
 # What graphs of export format 1 call an input.
 GRAPH_INPUTS = {"circles": "neighbourhoods"}
@@ -65,6 +74,8 @@ def fold(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def preset(name: str, today: Mapping[str, Any], version: int) -> dict[str, Any]:
     """As it was for a config file of this format, which must go on meaning the same."""
+    if version == 3 and name in _THIRD_PRESETS:
+        return {"backbone": today["backbone"], **_THIRD_PRESETS[name]}
     if version > 2 or name not in _FIRST_PRESETS:
         return dict(today)
     then = {**FIRST_DEFAULTS, **dict(zip(_COLUMNS, _FIRST_PRESETS[name], strict=False))}

@@ -270,7 +270,9 @@ class Job:
         name = getattr(loss, "__qualname__", type(loss).__qualname__) if loss else ""
         probe = _probe(loss, choose_device(self.config.device)) if loss else []
         manifest = replace(self.manifest, own_loss=name, own_loss_probe=probe)
-        return replace(self, manifest=manifest, own_loss=loss, callbacks=listed)
+        job = replace(self, manifest=manifest, own_loss=loss, callbacks=listed)
+        # A preset's loss on each token would outweigh the user's.
+        return job.changed(token_weight=0) if loss and "token_weight" not in self.stated else job
 
     def pinned(self, revisions: dict[str, str] | None, *others: str) -> "Job":
         """With the revisions of work that was begun, or else the newest of each backbone."""
