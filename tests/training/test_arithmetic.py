@@ -114,7 +114,8 @@ def test_each_token_of_a_target_learns_its_label_at_its_weight(scorer):
     for group, targets, _, _ in (sequence for row in rows for sequence in row.sequences):
         for target in targets:
             pair = group.text.first + target
-            loss = math.log1p(math.e) - objective.labels[pair].item()  # at a logit of 1
+            label = objective.labels[pair].item()
+            loss = stats.entropy([label, 1 - label], [math.e, 1])  # the odds of a logit of 1
             expected += 0.5 * (pair % 3) * len(group.targets[target]) * loss
     batch = objective.collate(rows)
     found = task.loss(batch.batch, batch.pairs, objective.network(batch.batch), None)

@@ -123,7 +123,9 @@ class TokenScores(nn.Linear):
             member = target_tokens(batch.inputs)
             labels = (member * self.labels[pairs][..., None]).sum(dim=1)
             weights = (member * self.weights[pairs][..., None]).sum(dim=1)
-            return self.share * bce(logits, labels, weights)
+            # Less the labels' own entropy, which would hide the progress in the logged loss.
+            least = weights * (torch.special.entr(labels) + torch.special.entr(1 - labels))
+            return self.share * (bce(logits, labels, weights) - least.sum())
 
 
 class MaskedWords(nn.Sequential):
