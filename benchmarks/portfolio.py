@@ -23,7 +23,9 @@ from phrasematch.runtime import hardware
 from phrasematch.store.runs import FULL, Run
 
 MPNET = "sentence-transformers/all-mpnet-base-v2"
-BASE_SHORT = {"config": "cpu-best", "epochs": 1, "learning_rate": 1.2e-4, "dropout": 0.0}
+BASE_PLAIN = {"config": "cpu-best", "epochs": 4, "token_weight": 0, "orders": 1}
+BASE_PLAIN |= {"awp": 0, "awp_start": 0.25}
+BASE_SHORT = {**BASE_PLAIN, "epochs": 1, "learning_rate": 1.2e-4, "dropout": 0.0}
 # Settings, the backbone's width, and the gigabytes of a fold in memory and on disk.
 MEMBERS = {
     "lexical": ({"config": "lexical"}, 0, 1, 0.002),
@@ -33,16 +35,17 @@ MEMBERS = {
     "minilm-l6": ({"config": "minilm-l6"}, 384, 1.5, 0.1),
     "base-shallow": ({**BASE_SHORT, "head_layer": 8}, 768, 3, 0.65),
     "base-short": (BASE_SHORT, 768, 3.5, 0.75),
-    "cpu-best": ({"config": "cpu-best"}, 768, 3.5, 0.75),
+    "base-plain": (BASE_PLAIN, 768, 3.5, 0.75),
+    "cpu-best": ({"config": "cpu-best"}, 768, 4, 0.75),
 }
 # These have no predictions in runs/. They come after cpu-best's third fold. The last number is
 # their layers times their epochs, against cpu-best's.
 LARGE = {
     "best": ({"config": "best"}, 1024, 10, 1.75, 2),
-    "deberta-v3-large": ({"config": "deberta-v3-large"}, 1024, 10, 1.75, 3),
+    "deberta-v3-large": ({"config": "deberta-v3-large"}, 1024, 10, 1.75, 2),
 }
 # These ran on a faster machine than the rest, so their time is scaled from a member of like width.
-TIMED_LIKE = {"base-shallow": "base-short"}
+TIMED_LIKE = {"base-shallow": "base-short", "cpu-best": "base-plain"}
 # It is also trained with another seed, and without one more fold.
 VARIED = "minilm-short"
 PLACES, SEEDS, LEAST_GAIN = [0, FULL, 1, 2, 3, 4], [0, 1], 1e-5

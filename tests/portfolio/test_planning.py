@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phrasematch import PhraseMatchError
+from phrasematch.config import validated
 from phrasematch.portfolio.planning import PORTFOLIO, Member, Step, plan, portfolio
 from phrasematch.portfolio.run import parse_seconds
 
@@ -90,4 +91,4 @@ def test_the_portfolio_is_that_of_the_committed_runs(monkeypatch):
     script, shipped = runpy.run_path(benchmarks / "portfolio.py"), json.loads(PORTFOLIO.read_text())
     for name in script["MEMBERS"]:
         member, about = Member(name, **shipped["members"][name]), script["about"](name)
-        assert (member.config.recipe(), member.probes) == (about["settings"], about["probes"])
+        assert (member.config, member.probes) == (validated(about["settings"]), about["probes"])
