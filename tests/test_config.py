@@ -47,7 +47,7 @@ def test_neighbours_accumulates_unless_the_batch_is_stated():
 
 
 def test_a_gpu_gets_the_deberta_that_fits():
-    sizes = [preset_for_memory(gigabytes) for gigabytes in (2, 4, 8, 14.6, 80)]
+    sizes = [preset_for_memory(gigabytes) for gigabytes in (4, 6, 8, 14.6, 80)]
     assert sizes == ["minilm-l6", *["deberta-v3-base"] * 2, *["deberta-v3-large"] * 2]
 
 

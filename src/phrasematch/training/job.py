@@ -51,7 +51,7 @@ NEIGHBOURS_ACCUMULATION = 8
 FEW_PAIRS, CORRECTING_RATES = 1000, {"learning_rate": 2e-5, "head_learning_rate": 2e-5}
 
 # By a GPU's least gigabytes: the peak measured on a CPU, and a margin.
-GPU_PRESETS = {14: "deberta-v3-large", 3.5: "deberta-v3-base"}
+GPU_PRESETS = {14: "deberta-v3-large", 4.5: "deberta-v3-base"}
 
 
 def stated_settings(source: ConfigSource | None, flags: Mapping[str, Any]) -> dict[str, Any]:
