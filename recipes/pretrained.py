@@ -24,7 +24,7 @@ from synonyms import synonym_pairs
 from unlabelled import claim_terms, strangers, unlabelled_pairs
 
 from phrasematch import Matcher, export, read_pairs, train
-from phrasematch.config import validated
+from phrasematch.config import read_settings, validated
 from phrasematch.data.sources import SAMPLE
 from phrasematch.exporting.build import seal, write_with_checksums
 from phrasematch.exporting.graph import save_graph
@@ -59,6 +59,8 @@ LARGER: dict[str, Any] = {
 }
 # `pretrained` starts from this much of what `cpu-best` learnt, which saves it four epochs.
 START_RANK = 12
+# That `cpu-best` has these settings, and a run that starts from `pretrained` gets them too.
+SHORTER = {"epochs": 4, "awp": 0, "awp_start": 0.25, "token_weight": 0, "orders": 1}
 FAST: dict[str, Any] = {
     **SHARED,
     "config": "minilm-l6",
@@ -153,7 +155,7 @@ def pack(run: Run, target: Run, base: dict[str, str]) -> None:
     assert result is not None
     # A run that starts from it gets its settings, and a user's pairs have no ratings.
     kept = manifest.config.model_dump(include={"backbone", "isolated"})
-    plain = {**Run.named("start").manifest().settings, **kept}
+    plain = {**read_settings("cpu-best"), **SHORTER, **kept}
     target.write_manifest(replace(manifest, settings=validated(plain).recipe()))
     scorer = load_scorer(run.model(FULL), torch.device("cpu"))
     rank = START_RANK + manifest.config.lora_rank
