@@ -38,7 +38,7 @@ MEMBERS = {
     "base-plain": (BASE_PLAIN, 768, 3.5, 0.75),
     "cpu-best": ({"config": "cpu-best"}, 768, 4, 0.75),
 }
-# These have no predictions in runs/. They come after cpu-best's third fold. The last number is
+# These have no clean timing in runs/. They come after cpu-best's third fold. The last number is
 # their layers times their epochs, against cpu-best's.
 LARGE = {
     "best": ({"config": "best"}, 1024, 10, 1.75, 2),
