@@ -124,7 +124,7 @@ class TokenScores(nn.Linear):
             labels = (member * self.labels[pairs][..., None]).sum(dim=1)
             weights = (member * self.weights[pairs][..., None]).sum(dim=1)
             # Less the labels' own entropy, which would hide the progress in the logged loss.
-            least = weights * (torch.special.entr(labels) + torch.special.entr(1 - labels))
+            least: Tensor = weights * (torch.special.entr(labels) + torch.special.entr(1 - labels))
             return self.share * (bce(logits, labels, weights) - least.sum())
 
 
