@@ -14,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 from scipy.optimize import nnls
 from scores import RUNS, keep
+from sweep import RECIPES
 from tables import RESULTS, record
 
 from phrasematch import read_pairs, train
@@ -23,8 +24,7 @@ from phrasematch.runtime import hardware
 from phrasematch.store.runs import FULL, Run
 
 MPNET = "sentence-transformers/all-mpnet-base-v2"
-BASE_PLAIN = {"config": "cpu-best", "epochs": 4, "token_weight": 0, "orders": 1}
-BASE_PLAIN |= {"awp": 0, "awp_start": 0.25}
+BASE_PLAIN = RECIPES["base-plain"]
 BASE_SHORT = {**BASE_PLAIN, "epochs": 1, "learning_rate": 1.2e-4, "dropout": 0.0}
 # Settings, the backbone's width, and the gigabytes of a fold in memory and on disk.
 MEMBERS = {
