@@ -41,6 +41,12 @@ class Objective(FineTuning):
         self.pairs_per_token = self.size(rows) / sum(row.length for row in rows)
         return epochs
 
+    def collate(self, batch):
+        if self.groups_per_step and not self.static:  # most rows are far shorter than the longest
+            shape = Shape.holding(batch)
+            self.shape = shape._replace(length=-(-shape.length // 8) * 8)
+        return super().collate(batch)
+
     def loss(self, batch):
         if not self.token_loss:
             return super().loss(batch)
@@ -59,7 +65,7 @@ class Adversary(Trainer):
 
     def __init__(self, *given, awp_clamp=0.0, awp_alone=False):
         super().__init__(*given)
-        self.clamp, self.alone = awp_clamp, awp_alone
+        self.clamp, self.alone, self.originals = awp_clamp, awp_alone, {}
 
     @contextmanager
     def perturbed(self):
@@ -72,17 +78,14 @@ class Adversary(Trainer):
 
     @contextmanager
     def clamped(self):
-        moved = [w for name, w in self.weights.items() if "weight" in name and w.grad is not None]
-        weights, gradients = [w.detach() for w in moved], [w.grad for w in moved]
-        originals = torch._foreach_mul(weights, 1)
-        norms, slopes = (torch.stack(torch._foreach_norm(each)) for each in (weights, gradients))
-        factors = (self.config.awp * norms / (slopes + 1e-6)).unbind()
-        moves, bounds = torch._foreach_mul(gradients, factors), torch._foreach_abs(weights)
-        torch._foreach_mul_(bounds, self.clamp)
-        torch._foreach_clamp_max_(moves, bounds)
-        torch._foreach_neg_(bounds)
-        torch._foreach_clamp_min_(moves, bounds)
-        torch._foreach_add_(weights, moves)
-        del moves, bounds
+        moved = {n: w for n, w in self.weights.items() if "weight" in n and w.grad is not None}
+        self.originals = self.originals or {n: torch.empty_like(w) for n, w in moved.items()}
+        with torch.no_grad():
+            for name, weight in moved.items():  # one at a time, while it is in the cache
+                self.originals[name].copy_(weight)
+                move = weight.grad * (self.config.awp * weight.norm() / (weight.grad.norm() + 1e-6))
+                bound = weight.abs().mul_(self.clamp)
+                weight += move.clamp_max_(bound).clamp_min_(bound.neg_())
         yield
-        torch._foreach_copy_(weights, originals)
+        for name, weight in moved.items():
+            weight.detach().copy_(self.originals[name])
