@@ -41,8 +41,8 @@ MEMBERS = {
 # These have no clean timing in runs/. They come after cpu-best's third fold. The last number is
 # their layers times their epochs, against cpu-best's.
 LARGE = {
-    "best": ({"config": "best"}, 1024, 10, 1.75, 2),
-    "deberta-v3-large": ({"config": "deberta-v3-large"}, 1024, 10, 1.75, 2),
+    "best": ({"config": "best"}, 1024, 10, 1.75, 1.5),
+    "deberta-v3-large": ({"config": "deberta-v3-large"}, 1024, 10, 1.75, 1.5),
 }
 # These ran on a faster machine than the rest, so their time is scaled from a member of like width.
 TIMED_LIKE = {"base-shallow": "base-short", "cpu-best": "base-plain"}
@@ -173,7 +173,7 @@ def order(given):
     for name, member in members.items():
         member["pearson"] = round(blends.labels.corr(blends.table[name]), 3)
     base = members["cpu-best"]["probes"]
-    members |= {name: entry(*own, times * base) for name, (*own, times) in LARGE.items()}
+    members |= {name: entry(*own, round(times * base)) for name, (*own, times) in LARGE.items()}
     end = steps.index(("cpu-best", 0, 2)) + 1
     steps[end:end] = [(name, 0, place) for place in PLACES for name in LARGE]
     members = ",\n".join(

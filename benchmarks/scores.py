@@ -25,7 +25,7 @@ RUNS = Path(__file__).resolve().with_name("runs")
 
 
 def run_name(variant, seed):
-    return re.sub(r"\W+", "-", variant.replace("--config", "")).strip("-")[-90:] + f"-{seed}"
+    return re.sub(r"\W+", "-", variant.replace("--config", ""))[-90:].strip("-") + f"-{seed}"
 
 
 def trained(variant, seed, fold, data):

@@ -60,7 +60,7 @@ LARGER: dict[str, Any] = {
 # `pretrained` starts from this much of what `cpu-best` learnt, which saves it four epochs.
 START_RANK = 12
 # That `cpu-best` has these settings, and a run that starts from `pretrained` gets them too.
-SHORTER = {"epochs": 4, "awp": 0, "awp_start": 0.25, "token_weight": 0, "orders": 1}
+SHORTER = {"epochs": 4, "awp": 0, "token_weight": 0, "orders": 1}
 FAST: dict[str, Any] = {
     **SHARED,
     "config": "minilm-l6",

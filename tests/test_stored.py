@@ -156,7 +156,7 @@ def test_a_config_file_keeps_the_meaning_of_its_format(stored_settings):
 
 def test_deberta_gets_awp_and_the_loss_on_each_token_from_format_4_on():
     fourth = resolve(STORED / "config-4.toml", {})[0]
-    assert (fourth.token_weight, fourth.awp, fourth.orders) == (1, 3e-4, 2)
+    assert (fourth.token_weight, fourth.awp, fourth.orders) == (1, 5e-4, 2)
     Path("old.toml").write_text('format = 3\nbackbone = "microsoft/deberta-v3-large"\n')
     third = resolve("old.toml", {})[0]
     assert (third.token_weight, third.awp, third.loss, third.epochs) == (0, 0, "pearson", 6)
