@@ -1,9 +1,10 @@
 """The error that users are meant to see, and the pieces of its messages."""
 
+import copy
 import difflib
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -11,24 +12,58 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 
 class PhraseMatchError(Exception):
-    """A problem that the user can mend. The message names the cause and the remedy."""
+    """A problem that the user can mend. The message is the cause, and then the remedy.
+
+    A caller that knows a better remedy uses `with_remedy`, and never cuts the message.
+    """
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        if not self.remedy:
+            return self.cause
+        separator = "\n" if "\n" in self.cause else " "
+        return f"{self.cause}{separator}{self.remedy}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets `copy` and `pickle` rebuild a subclass whose constructor takes other arguments."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
+    def with_remedy(self, remedy: str) -> Self:
+        error = copy.copy(self)
+        error.remedy = remedy
+        return error
 
 
 class MissingColumnError(PhraseMatchError):
     """A table was read, and is not of the kind that was asked for."""
 
 
+class InvalidSettingsError(PhraseMatchError):
+    """Each of `problems` is a sentence about one setting."""
+
+    def __init__(self, origin: str, problems: list[str]) -> None:
+        super().__init__(f"{origin}: " + "\n  ".join(problems))
+        self.problems = problems
+
+
 class TrainingFailedError(PhraseMatchError):
-    """These settings do not train here, but others may. A search notes it and goes on."""
+    """These settings do not train here, but others may. A search notes it and goes on.
 
-    def __init__(self, cause: str, message: str) -> None:
-        super().__init__(message)
-        self.cause = cause
+    `outcome` is a word or two for a table, such as "out of memory".
+    """
+
+    def __init__(self, outcome: str, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.outcome = outcome
 
 
-def check_count(name: str, given: object) -> None:
-    if not isinstance(given, Integral) or given < 1:
-        raise PhraseMatchError(f"{name} is {given!r}, and must be a whole number, 1 or more.")
+def check_count(name: str, count: object) -> None:
+    if not isinstance(count, Integral) or count < 1:
+        raise PhraseMatchError(f"{name} is {count!r}, and must be a whole number, 1 or more.")
 
 
 def quoted(text: str) -> str:
@@ -36,10 +71,14 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def some(texts: Iterable[str], limit: int = 5) -> str:
+def quoted_list(texts: Iterable[str], limit: int = 5) -> str:
+    """The first few, and how many more there are."""
     texts = list(texts)
     rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(map(quoted, texts[:limit])) + rest
+
+
+some = quoted_list
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
@@ -49,11 +88,13 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
 
 
 def changes(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
-    return [
-        f"{name}: was {was}, now {now}"
-        for name in {**before, **after}
-        if (was := before.get(name, "absent")) != (now := after.get(name, "absent"))
-    ]
+    lines = []
+    for name in {**before, **after}:
+        was = before.get(name, "absent")
+        now = after.get(name, "absent")
+        if was != now:
+            lines.append(f"{name}: was {was}, now {now}")
+    return lines
 
 
 def first_line(error: BaseException) -> str:
@@ -75,10 +116,10 @@ def validated_as(kind: type[Settings], settings: Mapping[str, Any], origin: str)
             else:
                 reason = problem["msg"].removeprefix("Value error, ")
                 problems.append(f"{name} is {problem['input']!r}. {reason[0].upper()}{reason[1:]}.")
-        raise PhraseMatchError(f"{origin}: " + "\n  ".join(problems)) from None
+        raise InvalidSettingsError(origin, problems) from None
 
 
 def taken_from(kind: type[Settings], settings: dict[str, Any]) -> Settings:
     """Build them from their own entries, which leave `settings`."""
-    own = {name: settings.pop(name) for name in kind.model_fields if name in settings}
-    return validated_as(kind, own, "settings")
+    entries = {name: settings.pop(name) for name in kind.model_fields if name in settings}
+    return validated_as(kind, entries, "settings")

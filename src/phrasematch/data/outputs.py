@@ -27,13 +27,13 @@ def check_replaceable(
 ) -> None:
     """An empty file holds no work, and a pipe or a device is written to, not replaced."""
     if path.is_dir():
-        raise PhraseMatchError(f"{path} is a folder. Name a file as --output.")
+        raise PhraseMatchError(f"{path} is a folder.", "Name a file as --output.")
     if overwrite or not path.is_file() or not path.stat().st_size:
         return
     if not (is_own_workbook(path, command) or is_own(path)):
         raise PhraseMatchError(
-            f"{path} exists and is not an earlier output of `{command}`. Choose another --output, "
-            "or replace it with --overwrite."
+            f"{path} exists and is not an earlier output of `{command}`.",
+            "Choose another --output, or replace it with --overwrite.",
         )
 
 
@@ -46,7 +46,7 @@ def output_path(given: str | Path, command: str, input: Path | None, overwrite: 
         kinds = " or ".join((".csv", *others))
         raise PhraseMatchError(f"`{command}` cannot write {path}. End --output in {kinds}.")
     if input and path.is_file() and path.samefile(input):
-        raise PhraseMatchError(f"{path} is the input, which would be lost. Change --output.")
+        raise PhraseMatchError(f"{path} is the input, which would be lost.", "Change --output.")
 
     def is_own(path: Path) -> bool:
         return re.match(BEGINNINGS[command], _beginning(path)) is not None

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from phrasematch.errors import PhraseMatchError, quoted, some, suggestion
+from phrasematch.errors import PhraseMatchError, quoted, quoted_list, suggestion
 from phrasematch.store.exports import Export
 from phrasematch.store.runs import MODELS, Run
 from phrasematch.store.stacks import Stack
@@ -36,7 +36,9 @@ def find_any(name: str | Path) -> Model | Export:
             return shipped
     known = [model.name for model in (*everything(), *Export.all())]
     hint = suggestion(str(name), [*known, PRETRAINED.name, PRETRAINED_FAST.name])
-    advice = f"The runs here: {some(known, 10)}." if known else "Train one, or use pretrained."
+    advice = (
+        f"The runs here: {quoted_list(known, 10)}." if known else "Train one, or use pretrained."
+    )
     raise PhraseMatchError(
         f"there is no run {quoted(str(name))} in {MODELS}/, and no such folder with a "
         f"{Run.RECORD} or {Stack.RECORD}.{hint} {advice}"

@@ -78,5 +78,5 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
     if isinstance(error, TrainingFailedError):
-        return error.cause
+        return error.outcome
     return "out of memory" if is_out_of_memory(error) else first_line(error)[:80]

@@ -68,8 +68,8 @@ class Objective:
             log.info("trial %d: pruned after %.0f%%.", number, 100 * progress.share)
             raise
         except TrainingFailedError as error:
-            trial.set_user_attr("failure", error.cause)
-            log.info("trial %d failed: %s.", number, error.cause)
+            trial.set_user_attr("failure", error.outcome)
+            log.info("trial %d failed: %s.", number, error.outcome)
             raise
         finally:
             trial.set_user_attr("kills", kills)
