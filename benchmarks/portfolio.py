@@ -18,8 +18,8 @@ from sweep import RECIPES
 from tables import RESULTS, record
 
 from phrasematch import read_pairs, train
-from phrasematch.portfolio import timing
-from phrasematch.portfolio.planning import PORTFOLIO, Member
+from phrasematch.auto import timing
+from phrasematch.auto.planning import PORTFOLIO, Member
 from phrasematch.runtime import hardware
 from phrasematch.store.runs import FULL, Run
 

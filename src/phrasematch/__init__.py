@@ -1,18 +1,20 @@
 """Patent phrase similarity. The names in `__all__` are the whole public interface."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from phrasematch.errors import PhraseMatchError
 
 if TYPE_CHECKING:
+    from phrasematch.auto.run import auto
     from phrasematch.data.pairs import read_pairs
     from phrasematch.estimator import PhraseRegressor
     from phrasematch.exporting.build import export
     from phrasematch.kaggle.client import download
     from phrasematch.kaggle.kernel import build_kernel
     from phrasematch.matcher import Matcher
-    from phrasematch.portfolio.run import auto
     from phrasematch.report.comparison import compare
     from phrasematch.report.listing import list_runs, read_oof
     from phrasematch.report.page import write_report
@@ -57,7 +59,7 @@ _HOMES = {
     "Matcher": "matcher",
     "PhraseRegressor": "estimator",
     "Reranker": "search.reranker",
-    "auto": "portfolio.run",
+    "auto": "auto.run",
     "build_kernel": "kaggle.kernel",
     "compare": "report.comparison",
     "distill": "training.distillation",
@@ -80,3 +82,13 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'phrasematch' has no attribute {name!r}")
     return getattr(import_module(f"phrasematch.{_HOMES[name]}"), name)
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        """Python binds the folder `auto` here when it imports it, which would hide the function."""
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -37,7 +37,7 @@ def main() -> None:
         attempts = [[], wheels] if wheels else [[]]
         if TASK == TRAIN:
             deadline = started + bundle["seconds"]
-            command = ["phrasematch.portfolio.kernel", name, deadline]
+            command = ["phrasematch.auto.kernel", name, deadline]
             attempts.reverse()  # `auto` would pass over the members that the image fails
         else:
             deadline, test = started + HOURS * 3600, find_test(inputs)

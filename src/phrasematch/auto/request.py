@@ -9,6 +9,10 @@ from typing import Any
 
 import pandas as pd
 
+from phrasematch.auto.planning import Step, portfolio, strength
+from phrasematch.auto.schedule import Schedule
+from phrasematch.auto.tasks import REPORT, Tasks
+from phrasematch.auto.timing import Estimates, Machine, count_words
 from phrasematch.data import sources
 from phrasematch.data.formats import is_named
 from phrasematch.data.outputs import output_path
@@ -16,10 +20,6 @@ from phrasematch.data.pairs import pairs_of
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.errors import PhraseMatchError
 from phrasematch.kaggle import script
-from phrasematch.portfolio.planning import Step, portfolio, strength
-from phrasematch.portfolio.schedule import Schedule
-from phrasematch.portfolio.tasks import REPORT, Tasks
-from phrasematch.portfolio.timing import Estimates, Machine, count_words
 from phrasematch.report.page import check_report_path
 from phrasematch.runtime import distributed, hardware
 from phrasematch.stacking.record import StackRecord

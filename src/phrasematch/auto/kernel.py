@@ -5,11 +5,11 @@ import time
 import zipfile
 from pathlib import Path
 
+from phrasematch.auto.run import auto
+from phrasematch.auto.schedule import conclusion
+from phrasematch.auto.tasks import REPORT
 from phrasematch.errors import PhraseMatchError
 from phrasematch.kaggle.script import RESULTS, SCORE
-from phrasematch.portfolio.run import auto
-from phrasematch.portfolio.schedule import conclusion
-from phrasematch.portfolio.tasks import REPORT
 from phrasematch.report.listing import read_oof
 from phrasematch.runtime import atomic
 from phrasematch.store.runs import Run

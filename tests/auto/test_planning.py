@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phrasematch import PhraseMatchError
+from phrasematch.auto.planning import PORTFOLIO, Member, Step, plan, portfolio
+from phrasematch.auto.run import parse_seconds
 from phrasematch.config import validated
-from phrasematch.portfolio.planning import PORTFOLIO, Member, Step, plan, portfolio
-from phrasematch.portfolio.run import parse_seconds
 
 STEPS = portfolio(range(5))
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from phrasematch.auto.planning import Member, Step
 from phrasematch.data.groups import group_pairs
 from phrasematch.data.submissions import write_submission
 from phrasematch.data.text import digest
 from phrasematch.metrics import Floats
 from phrasematch.model.predictions import predict_in_windows
-from phrasematch.portfolio.planning import Member, Step
 from phrasematch.runtime import atomic
 from phrasematch.runtime.console import muted
 from phrasematch.runtime.faults import memory_advice

@@ -10,8 +10,8 @@ import tiny
 from editing import edit_oof
 
 from phrasematch import Matcher, PhraseMatchError, auto, list_runs, read_oof, train
-from phrasematch.portfolio import planning, schedule
-from phrasematch.portfolio.timing import Estimates
+from phrasematch.auto import planning, schedule
+from phrasematch.auto.timing import Estimates
 from phrasematch.stacking.fit import restack
 from phrasematch.store.stacks import Stack
 

@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from transformers import BertConfig
 
+from phrasematch.auto.planning import Member, Step
 from phrasematch.features.wording import Phrase, overlap
 from phrasematch.model.encoder import Layer
-from phrasematch.portfolio.planning import Member, Step
 from phrasematch.runtime import hardware
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FULL

@@ -16,7 +16,7 @@ from phrasematch.errors import PhraseMatchError, quoted
 from phrasematch.runtime.console import console, duration
 
 if TYPE_CHECKING:
-    from phrasematch.portfolio.schedule import Schedule
+    from phrasematch.auto.schedule import Schedule
     from phrasematch.training.extra import ExtraSources
 
 log = logging.getLogger(__name__)
@@ -68,8 +68,8 @@ def auto(
         return name or "auto"
 
     # Imported only now, since that takes seconds of the limit.
-    from phrasematch.portfolio.request import prepare
-    from phrasematch.portfolio.schedule import conclusion
+    from phrasematch.auto.request import prepare
+    from phrasematch.auto.schedule import conclusion
 
     more = {"extra": extra, "teacher": teacher}
     schedule = prepare(name, data, more, test, settings, started + seconds)

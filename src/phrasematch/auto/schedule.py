@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from phrasematch.auto.planning import Member, Step, plan
+from phrasematch.auto.tasks import REPORT, Tasks
+from phrasematch.auto.timing import Estimates
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import shown
 from phrasematch.model.hub import backbone_folder, is_cached
-from phrasematch.portfolio.planning import Member, Step, plan
-from phrasematch.portfolio.tasks import REPORT, Tasks
-from phrasematch.portfolio.timing import Estimates
 from phrasematch.runtime.console import duration
 from phrasematch.runtime.processes import Worker, relay_logs
 from phrasematch.stacking.record import StackRecord, held_out_rows

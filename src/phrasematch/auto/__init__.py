@@ -1,0 +1,1 @@
+"""The command `auto`: the best stack that a time limit allows."""
