@@ -24,9 +24,9 @@ from tables import record
 
 from phrasematch import Index
 from phrasematch.data.text import digest
-from phrasematch.documents.sentences import split_sentences
-from phrasematch.documents.terms import document_terms
-from phrasematch.model.retriever import STOCK
+from phrasematch.search.index.retriever import STOCK
+from phrasematch.search.language.sentences import split_sentences
+from phrasematch.search.language.terms import document_terms
 
 LABELS = Path(__file__).resolve().with_name("labels")
 # A document below this rank counts as not found, for every method.

@@ -19,7 +19,7 @@ from tables import RESULTS, record
 from phrasematch import Index, Matcher, read_pairs, train
 from phrasematch.data.pairs import RELATIONS
 from phrasematch.data.sources import SAMPLE
-from phrasematch.model.retriever import STOCK
+from phrasematch.search.index.retriever import STOCK
 
 TOP = 10
 ANCHORS = ["check valve", "heat sink", "image sensor", "drive shaft", "polymer coating"]

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from phrasematch.report.comparison import compare
     from phrasematch.report.listing import list_runs, read_oof
     from phrasematch.report.page import write_report
-    from phrasematch.search.index import Index
-    from phrasematch.search.reranker import Reranker
+    from phrasematch.search.api import Index
+    from phrasematch.search.web.reranker import Reranker
     from phrasematch.stacking.fit import stack
     from phrasematch.store.notes import note
     from phrasematch.store.removal import remove
@@ -55,10 +55,10 @@ __all__ = [
 
 # Imported on first use, so that `--help` and the data tools do not wait for torch.
 _HOMES = {
-    "Index": "search.index",
+    "Index": "search.api",
     "Matcher": "matcher",
     "PhraseRegressor": "estimator",
-    "Reranker": "search.reranker",
+    "Reranker": "search.web.reranker",
     "auto": "auto.run",
     "build_kernel": "kaggle.kernel",
     "compare": "report.comparison",

@@ -12,9 +12,9 @@ from fastapi.testclient import TestClient
 from playwright.sync_api import sync_playwright
 
 from phrasematch import Index, Matcher, PhraseMatchError
-from phrasematch.documents.exports import SAMPLE
-from phrasematch.search import indexing
-from phrasematch.search.routes import build_app
+from phrasematch.search.index import indexing
+from phrasematch.search.reading.exports import SAMPLE
+from phrasematch.search.web.routes import build_app
 
 STORED = Path(__file__).parents[1] / "stored"
 MODEL = STORED / "model-4"
@@ -54,8 +54,8 @@ def judged(monkeypatch):
     monkeypatch.setattr(Matcher, "_scores", scored)
     # Random vectors would not bring the right wordings before it.
     for name in ("collection.MOST_WORDINGS", "questions.PHRASE_PAIRS", "questions.CHART_PAIRS"):
-        monkeypatch.setattr(f"phrasematch.search.{name}", 100)
-    monkeypatch.setattr("phrasematch.search.questions.SYNONYM_CANDIDATES", 100)
+        monkeypatch.setattr(f"phrasematch.search.index.{name}", 100)
+    monkeypatch.setattr("phrasematch.search.index.questions.SYNONYM_CANDIDATES", 100)
     return asked
 
 

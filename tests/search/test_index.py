@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from phrasematch import Index, Matcher, PhraseMatchError
-from phrasematch.model.retriever import Retriever
-from phrasematch.search.ids import shown_rows
-from phrasematch.store.indexes import IndexFolder
+from phrasematch.search.index.files import StoredIndex
+from phrasematch.search.index.ids import shown_rows
+from phrasematch.search.index.retriever import Retriever
 
 STORED = Path(__file__).parents[1] / "stored"
 SEARCH = ["search", "parts", "--model", "run"]
@@ -20,7 +20,7 @@ LONG = ["pump", *(" ".join(["a"] * 70 + [letter] * 62) for letter in "bc")]
 
 
 def held(name="parts"):
-    index = IndexFolder.find(name)
+    index = StoredIndex.find(name)
     return shown_rows(index.rows(index.record()))[["id", "target"]].to_numpy().tolist()
 
 
@@ -34,7 +34,7 @@ def embedded(monkeypatch):
 @pytest.fixture
 def interrupt(cli, monkeypatch):
     """Run a command that is stopped once it has stored that many parts."""
-    monkeypatch.setattr("phrasematch.search.indexing.PART_LETTERS", 80)
+    monkeypatch.setattr("phrasematch.search.index.indexing.PART_LETTERS", 80)
 
     def run(*arguments, parts=1):
         allowed, embed = [None] * parts, Retriever.documents

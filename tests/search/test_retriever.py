@@ -8,9 +8,9 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from phrasematch import Index, PhraseMatchError
-from phrasematch.model.queries import MeanBert, query_encoder
-from phrasematch.model.retriever import Retriever
-from phrasematch.store.indexes import IndexFolder
+from phrasematch.search.index.files import StoredIndex
+from phrasematch.search.index.queries import MeanBert, query_encoder
+from phrasematch.search.index.retriever import Retriever
 
 TEXTS = ["check valve", "a", "a pump with a valve, " * 4 + "and a seal"]
 PROMPTS = {"query": "find: ", "document": "a part of a machine: "}
@@ -24,7 +24,7 @@ def saved(backbone, *later, **options):
 def assert_alike(folder):
     """The stored vectors of whole texts, and a query's from the stored retriever."""
     Index.build(TEXTS, "parts", retriever=folder, precision="fp32")
-    index, reference = IndexFolder.find("parts"), SentenceTransformer(folder, device="cpu")
+    index, reference = StoredIndex.find("parts"), SentenceTransformer(folder, device="cpu")
     record, options = index.record(), {"normalize_embeddings": True, "batch_size": 1}
     reference.tokenizer.pad_token = reference.tokenizer.pad_token or reference.tokenizer.eos_token
     _, wholes = np.unique(index.owners(record), return_index=True)

@@ -15,8 +15,8 @@ from waiting import SECONDS, read_until, wait_until
 
 from phrasematch import Index, Matcher, PhraseMatchError
 from phrasematch.runtime.turns import Task, Turns, pause
-from phrasematch.search import reranker, routes
-from phrasematch.search.server import Access
+from phrasematch.search.web import reranker, routes
+from phrasematch.search.web.server import Access
 
 KEY = "s3cret"
 TARGETS = ["heat drill", "flow valve", "roof pad"]

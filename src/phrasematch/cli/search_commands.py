@@ -13,10 +13,10 @@ from phrasematch.data.formats import read_lines
 from phrasematch.data.outputs import output_path, write_results
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
-from phrasematch.documents.charts import chart_path
 from phrasematch.errors import PhraseMatchError, quoted, taken_from
+from phrasematch.search.charts.writing import chart_path
+from phrasematch.search.index.files import StoredIndex
 from phrasematch.store import catalogue
-from phrasematch.store.indexes import IndexFolder
 
 
 def index(phrases: str, name: str, **options: Any) -> None:
@@ -24,7 +24,7 @@ def index(phrases: str, name: str, **options: Any) -> None:
 
 
 def search(name: str, input: str | None, output: str | None, json: bool, **flags: Any) -> None:
-    reading, stored = taken_from(Reading, flags), IndexFolder.find(name)
+    reading, stored = taken_from(Reading, flags), StoredIndex.find(name)
     anchors, overwrite, input_path = flags.pop("anchor"), flags.pop("overwrite"), None
     if input is not None:
         source = Source.of(input, reading)
@@ -39,7 +39,7 @@ def search(name: str, input: str | None, output: str | None, json: bool, **flags
 
 
 def synonyms(name: str, output: str | None, overwrite: bool, json: bool, **flags: Any) -> None:
-    stored = IndexFolder.find(name)
+    stored = StoredIndex.find(name)
     path = output_path(output, "synonyms", None, overwrite) if output else None
     loaded = _load(stored, flags)
     table = loaded.synonyms(**flags)
@@ -65,7 +65,7 @@ def synonyms(name: str, output: str | None, overwrite: bool, json: bool, **flags
 
 
 def chart(name: str, claim: str, **flags: Any) -> None:
-    stored, file = IndexFolder.find(name), Path(claim).expanduser()
+    stored, file = StoredIndex.find(name), Path(claim).expanduser()
     path = chart_path(flags["output"], flags["overwrite"])
     if len(claim) > 250 or not file.exists():
         raise PhraseMatchError(f"there is no file {quoted(claim)}. Save the claim as a text file.")
@@ -81,12 +81,12 @@ def chart(name: str, claim: str, **flags: Any) -> None:
 
 
 def serve(name: str | None, **options: Any) -> None:
-    from phrasematch.search import server
+    from phrasematch.search.web import server
 
     server.serve(name or catalogue.PRETRAINED.name, **options)
 
 
-def _load(stored: IndexFolder, flags: dict[str, Any]) -> "phrasematch.Index":
+def _load(stored: StoredIndex, flags: dict[str, Any]) -> "phrasematch.Index":
     return phrasematch.Index.load(stored.folder, model=flags.pop("model"), **machine_flags(flags))
 
 

@@ -1,1 +1,14 @@
-"""Finds phrases in a large collection: the index, retrieval and the server."""
+"""All that only a searcher needs. Nothing outside imports it but the command line.
+
+| Part | Job |
+|---|---|
+| scoring.py | What search asks of a model, and which model it gets |
+| reading/ | An export becomes documents |
+| language/ | Sentences, terms, claims and Boolean queries |
+| index/ | What is stored, the retriever, the ranking and the synonyms |
+| charts/ | A claim chart's cells, page and workbook |
+| api.py | `Index`, which joins them |
+| web/ | The server and the reranker |
+
+Each part imports only those above it.
+"""

@@ -17,12 +17,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from phrasematch.data.text import canonical, tidy
-from phrasematch.documents.exports import number_key
-from phrasematch.documents.matches import Anchor, Evidence, Sentence, contains, plain
-from phrasematch.documents.terms import stem
 from phrasematch.errors import PhraseMatchError, quoted, suggestion
 from phrasematch.matcher import Matcher
 from phrasematch.runtime.turns import pause
+from phrasematch.search.language.matches import Anchor, Evidence, Sentence, contains, plain
+from phrasematch.search.language.terms import stem
+from phrasematch.search.reading.exports import number_key
 
 log = logging.getLogger(__name__)
 

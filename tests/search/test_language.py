@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from phrasematch import PhraseMatchError
-from phrasematch.documents.boolean import boolean_queries
-from phrasematch.documents.matches import Anchor, Evidence, Sentence, runs
-from phrasematch.documents.sentences import claim_elements, split_sentences
-from phrasematch.documents.terms import document_terms, stem
+from phrasematch.search.language.boolean import boolean_queries
+from phrasematch.search.language.matches import Anchor, Evidence, Sentence, runs
+from phrasematch.search.language.sentences import claim_elements, split_sentences
+from phrasematch.search.language.terms import document_terms, stem
 
 ELEMENTS = [
     "A pump for liquids, comprising:",

@@ -18,16 +18,17 @@ from phrasematch.data.candidates import read_candidates
 from phrasematch.data.reading import DOCUMENT_ROLES, Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import canonical, digest
-from phrasematch.documents.exports import SAMPLE, export_columns, read_export, read_folder
-from phrasematch.documents.places import new_documents
 from phrasematch.errors import MissingColumnError, PhraseMatchError
-from phrasematch.model.retriever import STOCK, Retriever
 from phrasematch.runtime import atomic
 from phrasematch.runtime.hardware import Hardware, set_up
-from phrasematch.search.ids import new_rows, shown_rows
-from phrasematch.store import migrations
+from phrasematch.search.index import migrations
+from phrasematch.search.index.files import NO_ROWS, IndexRecord, StoredIndex
+from phrasematch.search.index.ids import new_rows, shown_rows
+from phrasematch.search.index.places import new_documents
+from phrasematch.search.index.retriever import STOCK, Retriever
+from phrasematch.search.reading.exports import SAMPLE, export_columns, read_export, read_folder
 from phrasematch.store.guard import is_kept
-from phrasematch.store.indexes import NO_ROWS, RECORD, IndexFolder, IndexRecord
+from phrasematch.store.indexes import RECORD
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ PART_LETTERS = 400_000
 
 
 def add(
-    index: IndexFolder,
+    index: StoredIndex,
     given: object,
     reading: Reading,
     asked: Config,
@@ -81,7 +82,7 @@ def read_rows(given: object, reading: Reading) -> tuple[pd.DataFrame, str]:
 
 
 def add_rows(
-    index: IndexFolder,
+    index: StoredIndex,
     rows: pd.DataFrame,
     origin: str,
     hardware: Hardware,
@@ -128,8 +129,8 @@ def add_rows(
 
 
 def _destination(
-    index: IndexFolder, request: str, retriever: str | None, overwrite: bool
-) -> tuple[IndexFolder, bool]:
+    index: StoredIndex, request: str, retriever: str | None, overwrite: bool
+) -> tuple[StoredIndex, bool]:
     """The folder to write to, and whether it holds an index to go on with."""
     record = IndexRecord("", {})
     with suppress(PhraseMatchError):  # there is no index, or its record is damaged
@@ -145,11 +146,11 @@ def _destination(
     if not (index.folder / RECORD).exists():
         return index, False
     # The old index stays in use until its replacement is whole.
-    draft = IndexFolder(index.folder / digest(request, record.folder))
+    draft = StoredIndex(index.folder / digest(request, record.folder))
     return draft, _is_sound(draft)
 
 
-def _is_sound(index: IndexFolder) -> bool:
+def _is_sound(index: StoredIndex) -> bool:
     try:
         index.rows(index.record())
         Retriever.load(index.retriever(index.record()))
@@ -164,19 +165,19 @@ def _suited(rows: pd.DataFrame) -> str:
 
 
 def _create(
-    index: IndexFolder, name: str, rows: pd.DataFrame, tables: dict[str, pd.DataFrame], request: str
+    index: StoredIndex, name: str, rows: pd.DataFrame, tables: dict[str, pd.DataFrame], request: str
 ) -> None:
     """With its own copy of the retriever, so that later phrases and queries meet the same one."""
     shipped = {STOCK: Retriever.stock, TUNED: Retriever.tuned}
     retriever = shipped[name]() if name in shipped else Retriever.pretrained(name)
     with atomic.staged(index.folder) as folder:
-        draft, record = IndexFolder(folder), IndexRecord(name, {})
+        draft, record = StoredIndex(folder), IndexRecord(name, {})
         retriever.save(draft.retriever(record))
         draft.write_record(record)
         draft.append_rows(rows, tables, request)
 
 
-def _embed(index: IndexFolder, hardware: Hardware, request: str) -> None:
+def _embed(index: StoredIndex, hardware: Hardware, request: str) -> None:
     """Make the vectors that the index lacks, whichever command stored their rows."""
     record = index.record()
     rows, retriever = index.rows(record), Retriever.load(index.retriever(record))
@@ -198,7 +199,7 @@ def _embed(index: IndexFolder, hardware: Hardware, request: str) -> None:
         index.write_record(replace(record, unfinished=""))
 
 
-def _undo(index: IndexFolder, before: str | None) -> None:
+def _undo(index: StoredIndex, before: str | None) -> None:
     """A command that fails before its first vectors changes nothing. A later one keeps them."""
     with suppress(OSError, PhraseMatchError):  # the first error is the one to report
         earlier = json.loads(before)["files"] if before else {}

@@ -11,8 +11,9 @@ from scipy.special import erf
 
 from phrasematch.features.tokens import Specials
 from phrasematch.model import folders
-from phrasematch.model.passages import Recipe, TextEncoder, Vectors
-from phrasematch.store.indexes import INDEX_FORMAT, RETRIEVER_RECORD
+from phrasematch.search.index.files import RETRIEVER_RECORD
+from phrasematch.search.index.passages import Recipe, TextEncoder, Vectors
+from phrasematch.store.indexes import INDEX_FORMAT
 from phrasematch.store.records import check_files, read_record, typed
 
 PLAIN_BERT = {"model_type": "bert", "hidden_act": "gelu", "is_decoder": False}
@@ -28,8 +29,8 @@ def query_encoder(folder: Path, threads: int) -> TextEncoder:
         if is_plain and recipe.poolings == ["mean"] and not recipe.layers:
             check_files(folder, record)
             return MeanBert(folder, Specials(**record["specials"]), recipe, config)
-    from phrasematch.model.retriever import Retriever
     from phrasematch.runtime.hardware import set_up
+    from phrasematch.search.index.retriever import Retriever
 
     set_up("cpu", "fp32", threads)
     return Retriever.load(folder)

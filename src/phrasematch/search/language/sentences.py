@@ -3,8 +3,8 @@
 import re
 
 from phrasematch.data.text import LINE_END, tidy
-from phrasematch.documents.terms import content_words
 from phrasematch.errors import PhraseMatchError
+from phrasematch.search.language.terms import content_words
 
 # A text with no full stop is cut here, so that a cell of a chart stays readable.
 SENTENCE_LETTERS = 600

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import phrasematch
 from phrasematch.errors import PhraseMatchError, first_line, quoted
 from phrasematch.runtime.extras import extra
+from phrasematch.search.index.files import StoredIndex
 from phrasematch.store import catalogue
-from phrasematch.store.indexes import IndexFolder
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +33,11 @@ def serve(
     extra("fastapi")
     uvicorn = extra("uvicorn")
     model = catalogue.find_any(name)
-    stored = IndexFolder.find(index) if index else None
+    stored = StoredIndex.find(index) if index else None
     access = Access.of(host, key, allow_hosts or (), no_key)
     # Before the models load, so that a port in use is reported at once.
     with _listen(host, port) as listening:
-        from phrasematch.search.routes import build_app
+        from phrasematch.search.web.routes import build_app
 
         matcher = phrasematch.Matcher.load(model.folder, **machine)
         loaded = phrasematch.Index.load(stored.folder, model=matcher, **machine) if stored else None

@@ -11,7 +11,7 @@ import pandas as pd
 from phrasematch.data.formats import HEADER_SEARCH_ROWS, read_lines, read_sheets
 from phrasematch.data.tables import Source, Table, read_table
 from phrasematch.data.text import canonical, tidy
-from phrasematch.errors import PhraseMatchError, quoted, some
+from phrasematch.errors import PhraseMatchError, quoted, quoted_list
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def read_folder(source: Source) -> pd.DataFrame:
             f"{folder} has no .txt files. Save each document as one, or name an export's file."
         )
     if skipped:
-        log.warning("only .txt files are read, which leaves out %s.", some(skipped))
+        log.warning("only .txt files are read, which leaves out %s.", quoted_list(skipped))
     log.info("Read %s documents.", f"{len(rows):,}")
     empty = dict.fromkeys(("abstract", "claims", "date", "classes", "link"), "")
     return _with_text(pd.DataFrame(rows).assign(**empty), str(folder))
@@ -136,7 +136,7 @@ def _with_text(rows: pd.DataFrame, origin: str) -> pd.DataFrame:
     if not worded.any():
         raise PhraseMatchError(f"no document of {origin} has any text. Export the abstracts too.")
     if not worded.all():
-        log.warning("left out, for want of any text: %s.", some(rows.loc[~worded, "id"]))
+        log.warning("left out, for want of any text: %s.", quoted_list(rows.loc[~worded, "id"]))
     return rows[worded].reset_index(drop=True)
 
 

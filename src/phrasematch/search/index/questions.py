@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phrasematch.documents.matches import MATCH, Evidence, contains, plain
 from phrasematch.errors import PhraseMatchError
-from phrasematch.search.collection import Collection, Numbers
+from phrasematch.search.index.collection import Collection, Numbers
+from phrasematch.search.language.matches import MATCH, Evidence, contains, plain
 
 ABOUT = ["title", "date", "classes", "link"]
 SEARCH_COLUMNS = ["anchor", "context", "rank", "id", "target", "score"]

@@ -16,19 +16,19 @@ from phrasematch.data.formats import read_lines
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import canonical
-from phrasematch.documents.boolean import boolean_queries
-from phrasematch.documents.charts import chart_path, write_chart
-from phrasematch.documents.sentences import claim_elements
 from phrasematch.errors import PhraseMatchError, check_count, validated_as
 from phrasematch.matcher import Matcher
-from phrasematch.model.queries import query_encoder
 from phrasematch.runtime.console import console
 from phrasematch.runtime.cores import Device, Precision
-from phrasematch.search import questions
-from phrasematch.search.collection import Collection
-from phrasematch.search.ids import shown_rows
+from phrasematch.search.charts.writing import chart_path, write_chart
+from phrasematch.search.index import questions
+from phrasematch.search.index.collection import Collection
+from phrasematch.search.index.files import StoredIndex
+from phrasematch.search.index.ids import shown_rows
+from phrasematch.search.index.queries import query_encoder
+from phrasematch.search.language.boolean import boolean_queries
+from phrasematch.search.language.sentences import claim_elements
 from phrasematch.store import catalogue
-from phrasematch.store.indexes import IndexFolder
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ COLUMNS = ["anchor", "context", "rank", "id", "target", "score"]
 class Index:
     """Phrases or documents, with their vectors. Make one with `Index.build` or `Index.load`."""
 
-    def __init__(self, stored: IndexFolder, model: str | Path | Matcher, asked: Config) -> None:
+    def __init__(self, stored: StoredIndex, model: str | Path | Matcher, asked: Config) -> None:
         self._stored, self._asked, self._embedding_device = stored, asked, asked.device
         self._model = model if isinstance(model, Matcher) else catalogue.find_any(model).folder
         self._read()
@@ -93,10 +93,10 @@ class Index:
         `phrases` is a table, a text file or a list. A Series keeps its index as the ids. A patent
         export, or a folder of text files, makes an index of documents.
         """
-        from phrasematch.search import indexing  # searching does without torch
+        from phrasematch.search.index import indexing  # searching does without torch
 
         asked = validated({"device": device, "precision": precision, "threads": threads})
-        stored, how = IndexFolder.named(name), validated_as(Reading, reading, "Index.build")
+        stored, how = StoredIndex.named(name), validated_as(Reading, reading, "Index.build")
         indexing.add(stored, phrases, how, asked, str(retriever) if retriever else None, overwrite)
         index = cls.load(stored.folder, threads=threads)
         index._embedding_device = asked.device
@@ -114,7 +114,7 @@ class Index:
     ) -> "Index":
         """By its name in `indexes/`, or its folder. `model` reranks, and loads on first use."""
         asked = validated({"device": device, "precision": precision, "threads": threads})
-        stored = IndexFolder.find(name)
+        stored = StoredIndex.find(name)
         usual = catalogue.search_model(stored.record().has_documents, asked.device, asked.precision)
         return cls(stored, model or usual, asked)
 
@@ -124,7 +124,7 @@ class Index:
     @console()
     def add(self, phrases: TableLike | Iterable[str], **reading: Any) -> None:
         """Store more phrases or documents. Only those that are new are embedded."""
-        from phrasematch.search import indexing
+        from phrasematch.search.index import indexing
 
         asked = self._asked.model_copy(
             update={"precision": "auto", "device": self._embedding_device}

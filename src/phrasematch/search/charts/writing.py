@@ -9,9 +9,9 @@ import pandas as pd
 from phrasematch import __version__
 from phrasematch.data.outputs import check_replaceable
 from phrasematch.data.workbooks import Runs, write_workbook
-from phrasematch.documents.matches import runs
 from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import atomic
+from phrasematch.search.language.matches import runs
 
 TEMPLATE = Path(__file__).with_name("chart.html")
 GENERATOR = b'<meta name="generator" content="phrasematch chart'

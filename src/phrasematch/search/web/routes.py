@@ -14,12 +14,12 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from phrasematch import __version__
-from phrasematch.documents.charts import chart_page
-from phrasematch.errors import PhraseMatchError, some
+from phrasematch.errors import PhraseMatchError, quoted_list
 from phrasematch.matcher import Matcher
 from phrasematch.runtime.turns import Task, Turns
-from phrasematch.search.index import CANDIDATES, Index
-from phrasematch.search.reranker import first_words, logits, score_documents
+from phrasematch.search.api import CANDIDATES, Index
+from phrasematch.search.charts.writing import chart_page
+from phrasematch.search.web.reranker import first_words, logits, score_documents
 
 LIMITS = {"bytes": 1_000_000, "texts": 1_000, "characters": 10_000, "requests": 64}
 Text = Annotated[str, Field(max_length=LIMITS["characters"])]
@@ -221,7 +221,7 @@ def _rerank(matcher: Matcher, asked: Reranking) -> dict[str, Any]:
 def _text_of(document: dict[str, Any], fields: list[str], at: int) -> str:
     if not any(field in document for field in fields):
         raise PhraseMatchError(
-            f"documents.{at} has no field {some(fields)}. Name the fields to read in rank_fields."
+            f"documents.{at} has no field {quoted_list(fields)}. Name the fields to read in rank_fields."
         )
     return "\n".join(str(document[field]) for field in fields if document.get(field) is not None)
 

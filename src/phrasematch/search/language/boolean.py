@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from phrasematch.documents.matches import contains
+from phrasematch.search.language.matches import contains
 
 # One phrase in each one's syntax. Espacenet's `ctxt` is the title, the abstract and the claims.
 SYNTAX = {"Google Patents": '"{}"', "Espacenet": 'ctxt="{}"', "Lens": '"{}"'}

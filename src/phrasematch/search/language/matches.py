@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from phrasematch.data.text import canonical, tidy
-from phrasematch.documents.sentences import split_sentences
-from phrasematch.documents.terms import (
+from phrasematch.search.language.sentences import split_sentences
+from phrasematch.search.language.terms import (
     WORD,
     content_words,
     document_terms,

@@ -17,11 +17,12 @@ from phrasematch.model.backbones import load_pretrained, longest_sequence
 from phrasematch.model.embedder import Embedder
 from phrasematch.model.hub import backbone_folder, pinned_folder
 from phrasematch.model.layers import family_of
-from phrasematch.model.passages import Recipe, TextEncoder, Vectors
 from phrasematch.model.storage import merge_lora, staged_weights
 from phrasematch.runtime.hardware import Hardware
+from phrasematch.search.index.files import RETRIEVER_RECORD
+from phrasematch.search.index.passages import Recipe, TextEncoder, Vectors
 from phrasematch.store.catalogue import PRETRAINED
-from phrasematch.store.indexes import INDEX_FORMAT, RETRIEVER_RECORD
+from phrasematch.store.indexes import INDEX_FORMAT
 from phrasematch.store.records import check_files, read_record, typed
 
 STOCK = "sentence-transformers/all-MiniLM-L6-v2"

@@ -19,10 +19,10 @@ from itertools import accumulate, groupby
 import pandas as pd
 
 from phrasematch.data.text import canonical, digest, tidy
-from phrasematch.documents.exports import FIELDS, number_key
-from phrasematch.documents.sentences import split_sentences
-from phrasematch.documents.terms import content_words, document_terms
 from phrasematch.errors import PhraseMatchError, quoted
+from phrasematch.search.language.sentences import split_sentences
+from phrasematch.search.language.terms import content_words, document_terms
+from phrasematch.search.reading.exports import FIELDS, number_key
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""A patent export becomes sentences and terms, and a claim becomes a chart. No torch."""

@@ -1,0 +1,1 @@
+"""What an index stores, how texts get their vectors, and how documents are ranked."""

@@ -1,0 +1,1 @@
+"""Sentences, terms, claims and Boolean queries: what is known of English and of patents."""

@@ -1,0 +1,1 @@
+"""A patent export, or a folder of text files, becomes documents."""

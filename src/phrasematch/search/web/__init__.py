@@ -1,0 +1,1 @@
+"""The server and its routes, and the reranker that other programs call."""
