@@ -59,6 +59,11 @@ def pearson(labels: ArrayLike, scores: ArrayLike, weights: Floats | None = None)
     return float(np.clip((share * x * y).sum() / spreads.prod(), -1, 1))
 
 
+def to_quarters(labels: "pd.Series[float]") -> "pd.Series[float]":
+    """The nearest of the competition's five ratings."""
+    return (labels * 4).round() / 4
+
+
 def is_collapsed(scores: ArrayLike) -> bool:
     values = np.asarray(scores, dtype=float)
     return len(values) > 1 and not values.std() >= COLLAPSED_SPREAD
@@ -129,7 +134,8 @@ def paired_difference(rows: pd.DataFrame, columns: Floats, count: int) -> Differ
         return None
     draws = pearson_draws(labels, columns, rows["anchor"])
     gains = draws[:, count:].mean(axis=1) - draws[:, :count].mean(axis=1)
-    by_fold = [pearsons(labels[at], columns[at]) for at in rows.groupby("fold").indices.values()]
+    rows_by_fold = rows.groupby("fold").indices.values()
+    by_fold = [pearsons(labels[fold_rows], columns[fold_rows]) for fold_rows in rows_by_fold]
     noise, degrees = seed_noise(np.array(by_fold), count)
     a, b = scores[:count], scores[count:]
     gain = float(b.mean() - a.mean())
@@ -141,8 +147,10 @@ def seed_noise(by_fold: Floats, count: int) -> tuple[float | None, float]:
 
     Every fold is a training of its own, so more folds both show the noise and average it away.
     """
-    sides = np.split(by_fold[~np.isnan(by_fold).any(axis=1)], [count], axis=1)
-    if not (degrees := sum(side.size - len(side) for side in sides)):
+    is_defined = ~np.isnan(by_fold).any(axis=1)
+    sides = np.hsplit(by_fold[is_defined], [count])
+    degrees = sum(side.size - len(side) for side in sides)
+    if not degrees:
         return None, math.inf
     squares = sum(np.square(side - side.mean(axis=1, keepdims=True)).sum() for side in sides)
     return math.sqrt(squares / degrees / len(by_fold)), degrees

@@ -1,6 +1,5 @@
-"""What `runs`, `compare`, `note` and `remove` tell a competitor, and a teammate's files."""
+"""What `runs`, `compare` and `note` tell a competitor, and a teammate's files."""
 
-import io
 import json
 import shutil
 from pathlib import Path
@@ -15,15 +14,11 @@ from phrasematch import (
     PhraseMatchError,
     compare,
     list_runs,
-    note,
     read_oof,
-    remove,
     stack,
     train,
     write_report,
 )
-from phrasematch.store import locks
-from phrasematch.store.removal import Removal
 from phrasematch.store.runs import Run
 
 
@@ -132,6 +127,31 @@ def test_an_outside_file_stands_wherever_a_run_s_name_does(ann, cli):
     assert "none of the held-out rows" in cli("compare", "bert", "test.csv", ok=False).err
 
 
+def test_a_file_whose_folds_split_anchors_gets_no_verdict(ann, cli):
+    noise = np.random.default_rng(0).normal(0, 0.01, len(ann))
+    strong = ann.assign(prediction=ann.score + noise)
+    strong.to_csv("grouped.csv", index=False)
+    strong.assign(fold=np.arange(len(ann)) % 3).to_csv("random.csv", index=False)
+    assert compare("bert", "grouped.csv").better == "b"
+    for sides in (("bert", "random.csv"), ("random.csv", "bert"), ("ann.csv", "random.csv")):
+        result = compare(*sides)
+        assert result.better is None
+        assert result.verdict.startswith("No verdict: the folds of random.csv split 60 of its")
+    assert "optimistic: the folds of" in write_report(["bert", "random.csv"]).read_text("utf-8")
+
+
+def test_the_untrained_folds_of_a_file_are_not_scored(ann, cli):
+    filled = ann.assign(prediction=ann.prediction.where(ann.fold == 0, 0.5))
+    filled[["id", "prediction"]].to_csv("filled.csv", index=False)
+    trained = ann[ann.fold == 0]
+    result = compare("bert", "filled.csv")
+    assert (result.rows, result.folds) == (len(trained), [0])
+    assert result.pearson_b == pytest.approx(trained.score.corr(trained.prediction))
+    assert "hold one value, 0.5" in result.verdict
+    shutil.rmtree("models/bert/fold0")
+    assert "hold one value, 0.5" in cli("compare", "bert", "filled.csv", ok=False).err
+
+
 def test_other_folds_are_treated_alike_and_a_test_file_is_needed_only_to_predict(ann, cli):
     ann.assign(fold=np.arange(len(ann)) % 3).to_csv("other.csv", index=False)
     scores = []
@@ -141,59 +161,3 @@ def test_other_folds_are_treated_alike_and_a_test_file_is_needed_only_to_predict
         scores.append(read_oof("stack").prediction)
     assert scores[0].equals(scores[1])
     assert "--external OOF TEST" in cli("predict", "stack", ok=False).err
-
-
-def test_remove_says_what_depends_on_it_and_asks_first(stacked, cli, monkeypatch):
-    def answer(text):
-        monkeypatch.setattr("sys.stdin", io.StringIO(text))
-
-    for text in ("", "n\n"):
-        answer(text)
-        outcome = cli("remove", "bert", ok=False)
-        assert "The stack stack keeps its own copy" in outcome.out and Path("oof/bert").exists()
-    answer("y\n")
-    cli("remove", "bert")
-    assert list_runs().name.tolist() == ["roberta", "stack"] and not Path("oof/bert").exists()
-    cli("predict", "stack")
-    assert "Did you mean roberta" in cli("remove", "robrta", "--yes", ok=False).err
-    for name in ("../input", "pretrained"):
-        cli("remove", name, "--yes", ok=False)
-
-
-def test_remove_counts_only_what_is_freed(stacked):
-    def used():
-        files = [
-            file.stat()
-            for home in ("models", "oof")
-            for file in Path(home).rglob("*")
-            if file.is_file()
-        ]
-        return sum({stat.st_ino: stat.st_size for stat in files}.values())
-
-    stack(name="linked")  # a copy of the fixture has no hard links
-    before, promised = used(), Removal.of("bert").freed_bytes()
-    remove("bert")
-    assert before - used() == promised
-
-
-def test_remove_tells_kinds_apart_and_spares_what_is_busy(trained):
-    stored = Path(__file__).parents[1] / "stored"
-    shutil.copytree(stored / "study-1", "studies/run")
-    shutil.copytree(stored / "index-2", "indexes/run")
-    with pytest.raises(PhraseMatchError, match="--kind run or --kind study or --kind index"):
-        remove("run")
-    for kind in ("study", "index"):
-        remove("run", kind=kind)
-    run = Run.named("run")
-    note("run", "mine")
-    with (
-        locks.locked(run, run.manifest(), 1),
-        pytest.raises(PhraseMatchError, match="being trained"),
-    ):
-        remove("run")
-    remove("run")
-    assert not [
-        path
-        for home in ("models", "oof", "studies", "indexes")
-        for path in Path(home).glob("[!.]*")
-    ]

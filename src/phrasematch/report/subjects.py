@@ -12,7 +12,7 @@ from phrasematch.data.contexts import code_of
 from phrasematch.data.text import canonical
 from phrasematch.metrics import Interval, interval, number_anchors, pearson, pearson_draws
 from phrasematch.report import listing
-from phrasematch.report.outside import OutsideFile
+from phrasematch.report.outside import OutsideFile, folds_of
 from phrasematch.stacking.held_out import keyed
 from phrasematch.stacking.record import StackRecord, held_out_rows
 from phrasematch.store.catalogue import Model
@@ -58,23 +58,23 @@ class Subject:
 
     @classmethod
     def outside(cls, file: OutsideFile, known: list[pd.DataFrame]) -> "Subject":
-        oof = file.rows(known)
-        facts = dict.fromkeys([*listing.DESCRIPTION, *listing.HISTORY, "notes"], "")
-        folds = sorted(set(oof["fold"].tolist()) - {-1})
-        own = {
+        content = file.read(known)
+        oof = content.rows
+        notes = []
+        if content.leak:
+            notes.append(f"optimistic: {content.leak}")
+        if content.filler:
+            notes.append(f"{content.filler} They are left out.")
+        facts = {
+            **dict.fromkeys([*listing.DESCRIPTION, *listing.HISTORY], ""),
+            **listing.scored(oof),
             "name": file.name,
             "backbone": "an outside file",
-            "folds": folds,
+            "folds": folds_of(oof),
             "leaderboard": None,
+            "notes": " ".join(notes),
         }
-        return cls(
-            file.name,
-            {**facts, **own, **listing.scored(oof)},
-            oof,
-            estimate(file.name, oof),
-            {},
-            None,
-        )
+        return cls(file.name, facts, oof, estimate(file.name, oof), {}, None)
 
 
 def estimate(label: str, rows: pd.DataFrame) -> Estimate:
@@ -103,15 +103,17 @@ def worst(oof: pd.DataFrame, count: int) -> pd.DataFrame:
 def shared_predictions(subjects: list[Subject]) -> list[pd.DataFrame]:
     """For each set of runs that share held-out rows: a column a run, on those rows."""
     frames: list[pd.DataFrame] = []
-    for one in subjects:
-        if one.oof is not None and one.stack is None:
-            column = keyed(one.oof)["prediction"].rename(one.name)
-            for at, frame in enumerate(frames):
-                if len(joined := frame.join(column, how="inner")) > 1:
-                    frames[at] = joined
-                    break
-            else:
-                frames.append(column.to_frame())
+    for subject in subjects:
+        if subject.oof is None or subject.stack:
+            continue
+        column = keyed(subject.oof)["prediction"].rename(subject.name)
+        for position, frame in enumerate(frames):
+            joined = frame.join(column, how="inner")
+            if len(joined) > 1:
+                frames[position] = joined
+                break
+        else:
+            frames.append(column.to_frame())
     return [frame for frame in frames if frame.shape[1] > 1]
 
 
@@ -129,8 +131,9 @@ def _history(file: Path) -> pd.DataFrame:
         return pd.DataFrame(columns=columns)
     try:
         # What follows the last line break is a line that a running or killed fold has not ended.
-        lines = [dict(json.loads(line)) for line in file.read_text("utf-8").split("\n")[:-1]]
-        return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(columns[1:], float))
+        *lines, _unfinished = file.read_text("utf-8").split("\n")
+        entries = [dict(json.loads(line)) for line in lines]
+        return pd.DataFrame(entries, columns=columns).astype(dict.fromkeys(columns[1:], float))
     except (ValueError, TypeError):
         log.warning("%s is damaged, so its curves are left out.", file)
         return pd.DataFrame(columns=columns)
