@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,11 +49,11 @@ def test_it_shows_where_the_two_differ():
     )
     edit_oof("b", lambda _: spoilt)
     slices = compare("a", "b").slices
-    worse = {(one.by, one.value) for one in slices if one.error_b > one.error_a + 1e-9}
+    worse = {(part.by, part.value) for part in slices if part.error_b > part.error_a + 1e-9}
     assert worse >= {("CPC section", "F"), ("label", "0.0"), ("anchor's words", "none")}
     assert not worse & {("CPC section", "A"), ("label", "1.0")}
-    for by in {one.by for one in slices}:
-        assert sum(one.rows for one in slices if one.by == by) == len(rows)
+    for by in {part.by for part in slices}:
+        assert sum(part.rows for part in slices if part.by == by) == len(rows)
 
 
 def test_groups_of_seeds_give_their_mean_and_their_noise(cli):
@@ -98,12 +97,22 @@ def test_what_cannot_be_compared_is_refused(a, b, message):
         compare(a, b)
 
 
-def test_runs_and_the_report_keep_figures_from_other_rows_apart(cli):
-    made("lucky", 0.001, folds=[0])
-    digests = list_runs().set_index("name").rows_digest
-    assert digests["bert"] == digests["stack"] != digests["lucky"]
-    whole, part, advice = cli("runs").out.split("\n\n")
-    assert "roberta" in whole and "lucky" not in whole and "lucky" in part and "compare" in advice
-    cli("report")
-    whole, part = Path("report.html").read_text().split("<h2")[0].split('class="overview"')[1:]
-    assert "roberta" in whole and "lucky" not in whole and "lucky" in part
+def test_runs_ranks_one_fold_against_all_on_the_rows_that_they_share(cli):
+    base, idea = made("base", 0.02), made("idea", 0.05, folds=[0])
+    made("elsewhere", 0.001, folds=[1])
+    listed = list_runs().set_index("name")
+    digests = listed.rows_digest
+    assert digests["bert"] == digests["stack"] != digests["idea"]
+    base_on_fold, idea_on_fold = pearson(base[base.fold == 0]), pearson(idea[idea.fold == 0])
+    assert listed.pearson_on["base"][digests["idea"]] == pytest.approx(base_on_fold)
+    assert listed.pearson_on["idea"] == {digests["idea"]: pytest.approx(idea_on_fold)}
+
+    whole, *parts, advice = cli("runs").out.split("\n\n")
+    assert "roberta" in whole and "idea" not in whole and "compare" in advice
+    [part] = [text for text in parts if "idea" in text]
+    ranked = [line.split() for line in part.splitlines()[2:] if not line.startswith(" ")]
+    assert [(cells[0], cells[2]) for cells in ranked[:2]] == [
+        ("base", f"{base_on_fold:.4f}"),
+        ("idea", f"{idea_on_fold:.4f}"),
+    ]
+    assert "elsewhere" not in part and f"on these rows alone, of its {len(base)}" in part

@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 import phrasematch
+from phrasematch.cli import tables
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.outputs import output_path, write_results
 from phrasematch.data.pairs import pairs_of, read_numbers
@@ -25,7 +26,7 @@ from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.metrics import shown
 from phrasematch.report.listing import list_runs
 from phrasematch.runtime import atomic
-from phrasematch.runtime.console import duration, size
+from phrasematch.runtime.console import size
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
 from phrasematch.store.exports import Export
@@ -104,40 +105,7 @@ def runs(json: bool) -> None:
     elif table.empty:
         print("No runs here yet. `phrasematch train --fold 0` makes one.")
     else:
-        for (rows, _), alike in list(table.groupby(["rows", "rows_digest"]))[::-1]:
-            heading = f"Scored on the same {rows:,} held-out rows:"
-            print(heading if rows else "With no held-out score:")
-            print(_listing(alike), end="\n\n")
-        if table["rows_digest"][table["rows"] > 0].nunique() > 1:
-            print("Figures from different rows cannot be ranked. `phrasematch compare A B` can.")
-
-
-def _listing(runs: pd.DataFrame) -> str:
-    """A line of figures for each run, and under it what sets the run apart."""
-    cells = pd.DataFrame(
-        {
-            "name": runs["name"],
-            "folds": [",".join(map(str, folds)) or "none" for folds in runs["folds"]],
-            "pearson": ["-" if pd.isna(value) else shown(value) for value in runs["pearson"]],
-            "leaderboard": [
-                "-" if pd.isna(value) else shown(value) for value in runs["leaderboard"]
-            ],
-            "date": runs["date"],
-            "time": runs["seconds"].map(duration),
-            "size": runs["bytes"].map(size),
-        }
-    )
-    rows = [list(cells.columns), *cells.to_numpy().tolist()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    header, *figures = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    lines = [header]
-    for line, run in zip(figures, runs.to_dict("records"), strict=True):
-        settings = (
-            f"--config {run['preset']} {run['changes']}" if run["preset"] else run["backbone"]
-        )
-        remarks = (settings, run["notes"], run["note"] and f'"{run["note"]}"')
-        lines += [line, *(f"    {text}".rstrip() for text in remarks if text)]
-    return "\n".join(lines)
+        print(tables.runs(table))
 
 
 def note(name: str, text: str | None, leaderboard: float | None) -> None:

@@ -14,7 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from phrasematch.report.subjects import Estimate, Subject
+from phrasematch.metrics import shown, to_quarters
+from phrasematch.report.subjects import Estimate
 from phrasematch.store.runs import FULL, Fold
 from phrasematch.store.studies import FOLD_STEPS, TrialRecord
 
@@ -51,27 +52,25 @@ def picture(draw: Callable[P, Figure]) -> Callable[P, str]:
 def ranking(estimates: Sequence[Estimate], stacks: set[str]) -> Figure:
     figure = Figure((WIDTH, 0.8 + 0.3 * len(estimates)), layout="constrained")
     axes = figure.add_subplot(xlabel="Out-of-fold Pearson, with its 95% interval")
-    _intervals(axes, estimates, [one.label for one in estimates], stacks)
+    _intervals(axes, estimates, [estimate.label for estimate in estimates], stacks)
     return figure
 
 
 @picture
-def leaderboard(subjects: Sequence[Subject]) -> Figure:
+def leaderboard(runs: Sequence[Mapping[str, Any]]) -> Figure:
+    """Of rows of `list_runs` that have both scores."""
     figure = Figure((WIDTH, 3.6), layout="constrained")
     axes = figure.add_subplot(xlabel="Out-of-fold Pearson", ylabel="Leaderboard")
     # Scores from different rows do not compare, so each set of rows has its colour.
-    sets: dict[str, list[dict[str, Any]]] = {}
-    for one in subjects:
-        if one.facts["pearson"] is not None:
-            sets.setdefault(one.facts["rows_digest"], []).append(one.facts)
-    for alike in sets.values():
-        points = [(facts["pearson"], facts["leaderboard"]) for facts in alike]
-        axes.plot(*zip(*points, strict=True), "o", label=f"on {alike[0]['rows']:,} held-out rows")
-        for facts, point in zip(alike, points, strict=True):
-            axes.annotate(facts["name"], point, (6, -3), textcoords="offset points")
-    axes.margins(0.15)
-    if sets:
-        figure.legend(loc="outside lower left", ncols=4)
+    for _, alike in pd.DataFrame(runs).groupby("rows_digest", sort=False):
+        label = f"on {alike['rows'].iloc[0]:,} held-out rows"
+        axes.plot(alike["pearson"], alike["leaderboard"], "o", label=label)
+    for run in runs:
+        text = f"{run['name']} {shown(run['leaderboard'])}"
+        point = run["pearson"], run["leaderboard"]
+        axes.annotate(text, point, (6, -3), textcoords="offset points")
+    axes.margins(0.2)
+    figure.legend(loc="outside lower left", ncols=4)
     return figure
 
 
@@ -79,11 +78,12 @@ def leaderboard(subjects: Sequence[Subject]) -> Figure:
 def curves(history: Mapping[Fold, pd.DataFrame]) -> Figure:
     figure = Figure((WIDTH, 2.7), layout="constrained")
     loss, score, rate = figure.subplots(1, 3)
-    for at, (fold, lines) in enumerate(history.items()):
-        steps, epochs = (lines[lines["kind"] == kind] for kind in ("step", "epoch"))
+    for position, (fold, lines) in enumerate(history.items()):
+        steps, epochs = lines[lines["kind"] == "step"], lines[lines["kind"] == "epoch"]
+        # One step's loss is noisy, so the curve shows the means of equal stretches.
         stretch = np.arange(len(steps)) * CURVE_POINTS // max(len(steps), CURVE_POINTS)
         means = steps[["step", "loss"]].groupby(stretch).mean()
-        style = {"color": f"C{at}", "linewidth": 1.2}
+        style = {"color": f"C{position}", "linewidth": 1.2}
         loss.plot(
             means["step"], means["loss"], label=FULL if fold == FULL else f"fold {fold}", **style
         )
@@ -102,7 +102,7 @@ def curves(history: Mapping[Fold, pd.DataFrame]) -> Figure:
 def breakdown(oof: pd.DataFrame, sections: list[Estimate], sizes: list[Estimate]) -> Figure:
     figure = Figure((WIDTH, 3.0), layout="constrained")
     spread, *panels = figure.subplots(1, 3)
-    levels = dict(iter(oof["prediction"].groupby((oof["score"] * 4).round() / 4)))
+    levels = dict(iter(oof["prediction"].groupby(to_quarters(oof["score"]))))
     spread.plot([0, 1], [0, 1], color="#bbb", linestyle=":", linewidth=1)
     spread.boxplot(
         list(levels.values()),
@@ -118,7 +118,8 @@ def breakdown(oof: pd.DataFrame, sections: list[Estimate], sizes: list[Estimate]
     titles = "Pearson by CPC section (rows)", "Pearson by group size (rows)"
     for axes, title, estimates in zip(panels, titles, (sections, sizes), strict=True):
         axes.set_title(title)
-        _intervals(axes, estimates, [f"{one.label} ({one.rows:,})" for one in estimates], set())
+        labels = [f"{estimate.label} ({estimate.rows:,})" for estimate in estimates]
+        _intervals(axes, estimates, labels, set())
     return figure
 
 
@@ -139,7 +140,8 @@ def history(trials: Sequence[TrialRecord]) -> Figure:
     figure = Figure((WIDTH, 3.2), layout="constrained")
     order, race = figure.subplots(1, 2)
     for outcome, colour, face in (("pruned", "#999", "none"), ("complete", BLUE, BLUE)):
-        points = [(one.number, one.pearson) for one in trials if one.outcome == outcome]
+        ended_so = [trial for trial in trials if trial.outcome == outcome]
+        points = [(trial.number, trial.pearson) for trial in ended_so]
         if points:
             numbers, scores = np.array(points, dtype=float).T
             label = "pruned, at its last score" if outcome == "pruned" else outcome
@@ -148,10 +150,12 @@ def history(trials: Sequence[TrialRecord]) -> Figure:
                 best = np.maximum.accumulate(scores)
                 line = [*numbers, trials[-1].number], [*best, best[-1]]
                 order.step(*line, where="post", color=ORANGE, linewidth=1, label="best so far")
-        for one in (one for one in trials if one.outcome == outcome):
-            steps, values = np.array(sorted(one.curve.items())).reshape(-1, 2).T
-            race.plot(steps / FOLD_STEPS, values, "o-", color=colour, linewidth=0.8, markersize=3)
-    if failed := [one.number for one in trials if one.failed]:
+        for trial in ended_so:
+            steps = sorted(trial.curve)
+            folds_done = [step / FOLD_STEPS for step in steps]
+            values = [trial.curve[step] for step in steps]
+            race.plot(folds_done, values, "o-", color=colour, linewidth=0.8, markersize=3)
+    if failed := [trial.number for trial in trials if trial.failed]:
         floor = order.get_xaxis_transform()
         order.plot(failed, [0.03] * len(failed), "kx", transform=floor, label="failed")
     order.set(title="Pearson of each trial", xlabel="Trial")
@@ -183,12 +187,12 @@ def correlations(matrix: pd.DataFrame) -> Figure:
 def _intervals(
     axes: Axes, estimates: Sequence[Estimate], labels: list[str], marked: set[str]
 ) -> None:
-    for row, one in enumerate(estimates):
-        colour = ORANGE if one.label in marked else BLUE
-        if one.interval:
-            axes.hlines(row, *one.interval, color=colour)
-        if one.pearson is not None:
-            axes.plot(one.pearson, row, "o", color=colour, markersize=5)
+    for row, estimate in enumerate(estimates):
+        colour = ORANGE if estimate.label in marked else BLUE
+        if estimate.interval:
+            axes.hlines(row, *estimate.interval, color=colour)
+        if estimate.pearson is not None:
+            axes.plot(estimate.pearson, row, "o", color=colour, markersize=5)
     if not estimates:
         axes.text(0.5, 0.5, "too few anchors", ha="center", transform=axes.transAxes)
     axes.set_yticks(range(len(labels)), labels)

@@ -1,24 +1,43 @@
 // The table of errors. Users' phrases only ever go into the page as text nodes.
 const data = JSON.parse(document.getElementById("error-data").textContent);
 const element = (id) => document.getElementById(id);
-const [by, filter, shared] = ["error-by", "error-filter", "error-shared"].map(element);
-const allRows = data.label.map((_, row) => row);
-const sharedRows = allRows.filter((row) => data.runs.every((run) => run.scores[row] !== null));
-const names = data.runs.map((run) => run.name);
-const keys = {
-  anchor: (row) => data.anchors[data.anchor[row]],
-  class: (row) => data.classes[data.class[row]] || "none",
-  rating: (row) => (Math.round(4 * data.label[row]) / 4).toFixed(2),
+const controls = {
+  by: element("error-by"),
+  anchor: element("only-anchor"),
+  class: element("only-class"),
+  rating: element("only-rating"),
+  shared: element("only-shared"),
 };
+const allRows = data.label.map((_, row) => row);
+const isShared = (row) => data.runs.every((run) => run.scores[row] !== null);
 
-function error(run, rows) {
-  let [total, count] = [0, 0];
-  for (const row of rows) {
-    if (run.scores[row] === null) continue;
-    total += (run.scores[row] / 1000 - data.label[row]) ** 2;
-    count += 1;
-  }
-  return count ? Math.sqrt(total / count) : null;
+// `kind` is anchor, class or rating.
+function nameOf(kind, row) {
+  return data[kind].names[data[kind].positions[row]];
+}
+
+// A stored score was cut to a whole unit. The middle of that unit rounds as the score itself would.
+function scoreOf(run, row) {
+  return run.scores[row] === null ? null : (run.scores[row] + 0.5) / data.units;
+}
+
+function filteredRows() {
+  const anchor = controls.anchor.value.trim().toLowerCase();
+  const [code, rating] = [controls.class.value, controls.rating.value];
+  return allRows.filter((row) => {
+    const section = data.sections[data.class.positions[row]];
+    if (code && code !== nameOf("class", row) && code !== section) return false;
+    if (rating && rating !== nameOf("rating", row)) return false;
+    if (controls.shared.checked && !isShared(row)) return false;
+    return nameOf("anchor", row).includes(anchor);
+  });
+}
+
+function meanError(run, rows) {
+  const scored = rows.filter((row) => run.scores[row] !== null);
+  let total = 0;
+  for (const row of scored) total += (scoreOf(run, row) - data.label[row]) ** 2;
+  return scored.length ? Math.sqrt(total / scored.length) : null;
 }
 
 function button(text, onClick) {
@@ -27,69 +46,92 @@ function button(text, onClick) {
   return node;
 }
 
-// `digits` has null for a column of text. `order` is the sorted column and its direction.
-function draw(table, header, digits, rows, order, onOpen) {
-  const { column, sign } = order;
-  rows.sort((one, other) => {
-    const [a, b] = [one[column], other[column]];
+const textColumn = (title) => ({ title, isText: true });
+const numberColumn = (title, digits) => ({ title, digits });
+const runColumns = (digits) => data.runs.map((run) => numberColumn(run.name, digits));
+
+// `order` is the sorted column's position and its direction. Empty cells come last either way.
+function sort(rows, columns, order) {
+  rows.sort((first, second) => {
+    const [a, b] = [first[order.position], second[order.position]];
     if (a === null || b === null) return (a === null) - (b === null);
-    return sign * (digits[column] === null ? a.localeCompare(b) : a - b);
+    return order.sign * (columns[order.position].isText ? a.localeCompare(b) : a - b);
   });
+}
+
+function draw(table, columns, rows, order, onOpen) {
+  sort(rows, columns, order);
   const body = document.createElement("tbody");
-  const top = body.insertRow();
-  header.forEach((title, at) => {
-    const cell = top.appendChild(document.createElement("th"));
-    if (digits[at] !== null) cell.className = "number";
-    if (at === column) cell.ariaSort = sign > 0 ? "ascending" : "descending";
-    cell.append(button(title, () => {
-      order.sign = at === column ? -sign : digits[at] === null ? 1 : -1;
-      order.column = at;
-      draw(table, header, digits, rows, order, onOpen);
+  const header = body.insertRow();
+  columns.forEach((column, position) => {
+    const cell = header.appendChild(document.createElement("th"));
+    const isSorted = position === order.position;
+    if (!column.isText) cell.className = "number";
+    if (isSorted) cell.ariaSort = order.sign > 0 ? "ascending" : "descending";
+    cell.append(button(column.title, () => {
+      const firstSign = column.isText ? 1 : -1;
+      order.sign = isSorted ? -order.sign : firstSign;
+      order.position = position;
+      draw(table, columns, rows, order, onOpen);
     }));
   });
   for (const row of rows) {
     const line = body.appendChild(document.createElement("tr"));
-    row.forEach((value, at) => {
+    row.forEach((value, position) => {
+      const column = columns[position];
       const cell = line.insertCell();
-      cell.className = digits[at] === null ? "text" : "number";
-      if (at === 0 && onOpen) cell.append(button(value, () => onOpen(value)));
-      else cell.append(digits[at] === null ? value : value?.toFixed(digits[at]) ?? "-");
+      cell.className = column.isText ? "text" : "number";
+      if (position === 0 && onOpen) cell.append(button(value, () => onOpen(value)));
+      else if (column.isText) cell.append(value);
+      else cell.append(value === null ? "-" : value.toFixed(column.digits));
     });
   }
   table.replaceChildren(body);
+  table.parentElement.scrollTop = 0;
 }
 
 function openAnchor(anchor) {
-  const rows = allRows.filter((row) => keys.anchor(row) === anchor).map((row) => [
+  const isOfAnchor = (row) => nameOf("anchor", row) === anchor;
+  const rows = filteredRows().filter(isOfAnchor);
+  const total = allRows.filter(isOfAnchor).length;
+  const cells = rows.map((row) => [
     data.target[row],
-    keys.class(row),
+    nameOf("class", row),
     data.label[row],
-    ...data.runs.map((run) => (run.scores[row] === null ? null : run.scores[row] / 1000)),
+    ...data.runs.map((run) => scoreOf(run, row)),
   ]);
+  const columns = [textColumn("Target"), textColumn("Class"), numberColumn("Label", 2), ...runColumns(2)];
   element("anchor-name").textContent = anchor;
-  const [header, digits] = [["Target", "Class", "Label", ...names], [null, null, 2, ...names.map(() => 2)]];
-  draw(element("anchor-rows"), header, digits, rows, { column: 2, sign: -1 });
-  element("anchor").showModal();
+  element("anchor-count").textContent = rows.length < total ? `The filters leave ${rows.length} of its ${total} rows.` : "";
+  element("anchor").showModal(); // first, since what is hidden cannot be scrolled
+  draw(element("anchor-rows"), columns, cells, { position: 2, sign: -1 });
 }
 
-const order = { column: 2, sign: -1 };
+const errorOrder = { position: 2, sign: -1 };
 function update() {
-  const text = filter.value.trim().toLowerCase();
+  const kind = controls.by.value;
+  const rows = filteredRows();
   const groups = new Map();
-  for (const row of shared.checked ? sharedRows : allRows) {
-    const cells = [keys.anchor(row), keys.class(row), keys.rating(row)];
-    if (text && !cells.some((cell) => cell.toLowerCase().includes(text))) continue;
-    const key = keys[by.value](row);
-    if (!groups.has(key)) groups.set(key, []);
-    groups.get(key).push(row);
+  for (const row of rows) {
+    const name = nameOf(kind, row);
+    if (!groups.has(name)) groups.set(name, []);
+    groups.get(name).push(row);
   }
-  const rows = [...groups].map(([key, own]) => [key, own.length, ...data.runs.map((run) => error(run, own))]);
-  const [header, digits] = [[by.selectedOptions[0].text, "Rows", ...names], [null, 0, ...names.map(() => 3)]];
-  draw(element("error-table"), header, digits, rows, order, by.value === "anchor" && openAnchor);
+  const cells = [...groups].map(([name, groupRows]) => [
+    name,
+    groupRows.length,
+    ...data.runs.map((run) => meanError(run, groupRows)),
+  ]);
+  const columns = [textColumn(controls.by.selectedOptions[0].text), numberColumn("Rows", 0), ...runColumns(3)];
+  draw(element("error-table"), columns, cells, errorOrder, kind === "anchor" && openAnchor);
+  element("error-count").textContent = `${rows.length.toLocaleString("en")} of ${allRows.length.toLocaleString("en")} rows`;
 }
 
-shared.checked = sharedRows.length > 0;
-shared.parentElement.hidden = [0, allRows.length].includes(sharedRows.length);
-for (const control of [by, filter, shared]) control.addEventListener("input", update);
+const sharedCount = allRows.filter(isShared).length;
+controls.shared.defaultChecked = sharedCount > 0;
+controls.shared.parentElement.hidden = sharedCount === 0 || sharedCount === allRows.length;
+for (const control of Object.values(controls)) control.addEventListener("input", update);
 element("anchor-close").addEventListener("click", () => element("anchor").close());
+// After Back, a browser fills the controls in again, later than this script and with no input event.
+for (const event of ["pageshow", "popstate"]) window.addEventListener(event, () => setTimeout(update));
 update();

@@ -1,6 +1,8 @@
 """Summarises the runs and stacks in the working folder."""
 
 import logging
+import math
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +13,7 @@ import pandas as pd
 from phrasematch.config import preset_names, read_settings, validated
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import pearson
+from phrasematch.stacking.held_out import keyed
 from phrasematch.stacking.record import StackRecord, held_out_rows
 from phrasematch.store import catalogue
 from phrasematch.store.catalogue import Model
@@ -29,18 +32,48 @@ UNSCORED = {"pearson": None, "rows": 0, "rows_digest": ""}
 def list_runs() -> pd.DataFrame:
     """One row a run, stack or export. `pearson` is over all of its out-of-fold rows together.
 
-    Two figures can be compared only if their `rows_digest` is the same.
+    Two figures can be compared only if their `rows_digest` is the same. `pearson_on` has a run's
+    Pearson for every `rows_digest` here whose rows it held out, such as a one-fold experiment's.
     """
-    rows = []
+    rows, oofs = [], {}
     for model in (*catalogue.everything(), *Export.all()):
         try:
             if isinstance(model, Export):
                 rows.append(_of_export(model))
-            else:
-                rows.append(summary(model, held_out_rows(model)))
+                continue
+            oof = held_out_rows(model)
+            rows.append(summary(model, oof))
+            if oof is not None:
+                oofs[model.name] = oof
         except PhraseMatchError as error:
             log.warning("%s is left out: %s", model.name, error)
-    return pd.DataFrame(rows, columns=[*DESCRIPTION, "notes", "rows", "rows_digest", *HISTORY])
+
+    pearson_on: dict[str, dict[str, float | None]] = {row["name"]: {} for row in rows}
+    for digest, tables in by_row_set(oofs).items():
+        for name, table in tables.items():
+            pearson_on[name][digest] = pearson(table["score"], table["prediction"])
+    columns = [*DESCRIPTION, "notes", "rows", "rows_digest", *HISTORY]
+    return pd.DataFrame(rows, columns=columns).assign(pearson_on=list(pearson_on.values()))
+
+
+def by_row_set(oofs: Mapping[str, pd.DataFrame]) -> dict[str, dict[str, pd.DataFrame]]:
+    """For each set of rows that some run held out, the largest first: by name, the predictions
+    for just those rows of every run that held them all out."""
+    tables = {name: keyed(oof) for name, oof in oofs.items()}
+    row_sets = {_rows_digest(table): table.index for table in tables.values()}
+    largest_first = sorted(row_sets, key=lambda digest: (-len(row_sets[digest]), digest))
+    predictions = {}
+    for digest in largest_first:
+        keys = row_sets[digest]
+        predictions[digest] = {
+            name: table.loc[keys] for name, table in tables.items() if keys.isin(table.index).all()
+        }
+    return predictions
+
+
+def best_first(score: float | None) -> float:
+    """A key for sorting Pearsons, which puts an undefined one last."""
+    return math.inf if score is None else -score
 
 
 def read_oof(name: str | Path) -> pd.DataFrame:
@@ -66,7 +99,11 @@ def summary(model: Model, oof: pd.DataFrame | None) -> dict[str, Any]:
 
 def scored(oof: pd.DataFrame) -> dict[str, Any]:
     score = pearson(oof["score"], oof["prediction"])
-    return {"pearson": score, "rows": len(oof), "rows_digest": data_digest(oof.assign(id=""))}
+    return {"pearson": score, "rows": len(oof), "rows_digest": _rows_digest(oof)}
+
+
+def _rows_digest(oof: pd.DataFrame) -> str:
+    return data_digest(oof.assign(id=""))
 
 
 def _of_folder(stored: Stored) -> dict[str, Any]:
@@ -76,33 +113,44 @@ def _of_folder(stored: Stored) -> dict[str, Any]:
             if file.is_file() and file.name != NOTE:
                 stats.append(file.stat())
     written = datetime.fromtimestamp(max(stat.st_mtime for stat in stats))
-    own = Note.of(stored)
+    note = Note.of(stored)
     return {
         "date": written.isoformat(" ", "minutes"),
         "bytes": sum(stat.st_size for stat in stats),
-        "note": own.text,
-        "leaderboard": own.leaderboard,
+        "note": note.text,
+        "leaderboard": note.leaderboard,
     }
 
 
 def _against_preset(manifest: Manifest) -> tuple[str, str]:
     """Its preset, or else the nearest, and the flags that lead from it to the run."""
-    own, flags = manifest.config.recipe(), {}
+    recipe = manifest.config.recipe()
+    changed_from = {}
     for name in preset_names():
         preset = validated(read_settings(name)).recipe()
-        if preset["member"] == own["member"]:
-            flags[name] = {key: value for key, value in own.items() if value != preset[key]}
-    nearest = min(flags, key=lambda name: ("backbone" in flags[name], len(flags[name])))
-    nearest, words = manifest.preset if manifest.preset in flags else nearest, []
-    for key, value in flags[nearest].items():
-        flag = key.replace("_", "-")
-        words.append(
-            {"True": f"--{flag}", "False": f"--no-{flag}"}.get(str(value), f"--{flag} {value}")
-        )
+        if preset["member"] == recipe["member"]:
+            changed_from[name] = {
+                key: value for key, value in recipe.items() if value != preset[key]
+            }
+
+    def distance(name: str) -> tuple[bool, int]:
+        return "backbone" in changed_from[name], len(changed_from[name])
+
+    nearest = (
+        manifest.preset if manifest.preset in changed_from else min(changed_from, key=distance)
+    )
+    words = [_as_flag(key, value) for key, value in changed_from[nearest].items()]
     words += [f"--extra {file}" for file in manifest.extra]
     if manifest.own_loss:
         words.append(f"loss={manifest.own_loss}")
     return nearest, " ".join(words)
+
+
+def _as_flag(setting: str, value: object) -> str:
+    flag = setting.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{flag}" if value else f"--no-{flag}"
+    return f"--{flag} {value}"
 
 
 def _of_run(run: Run) -> dict[str, Any]:

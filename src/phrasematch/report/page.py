@@ -4,7 +4,6 @@ import base64
 import hashlib
 import logging
 from collections.abc import Iterable
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +43,9 @@ SUMMARY = [
 ]
 WORST_ERRORS, BEST_TRIALS = 20, 10
 
+Contents = tuple[list[Subject], list[dict[str, Any]], list[str]]
+"""The runs, stacks and files; the studies; and why any was left out."""
+
 
 @console()
 def write_report(
@@ -59,7 +61,8 @@ def write_report(
     """
     path = Path(output).expanduser()
     check_report_path(path, overwrite)
-    models, studies, problems = _read([names] if isinstance(names, str | Path) else list(names))
+    listed = [names] if isinstance(names, str | Path) else list(names)
+    models, studies, problems = _read_named(listed) if listed else _read_all()
     models.sort(key=_place)
     if path.suffix.lower() == ".xlsx":
         write_workbook(path, "report", _sheets(models))
@@ -73,30 +76,23 @@ def check_report_path(path: Path, overwrite: bool) -> None:
     check_replaceable(path, "report", lambda file: SIGNATURE in file.read_bytes(), overwrite)
 
 
-def _place(one: Subject) -> tuple[int, str, float]:
+def _place(subject: Subject) -> tuple[int, str, float]:
     """Ranked only among those that were scored on the same rows."""
-    facts = one.facts
-    return (
-        -facts["rows"],
-        facts["rows_digest"],
-        2 if facts["pearson"] is None else -facts["pearson"],
-    )
+    facts = subject.facts
+    return -facts["rows"], facts["rows_digest"], listing.best_first(facts["pearson"])
 
 
 def _sheets(models: list[Subject]) -> dict[str, pd.DataFrame]:
     if not models:
         raise PhraseMatchError("a workbook holds runs and stacks. For a study, see its trials.csv.")
-    sheets = {"summary": pd.DataFrame([one.facts for one in models])[SUMMARY]}
-    for number, one in enumerate(models, 1):
-        if one.oof is not None:
-            sheets[f"{number} {one.name}"] = subjects.worst(one.oof, len(one.oof))
+    sheets = {"summary": pd.DataFrame([subject.facts for subject in models])[SUMMARY]}
+    for number, subject in enumerate(models, 1):
+        if subject.oof is not None:
+            sheets[f"{number} {subject.name}"] = subjects.worst(subject.oof, len(subject.oof))
     return sheets
 
 
 def _page(models: list[Subject], studies: list[dict[str, Any]], problems: list[str]) -> str:
-    alike = [list(each) for _, each in groupby(models, lambda one: one.facts["rows_digest"])]
-    scored = [[one.overall for one in each if one.overall] for each in alike]
-    stacks = {one.name for one in models if one.stack}
     template: jinja2.Template = jinja2.Template(
         TEMPLATE.read_text(encoding="utf-8"),
         autoescape=True,
@@ -104,18 +100,23 @@ def _page(models: list[Subject], studies: list[dict[str, Any]], problems: list[s
         trim_blocks=True,
     )
     script = SCRIPT.read_text(encoding="utf-8")
-    submitted = [one for one in models if one.overall and one.facts["leaderboard"] is not None]
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    submitted = [subject.facts for subject in models if subject.facts["leaderboard"] is not None]
+    plotted = [facts for facts in submitted if facts["pearson"] is not None]
+    rankings = _rankings(models)
     return template.render(
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=script_hash,
         errors=error_table(models),
-        leaderboard=submitted and charts.leaderboard(submitted),
+        leaderboard=bool(submitted),
+        leaderboard_picture=plotted and charts.leaderboard(plotted),
         version=__version__,
         problems=problems,
-        sections=[_section(one) for one in models],
-        alike=zip(alike, [each and charts.ranking(each, stacks) for each in scored], strict=True),
+        sections=[_section(subject) for subject in models],
+        section_numbers={subject.name: number for number, subject in enumerate(models, 1)},
+        rankings=rankings,
         studies=studies,
-        row_sets=sum(map(bool, scored)),
+        row_sets=sum(ranking["rows"] > 0 for ranking in rankings),
         correlations=[
             (len(frame), charts.correlations(frame.corr()))
             for frame in subjects.shared_predictions(models)
@@ -126,19 +127,38 @@ def _page(models: list[Subject], studies: list[dict[str, Any]], problems: list[s
     )
 
 
-def _read(names: list[str | Path]) -> tuple[list[Subject], list[dict[str, Any]], list[str]]:
+def _rankings(models: list[Subject]) -> list[dict[str, Any]]:
+    """A table for each set of held-out rows, and a last one of the runs that have none."""
+    by_name = {subject.name: subject for subject in models}
+    oofs = {subject.name: subject.oof for subject in models if subject.oof is not None}
+    stacks = {subject.name for subject in models if subject.stack}
+    rankings = []
+    for tables in listing.by_row_set(oofs).values():
+        estimates = [subjects.estimate(name, rows) for name, rows in tables.items()]
+        estimates.sort(key=lambda estimate: listing.best_first(estimate.pearson))
+        entries = [(by_name[estimate.label], estimate) for estimate in estimates]
+        picture = charts.ranking(estimates, stacks)
+        rankings.append({"rows": estimates[0].rows, "entries": entries, "picture": picture})
+    if unscored := [(subject, None) for subject in models if subject.oof is None]:
+        rankings.append({"rows": 0, "entries": unscored, "picture": None})
+    return rankings
+
+
+def _read_named(names: list[str | Path]) -> Contents:
     folders = {folder.name: folder for folder in StudyFolder.all()}
-    if names:
-        # A study and a run may share a name, and then both are shown.
-        only_studies = folders.keys() - {model.name for model in catalogue.everything()}
-        named = dict.fromkeys(outside.find(name) for name in names if name not in only_studies)
-        read = [Subject.read(one) for one in named if not isinstance(one, OutsideFile)]
-        known = [one.oof for one in read if one.oof is not None]
-        read += [Subject.outside(one, known) for one in named if isinstance(one, OutsideFile)]
-        studies = [_study(folder) for name, folder in folders.items() if name in names]
-        return read, studies, []
+    # A study and a run may share a name, and then both are shown.
+    only_studies = folders.keys() - {model.name for model in catalogue.everything()}
+    found = dict.fromkeys(outside.find(name) for name in names if name not in only_studies)
+    models = [Subject.read(model) for model in found if not isinstance(model, OutsideFile)]
+    known = [subject.oof for subject in models if subject.oof is not None]
+    models += [Subject.outside(file, known) for file in found if isinstance(file, OutsideFile)]
+    studies = [_study(folder) for name, folder in folders.items() if name in names]
+    return models, studies, []
+
+
+def _read_all() -> Contents:
     models, studies, problems = [], [], []
-    for stored in [*catalogue.everything(), *folders.values()]:
+    for stored in [*catalogue.everything(), *StudyFolder.all()]:
         try:
             if isinstance(stored, StudyFolder):
                 studies.append(_study(stored))
@@ -167,18 +187,20 @@ def _study(folder: StudyFolder) -> dict[str, Any]:
     }
 
 
-def _section(one: Subject) -> dict[str, Any]:
+def _section(subject: Subject) -> dict[str, Any]:
     section: dict[str, Any] = dict.fromkeys(("weights", "correlations", "breakdown", "worst"))
-    if stack := one.stack:
-        names, terms = [member.name for member in stack.members], stack.blend.terms
-        section["weights"] = charts.bars(
-            {n: terms[n].weight if n in terms else 0 for n in names}, "Weight in the linear blend"
-        )
+    section["subject"] = subject
+    section["curves"] = subject.history and charts.curves(subject.history)
+    if stack := subject.stack:
+        names = [member.name for member in stack.members]
+        weights = dict.fromkeys(names, 0.0)
+        weights |= {name: term.weight for name, term in stack.blend.terms.items()}
+        section["weights"] = charts.bars(weights, "Weight in the linear blend")
         section["correlations"] = charts.correlations(
             pd.DataFrame(stack.correlations, names, names)
         )
-    if one.oof is not None:
-        slices = subjects.by_section(one.oof), subjects.by_group_size(one.oof)
-        section["breakdown"] = charts.breakdown(one.oof, *slices)
-        section["worst"] = subjects.worst(one.oof, WORST_ERRORS).to_dict("records")
-    return {**section, "of": one, "curves": one.history and charts.curves(one.history)}
+    if (oof := subject.oof) is not None:
+        by_section, by_size = subjects.by_section(oof), subjects.by_group_size(oof)
+        section["breakdown"] = charts.breakdown(oof, by_section, by_size)
+        section["worst"] = subjects.worst(oof, WORST_ERRORS).to_dict("records")
+    return section

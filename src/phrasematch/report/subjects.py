@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from phrasematch.data.contexts import code_of
+from phrasematch.data.contexts import code_of, section_of
 from phrasematch.data.text import canonical
 from phrasematch.metrics import Interval, interval, number_anchors, pearson, pearson_draws
 from phrasematch.report import listing
@@ -39,7 +39,6 @@ class Subject:
     facts: dict[str, Any]
     """A row of `list_runs`."""
     oof: pd.DataFrame | None
-    overall: Estimate | None
     history: dict[Fold, pd.DataFrame]
     stack: StackRecord | None
 
@@ -47,14 +46,13 @@ class Subject:
     def read(cls, model: Model) -> "Subject":
         oof = held_out_rows(model)
         facts = listing.summary(model, oof)
-        overall = None if oof is None else estimate(model.name, oof)
         if not isinstance(model, Run):
             record = StackRecord.read(model)
-            return cls(model.name, facts, oof, overall, {}, record)
+            return cls(model.name, facts, oof, {}, record)
         manifest = model.manifest()
         logs = {fold: _history(model.metrics(fold)) for fold in manifest.models}
         history = {fold: lines for fold, lines in logs.items() if not lines.empty}
-        return cls(model.name, facts, oof, overall, history, None)
+        return cls(model.name, facts, oof, history, None)
 
     @classmethod
     def outside(cls, file: OutsideFile, known: list[pd.DataFrame]) -> "Subject":
@@ -74,7 +72,7 @@ class Subject:
             "leaderboard": None,
             "notes": " ".join(notes),
         }
-        return cls(file.name, facts, oof, estimate(file.name, oof), {}, None)
+        return cls(file.name, facts, oof, {}, None)
 
 
 def estimate(label: str, rows: pd.DataFrame) -> Estimate:
@@ -85,8 +83,7 @@ def estimate(label: str, rows: pd.DataFrame) -> Estimate:
 
 
 def by_section(oof: pd.DataFrame) -> list[Estimate]:
-    letters = oof["context"].map(code_of).str.extract(r"^([A-HY])(?:\d|$)")[0]
-    return _estimates(oof, letters.fillna("none"))
+    return _estimates(oof, oof["context"].map(section_of).replace("", "none"))
 
 
 def by_group_size(oof: pd.DataFrame) -> list[Estimate]:
