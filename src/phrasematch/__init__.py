@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from phrasematch.report.comparison import compare
     from phrasematch.report.listing import list_runs, read_oof
     from phrasematch.report.page import write_report
+    from phrasematch.report.presets import list_presets
     from phrasematch.search.api import Index
     from phrasematch.search.web.reranker import Reranker
     from phrasematch.stacking.fit import stack
@@ -41,6 +42,7 @@ __all__ = [
     "distill",
     "download",
     "export",
+    "list_presets",
     "list_runs",
     "note",
     "pretrain",
@@ -65,6 +67,7 @@ _HOMES = {
     "distill": "training.distillation",
     "download": "kaggle.client",
     "export": "exporting.build",
+    "list_presets": "report.presets",
     "list_runs": "report.listing",
     "note": "store.notes",
     "pretrain": "training.pretraining",

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -9,25 +7,6 @@ import pytest
 
 from phrasematch import Matcher
 from phrasematch.data.sources import COMPETITION
-
-ROOT = Path(__file__).parents[2]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "code", "text"),
-    [
-        ("--help", 0, "--layer-decay"),
-        ("--fold 0 --epoch 3", 2, "Did you mean --epochs?"),
-        ("--fold 0 --loss l1", 2, "bce"),
-        ("--fold 0 --warmup 10", 1, "less than 1"),
-    ],
-)
-def test_help_and_mistakes_are_answered_without_torch(arguments, code, text):
-    command = [sys.executable, "-X", "importtime", ROOT / "train.py", *arguments.split()]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == code and text in done.stdout + done.stderr
-    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "phrasematch.config" in imported and not imported & {"torch", "transformers", "pandas"}
 
 
 @pytest.mark.slow

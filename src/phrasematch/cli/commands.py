@@ -108,6 +108,11 @@ def runs(json: bool) -> None:
         print(tables.runs(table))
 
 
+def presets(json: bool) -> None:
+    table = phrasematch.list_presets()
+    print(table.to_json(orient="records") if json else tables.presets(table))
+
+
 def note(name: str, text: str | None, leaderboard: float | None) -> None:
     phrasematch.note(name, text, leaderboard=leaderboard)
     print(f"Noted. `phrasematch runs` shows it beside {name}.")

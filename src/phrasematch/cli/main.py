@@ -28,8 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a phrase's letters
     try:
         # Before the slow imports, so that a bad value is answered at once.
-        given = {name: value for name, value in arguments.items() if value is not None}
-        validated({name: given[name] for name in Config.model_fields if name in given}, "flags")
+        settings = [name for name in Config.model_fields if arguments.get(name) is not None]
+        validated({name: arguments[name] for name in settings}, "flags")
         with console(), memory_advice():
             if command in FUNCTIONS:
                 getattr(phrasematch, FUNCTIONS[command])(**arguments)

@@ -15,6 +15,7 @@ from phrasematch.cli.flags import (
     add_reading,
     add_results,
     add_settings,
+    add_training_settings,
     phrase,
 )
 from phrasematch.config import Config, Pretraining, Teaching, preset_names
@@ -41,7 +42,8 @@ def build_parser() -> Parser:
         ("download", _download, "Bring the training and test files from Kaggle."),
         ("report", _report, "Write one HTML page about the runs, stacks and studies."),
         ("compare", _compare, "Whether one run or stack is better, on the rows that both have."),
-        ("runs", add_json, "List the runs and stacks in this folder."),
+        ("runs", add_json, "List and rank the runs and stacks in this folder."),
+        ("presets", add_json, "List the presets, with each one's measured score, time and memory."),
         ("note", _note, "Give a run or a stack a note, or its leaderboard score."),
         ("remove", _remove, "Delete a run, a stack, an export, a study or an index."),
     ):
@@ -103,7 +105,7 @@ def _distill(parser: Parser) -> None:
     parser.switch("--overwrite", "Replace finished work under this name.")
     add_settings(parser.add_argument_group("teaching"), Teaching.model_fields, Teaching)
     settings = [name for name in Config.model_fields if name != "folds"]
-    add_settings(parser.add_argument_group("the student's settings, as in train"), settings)
+    add_training_settings(parser, "the student's settings, as in train", settings)
     add_reading(parser, labelled=True)
 
 
@@ -241,7 +243,7 @@ def _training(parser: Parser, heading: str) -> None:
     parser.option("--config", "PRESET|FILE", about)
     _data(parser)
     parser.switch("--overwrite", "Replace finished work under this name.")
-    add_settings(parser.add_argument_group(heading), Config.model_fields)
+    add_training_settings(parser, heading, Config.model_fields)
     add_reading(parser, labelled=True)
 
 

@@ -28,6 +28,32 @@ def runs(listed: pd.DataFrame) -> str:
     return "\n\n".join(blocks)
 
 
+def presets(listed: pd.DataFrame) -> str:
+    cells = []
+    for preset in listed.to_dict("records"):
+        is_measured = pd.notna(preset["pearson"])
+        cells.append(
+            {
+                "preset": preset["name"],
+                "pearson": f"{preset['pearson']:.3f}" if is_measured else "unmeasured",
+                "minutes": _amount(preset["minutes"]),
+                "GiB": _amount(preset["memory_gib"]),
+                "measured on": preset["hardware"] or "-",
+                "backbone": preset["backbone"],
+            }
+        )
+    explanation = (
+        "Figures are for training fold 0 of five on the competition's data, and - is unmeasured.\n"
+        "GiB is the peak memory, on a GPU that of the GPU. docs/results.md has the method.\n"
+        "Use one with `phrasematch train --fold 0 --config PRESET`."
+    )
+    return f"{_table(cells, [[] for _ in cells])}\n\n{explanation}"
+
+
+def _amount(value: float | None) -> str:
+    return "-" if pd.isna(value) else f"{value:g}"
+
+
 def _ranking(records: Sequence[Row], rows: int, digest: str) -> str:
     ranked = [run for run in records if digest in run["pearson_on"]]
     ranked.sort(key=lambda run: best_first(run["pearson_on"][digest]))
