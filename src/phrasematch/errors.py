@@ -10,6 +10,20 @@ from pydantic import BaseModel, ValidationError
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
+# What other libraries and public notebooks call our settings.
+OTHER_NAMES = {
+    "learning_rate": ("lr", "encoder_lr", "backbone_lr"),
+    "head_learning_rate": ("head_lr", "decoder_lr"),
+    "batch_tokens": ("batch_size", "bs", "train_batch_size", "per_device_train_batch_size"),
+    "backbone": ("model", "model_name", "model_name_or_path"),
+    "epochs": ("num_epochs", "num_train_epochs"),
+    "accumulation": ("gradient_accumulation_steps",),
+    "weight_decay": ("wd",),
+    "warmup": ("warmup_ratio",),
+    "clip": ("max_grad_norm",),
+    "precision": ("fp16", "bf16", "amp"),
+}
+
 
 class PhraseMatchError(Exception):
     """A problem that the user can mend. The message is the cause, and then the remedy.
@@ -82,9 +96,18 @@ some = quoted_list
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    bare = {name.lstrip("-"): name for name in known}  # all flags begin alike
-    close = difflib.get_close_matches(typed.lstrip("-"), bare, n=1, cutoff=0.75)
-    return f" Did you mean {bare[close[0]]}?" if close else ""
+    spellings = {_bare(name): name for name in known}
+    for ours, others in OTHER_NAMES.items():
+        if ours in spellings and _bare(typed) in others:
+            unit = " It counts tokens, not pairs." if ours == "batch_tokens" else ""
+            return f" Here that is {spellings[ours]}.{unit}"
+    close = difflib.get_close_matches(_bare(typed), spellings, n=1, cutoff=0.75)
+    return f" Did you mean {spellings[close[0]]}?" if close else ""
+
+
+def _bare(name: str) -> str:
+    """All flags begin alike, and a setting is spelt with either kind of stroke."""
+    return name.lstrip("-").replace("-", "_")
 
 
 def changes(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
