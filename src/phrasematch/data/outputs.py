@@ -1,85 +1,125 @@
-"""What --output may replace, and the tables of results that commands write there."""
+"""A command's --output: which formats it takes, and what it may replace."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
 from phrasematch.data.workbooks import is_own_workbook, write_workbook
 from phrasematch.errors import PhraseMatchError
-from phrasematch.runtime import atomic
+from phrasematch.runtime import atomic, receipts
 
-# How each command's CSV file begins. A submission is told from a user's labels by its decimals.
-_RELATIONS = "relation,probability"
-_DOCUMENTS = ",title,date,classes,link,field,sentence,matches"
-BEGINNINGS = {
-    "predict": rf"id,score\n.*,\"?[01]\.\d{{7}}\"?\n|id,score,{_RELATIONS}\n",
-    "search": rf"(query_id,)?anchor,context,rank,id,target,score({_DOCUMENTS})?(,{_RELATIONS})?\n",
-    "synonyms": rf"anchor,context,rank,target,score,{_RELATIONS},documents,id,sentence\n",
-    "rank": rf"rank,(id,)?target,score(,{_RELATIONS})?\n",
-}
+CSV_ENDINGS = (".csv", ".txt")
+TABLE_ENDINGS = (*CSV_ENDINGS, ".json", ".xlsx", ".parquet")
 _FORMULA = re.compile(r"[\t\r]|\s*(?!-\d+$)[-+=@]")
 
 
-def check_replaceable(
-    path: Path, command: str, is_own: Callable[[Path], bool], overwrite: bool
-) -> None:
-    """An empty file holds no work, and a pipe or a device is written to, not replaced."""
-    if path.is_dir():
-        raise PhraseMatchError(f"{path} is a folder.", "Name a file as --output.")
-    if overwrite or not path.is_file() or not path.stat().st_size:
-        return
-    if not (is_own_workbook(path, command) or is_own(path)):
-        raise PhraseMatchError(
-            f"{path} exists and is not an earlier output of `{command}`.",
-            "Choose another --output, or replace it with --overwrite.",
-        )
+class OutputTakenError(PhraseMatchError):
+    """The file holds something that would be lost."""
 
 
-def output_path(given: str | Path, command: str, input: Path | None, overwrite: bool) -> Path:
-    """Where a command may write its table. Call it before the work."""
-    path = Path(given).expanduser()
-    others = () if command == "predict" else (".xlsx", ".parquet")
-    suffix = path.suffix.lower()
-    if suffix in (".tsv", ".xlsx", ".xls", ".parquet", ".zip") and suffix not in others:
-        kinds = " or ".join((".csv", *others))
-        raise PhraseMatchError(f"`{command}` cannot write {path}. End --output in {kinds}.")
-    if input and path.is_file() and path.samefile(input):
-        raise PhraseMatchError(f"{path} is the input, which would be lost.", "Change --output.")
+@dataclass(frozen=True)
+class Output:
+    """Without `overwrite`, it replaces only what the same command wrote and nobody has changed."""
 
-    def is_own(path: Path) -> bool:
-        return re.match(BEGINNINGS[command], _beginning(path)) is not None
+    path: Path
+    command: str
+    overwrite: bool = False
 
-    check_replaceable(path, command, is_own, overwrite)
-    return path
+    @classmethod
+    def checked(
+        cls,
+        path: str | Path,
+        command: str,
+        overwrite: bool = False,
+        *,
+        endings: Sequence[str] = TABLE_ENDINGS,
+        inputs: Iterable[Path | None] = (),
+    ) -> Self:
+        """Call it before the work. A name without an ending, such as a pipe's, is always taken."""
+        output = cls(Path(path).expanduser(), command, overwrite)
+        path = output.path
+        if path.is_dir():
+            raise PhraseMatchError(f"{path} is a folder.", "Name a file as --output.")
+        if output.ending not in ("", *endings):
+            raise PhraseMatchError(
+                f"`{command}` cannot write {path}.", f"End --output in {' or '.join(endings)}."
+            )
+        for file in inputs:
+            if file and file.exists() and path.is_file() and path.samefile(file):
+                raise OutputTakenError(
+                    f"{path} is the input, which would be lost.", "Change --output."
+                )
+        output.check_replaceable()
+        return output
+
+    @property
+    def ending(self) -> str:
+        return self.path.suffix.lower()
+
+    def check_replaceable(self) -> None:
+        """An empty file holds no work, and a pipe or a device is written to, not replaced."""
+        path = self.path
+        if self.overwrite or not path.is_file() or not path.stat().st_size:
+            return
+        if receipts.writer(path) != self.command:
+            raise OutputTakenError(
+                f"{path} exists and is not an earlier output of `{self.command}`, or has been "
+                "changed since.",
+                "Choose another --output, or replace it with --overwrite.",
+            )
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a draft to write, which then takes the file's place."""
+        with receipts.staged(self.path, self.command) as draft:
+            yield draft
+            self.check_replaceable()  # again, as the user may have edited it during the work
+
+    def write_text(self, text: str) -> None:
+        with self.writing() as draft:
+            draft.write_bytes(text.encode("utf-8"))
+
+    def write_table(self, table: pd.DataFrame) -> None:
+        """In the format that the ending names, or else as CSV that no spreadsheet runs."""
+        table = table.round(7)
+        with self.writing() as draft:
+            if self.ending == ".xlsx":
+                write_workbook(draft, self.command, {self.command: table})
+            elif self.ending == ".parquet":
+                draft.write_bytes(table.to_parquet(index=False))
+            elif self.ending == ".json":
+                atomic.write_text(draft, table.to_json(orient="records", indent=1) + "\n")
+            else:
+                rows = (list(map(as_plain_text, row)) for row in table.itertuples(index=False))
+                atomic.write_csv(draft, list(table.columns), rows)
 
 
-def write_results(path: Path, command: str, table: pd.DataFrame) -> None:
-    """In the format that the suffix names, or else as CSV that no spreadsheet runs."""
-    table, suffix = table.round(7), path.suffix.lower()
-    if suffix == ".xlsx":
-        write_workbook(path, command, {command: table})
-    elif suffix == ".parquet":
-        atomic.write_bytes(path, table.to_parquet(index=False))
-    else:
-        rows = (list(map(_as_text, row)) for row in table.itertuples(index=False))
-        atomic.write_csv(path, list(table.columns), rows)
-
-
-def _as_text(cell: object) -> object:
+def as_plain_text(cell: object) -> object:
+    """A spreadsheet would run a cell that begins like a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _beginning(path: Path) -> str:
-    """The first lines, or a Parquet file's header as CSV would have it."""
-    with path.open("rb") as file:
-        start = file.read(4096)
-    if not start.startswith(b"PAR1"):
-        return start.decode("latin-1")
-    import pyarrow.parquet
+# Callers are moving to `Output`.
+def check_replaceable(
+    path: Path, command: str, is_own: Callable[[Path], bool], overwrite: bool
+) -> None:
+    if not (path.is_file() and (is_own_workbook(path, command) or is_own(path))):
+        Output.checked(path, command, overwrite, endings=[path.suffix.lower()])
 
-    try:
-        return ",".join(pyarrow.parquet.read_schema(path).names) + "\n"
-    except (pyarrow.ArrowException, OSError):
-        return ""
+
+def output_path(given: str | Path, command: str, input: Path | None, overwrite: bool) -> Path:
+    endings = CSV_ENDINGS if command == "predict" else TABLE_ENDINGS
+    path = Path(given).expanduser()
+    if command == "predict" and path.is_file():
+        start = path.read_bytes()[:4096].decode("latin-1")
+        overwrite |= bool(re.match(r"id,score\n.*,\"?[01]\.\d{7}\"?\n|id,score,relation", start))
+    return Output.checked(path, command, overwrite, endings=endings, inputs=[input]).path
+
+
+def write_results(path: Path, command: str, table: pd.DataFrame) -> None:
+    Output(path, command, overwrite=True).write_table(table)
