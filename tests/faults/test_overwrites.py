@@ -165,3 +165,31 @@ def test_a_command_goes_on_when_another_moves_their_replacement_in(searched, cli
     cli(*command, "--trials", 3)
     record = StudyFolder.named("run").record()
     assert record.finished == 3 and record.definition.settings["seed"] == 1 and not drafts()
+
+
+@pytest.mark.parametrize("changes", [[], ["--seed", 1]])
+def test_a_user_s_files_in_a_run_outlive_its_replacement(changes, both_folds, cli):
+    mine = [
+        "models/run/notes.md",
+        "models/run/fold0/a.png",
+        "models/run/fold1/b.png",
+        "oof/run/c.csv",
+    ]
+    for path in mine:
+        Path(path).write_text("mine")
+    Path("oof/run/fold0.csv").write_text("mine")
+    assert "kept as" in cli(*both_folds, "--fold", 0, *changes, "--overwrite").err
+    found = {file.as_posix() for file, content in visible().items() if content == b"mine"}
+    if changes:  # fold 1 is gone, with the old settings
+        mine[2] = "models/run/kept/fold1/b.png"
+    assert found == {*mine, "oof/run/kept/fold0.csv"}
+    cli(*both_folds, *changes)
+    assert list_runs().complete.tolist() == [True]
+
+
+def test_another_tool_s_run_is_not_overwritten(training, cli):
+    Path("models/run").mkdir(parents=True)
+    Path("models/run/run.json").write_text('{"lr": 0.1}')
+    before = visible()
+    assert "is not a run" in cli(*training, "--overwrite", ok=False).err
+    assert visible() == before

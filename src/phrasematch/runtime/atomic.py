@@ -75,13 +75,18 @@ def discard(path: Path) -> None:
 
 def sweep(path: Path) -> None:
     """Clear up after processes that were killed as they wrote `path`. The caller holds its lock."""
-    if _set_aside(path).exists() and not path.exists():
+    if is_set_aside(path):
         _set_aside(path).replace(path)
     discard(_set_aside(path))
     for draft in path.parent.glob(f".{path.name}.*.partial"):
         if draft.name.rsplit(".", 2)[0] == f".{path.name}":  # and not those of `NAME.2`
             with suppress(OSError):  # a killed process's child may still be writing there
                 _delete(draft)
+
+
+def is_set_aside(path: Path) -> bool:
+    """Whether a folder is just being replaced, or a kill came at that moment."""
+    return not path.exists() and _set_aside(path).exists()
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

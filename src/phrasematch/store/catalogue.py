@@ -5,6 +5,8 @@ from pathlib import Path
 
 from phrasematch.errors import PhraseMatchError, quoted, quoted_list, suggestion
 from phrasematch.store.exports import Export
+from phrasematch.store.kinds import RUN
+from phrasematch.store.places import Place
 from phrasematch.store.runs import MODELS, Run
 from phrasematch.store.stacks import Stack
 
@@ -28,6 +30,7 @@ def find_any(name: str | Path) -> Model | Export:
     if not isinstance(name, str | os.PathLike):
         raise PhraseMatchError(f"expected a run's name or folder, and got {type(name).__name__}.")
     for folder in (MODELS / name, Path(name).expanduser()):
+        Place(folder, RUN).recover(Run(folder).lock)  # stacks and exports have the same lock
         for kind in (Run, Stack, Export):
             if (folder / kind.RECORD).is_file():
                 return kind(folder.resolve())

@@ -1,4 +1,4 @@
-"""The one rule against overwriting: finished work is replaced only with --overwrite."""
+"""Callers are moving to places.py."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,23 +1,24 @@
 """Guards a run: one process to a fold, one recipe to a name, and no silent overwriting.
 
-Where `--overwrite` would cost finished work, it trains in a hidden `Replacement` and moves the
-folds in at the end. Otherwise it trains in place. Either way a marker names its folds until they
-are done, so that the same command resumes and does not start again.
+Where `--overwrite` would cost finished work, it trains aside and switches at the end, as in
+places.py. Otherwise it trains in place. Either way a marker names its folds until they are done,
+so that the same command resumes and does not start again.
 """
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from phrasematch.data.text import digest
-from phrasematch.errors import PhraseMatchError, changes
+from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import atomic
-from phrasematch.store.guard import refuse_foreign
+from phrasematch.store.kinds import PREDICTIONS, RUN, oof_names
+from phrasematch.store.places import Place, is_held
+from phrasematch.store.recipes import differences as differences
 from phrasematch.store.runs import FOLD_RECORD, RUN_RECORD, Fold, Manifest, Replacement, Run
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,8 @@ log = logging.getLogger(__name__)
 class FoldBusyError(PhraseMatchError):
     def __init__(self, run: Run, fold: Fold) -> None:
         super().__init__(
-            f"fold {fold} of {run.name} is being trained by another process. "
-            "Wait for it, or train another fold."
+            f"fold {fold} of {run.name} is being trained by another process.",
+            "Wait for it, or train another fold.",
         )
 
 
@@ -63,40 +64,37 @@ def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[Run
     """
     draft = Replacement.of(run)
     with run.lock():
-        refuse_foreign(run.folder / RUN_RECORD, "a run")
         atomic.sweep(run.folder)
         atomic.sweep(draft.folder)
+        Place(run.folder, RUN).check()
         # It takes a new record, such as with a newer backbone, only if nothing of it remains.
         keeps_record = _has_recipe(run, manifest) and (
             _outlasts(run, folds) or asdict(run.manifest()) == asdict(manifest)
         )
         refuse_busy(run, folds if keeps_record else None)
-        if keeps_record:
-            at_stake = any(run.model(fold).exists() for fold in folds)
-            at_stake &= not _was_interrupted(run, folds)
-        else:
-            at_stake = any(run.folder.glob(f"*/{FOLD_RECORD}")) or any(run.oof_folder.glob("*.csv"))
-        if at_stake or draft.folder.exists():
+        if _is_at_stake(run, folds if keeps_record else None) or draft.folder.exists():
             target: Run = draft
             reusable = _same_record(draft, run) if keeps_record else _has_recipe(draft, manifest)
         else:
             target, reusable = run, keeps_record
         refuse_busy(target, folds if reusable else None)
         if not reusable:
-            atomic.discard(target.oof_folder)
-            atomic.discard(target.folder)
-            if keeps_record:  # a fold is tied to the very record that it was trained under
-                atomic.write_bytes(draft.folder / RUN_RECORD, _record_bytes(run))
+            with Place(target.folder, RUN).staged() as emptied:
+                if keeps_record:  # a fold is tied to the very record that it was trained under
+                    atomic.write_bytes(emptied / RUN_RECORD, _record_bytes(run))
+                else:
+                    Run(emptied).write_manifest(manifest)
+            forget_stops(target)
         elif _was_interrupted(target, folds):
             log.info("This command was interrupted, so --overwrite goes on where it stopped.")
         else:
-            _discard_folds(target, folds)
+            _clear_folds(target, folds)
         atomic.write_text(_marker(target, folds), " ".join(map(str, folds)))
     if target is draft:
         log.info("%s stays as it is until its replacement is finished.", run.name)
     yield target
     if target is draft:
-        _replace(run, draft, folds)
+        _switch(run, draft, folds)
         log.info("Saved: models/%s", run.name)
     _marker(run, folds).unlink(missing_ok=True)
 
@@ -132,36 +130,18 @@ def end_overwrites(run: Run) -> None:
                 marker.unlink()
 
 
-def differences(old: Manifest, new: Manifest) -> list[str]:
-    changed = changes(old.config.recipe(), new.config.recipe())
-    changed += changes(old.teaching, new.teaching)
-    if (old.data_digest, old.sample) != (new.data_digest, new.sample):
-        was, now = (f"{m.source} ({m.rows:,} rows, digest {m.data_digest})" for m in (old, new))
-        changed.append(f"data: was {was}, now {now}")
-    elif moved := sum(new.anchor_folds[key] != fold for key, fold in old.anchor_folds.items()):
-        changed.append(f"folds: {moved:,} anchors are in another fold")
-    changed += changes(*({"own loss": m.own_loss or "none"} for m in (old, new)))
-    if old.own_loss == new.own_loss and not same_probe(old.own_loss_probe, new.own_loss_probe):
-        changed.append(f"own loss: {new.own_loss} computes other values than it did")
-    if old.ratings_digest and new.ratings_digest not in ("", old.ratings_digest):
-        changed.append("the rows have other ratings")
-    for name in sorted(old.revisions.keys() & new.revisions.keys()):
-        changed += changes(*({f"revision of {name}": m.revisions[name]} for m in (old, new)))
-    if old.weights_digest != new.weights_digest:
-        changed.append("the rows have other weights")
-    if old.extra != new.extra:
-        was, now = (", ".join(map(str, m.extra)) or "none" for m in (old, new))
-        other = ", with other content or another teacher" if was == now else ""
-        changed.append(f"extra data: was {was}, now {now}{other}")
-    elif old.prior_anchors != new.prior_anchors:
-        changed.append("the run that it starts from, or its teacher, has learnt from other anchors")
-    if retitled := {code for code, _ in old.titles.items() ^ new.titles.items()}:
-        changed.append(f"CPC titles: {len(retitled):,} differ")
-    return changed
+def spare_predictions(run: Run, fold: Fold) -> None:
+    """Before a fold is trained, since a user may have annotated its old predictions."""
+    predictions, name = Place(run.oof_folder, PREDICTIONS), run.oof(fold).name
+    if predictions.user_files(name):
+        predictions.clear(name)
 
 
-def same_probe(old: list[float], new: list[float]) -> bool:
-    return not old or (len(old) == len(new) and np.allclose(old, new, rtol=1e-4, atol=1e-6))
+def _is_at_stake(run: Run, folds: list[Fold] | None) -> bool:
+    """Whether training these folds in place would cost finished work. None is the whole run."""
+    if folds is None:
+        return any(run.folder.glob(f"*/{FOLD_RECORD}")) or any(run.oof_folder.glob("*.csv"))
+    return any(run.model(fold).exists() for fold in folds) and not _was_interrupted(run, folds)
 
 
 def _has_recipe(run: Run, manifest: Manifest) -> bool:
@@ -190,52 +170,47 @@ def _record_bytes(run: Run) -> bytes:
     return record.read_bytes() if record.exists() else b""
 
 
-def _same_record(one: Run, other: Run) -> bool:
-    return _record_bytes(one) == _record_bytes(other)
+def _same_record(draft: Run, run: Run) -> bool:
+    return _record_bytes(draft) == _record_bytes(run)
 
 
-def _replace(run: Run, draft: Replacement, folds: list[Fold]) -> None:
-    """The draft is copied and goes last, so the same command can finish this after a kill."""
+def _switch(run: Run, draft: Replacement, folds: list[Fold]) -> None:
     with run.lock():
         if not all(draft.model(fold).exists() for fold in folds):
             return  # a process that shared the work was first
         keeps_record = _same_record(draft, run)
         refuse_busy(run, folds if keeps_record else None)
-        with ExitStack() as staging:  # nothing is moved in before all is written
-
-            def staged(path: Path) -> Path:
-                atomic.sweep(path)
-                return staging.enter_context(atomic.staged(path))
-
-            # They are moved in last to first, so that predictions never come before their model.
-            oof = {fold: draft.oof(fold) for fold in folds if draft.oof(fold).exists()}
-            for fold, file in oof.items():
-                atomic.copy(file, staged(run.oof(fold)))
-            parts = [path for k in folds for path in (draft.metrics(k), draft.model(k))]
-            parts = [path for path in parts if path.exists()]
-            if keeps_record:
-                for part in parts:
-                    atomic.copy(part, staged(run.folder / part.name))
-                kinds = (run.oof, run.checkpoint, run.soft_labels)
-                outdated = [kind(fold) for fold in folds for kind in kinds]
-            else:
-                (folder := staged(run.folder)).mkdir()
-                for part in (draft.folder / RUN_RECORD, *parts):
-                    atomic.copy(part, folder / part.name)
-                outdated = list(run.oof_folder.glob("[!.]*"))
-            for path in outdated:
-                atomic.discard(path)
+        parts = [part for fold in folds for part in _parts(run, fold)]
+        oof_files = [run.oof(fold).name for fold in folds]
+        if not keeps_record:
+            parts.append(RUN_RECORD)
+            oof_files = sorted({*oof_files, *oof_names(run.oof_folder)})
+        models, predictions = Place(run.folder, RUN), Place(run.oof_folder, PREDICTIONS)
+        # Predictions go first and come last, so that they never stand beside another model.
+        with (
+            predictions.switching(draft.oof_folder, oof_files, keep_rest=True),
+            models.switching(draft.folder, parts, keep_rest=keeps_record),
+        ):
+            for name in oof_files:
+                predictions.clear(name)
         if set(draft.folder.glob(".overwriting-*")) <= {_marker(draft, folds)}:
             atomic.discard(draft.folder)
         else:  # another command is replacing other folds
             _marker(draft, folds).unlink(missing_ok=True)
-            _discard_folds(draft, folds)
+            _clear_folds(draft, folds)
 
 
-def _discard_folds(run: Run, folds: list[Fold]) -> None:
+def _parts(run: Run, fold: Fold) -> list[str]:
+    """The names of a fold's files in the run's folder."""
+    paths = (run.checkpoint(fold), run.soft_labels(fold), run.metrics(fold), run.model(fold))
+    return [path.name for path in paths]
+
+
+def _clear_folds(run: Run, folds: list[Fold]) -> None:
     for fold in folds:
-        for path in run.files(fold):
-            atomic.discard(path)
+        Place(run.oof_folder, PREDICTIONS).clear(run.oof(fold).name)
+        for part in _parts(run, fold):
+            Place(run.folder, RUN).clear(part)
 
 
 def refuse_busy(run: Run, folds: list[Fold] | None) -> None:
@@ -247,7 +222,7 @@ def refuse_busy(run: Run, folds: list[Fold] | None) -> None:
 
 def _register(run: Run, manifest: Manifest) -> None:
     atomic.sweep(run.folder)
-    refuse_foreign(run.folder / RUN_RECORD, "a run")
+    Place(run.folder, RUN).check()
     record = run.folder / RUN_RECORD
     has_oof = any(run.oof_folder.glob("*.csv"))
     if record.exists():
@@ -257,14 +232,13 @@ def _register(run: Run, manifest: Manifest) -> None:
         # A run that failed before it saved anything has nothing to protect.
         if has_oof or busy_folds(run) or set(run.folder.glob("[!.]*")) != {record}:
             raise PhraseMatchError(
-                f"the run {run.name} exists with other settings or data:\n  "
-                + "\n  ".join(changed)
-                + "\nGive this one another --name, or replace all of that one with --overwrite."
+                "\n  ".join([f"the run {run.name} exists with other settings or data:", *changed]),
+                "Give this one another --name, or replace all of that one with --overwrite.",
             )
     elif has_oof:
         raise PhraseMatchError(
-            f"{run.oof_folder} holds the predictions of an earlier run. "
-            "Choose another --name, or replace them with --overwrite."
+            f"{run.oof_folder} holds the predictions of an earlier run.",
+            "Choose another --name, or replace them with --overwrite.",
         )
     run.write_manifest(manifest)
     forget_stops(run)
@@ -276,11 +250,5 @@ def forget_stops(run: Run) -> None:
 
 
 def busy_folds(run: Run) -> list[str]:
-    busy = []
-    for file in sorted(run.locks().glob("fold-*")):
-        try:
-            with FileLock(file, timeout=0):
-                pass
-        except Timeout:
-            busy.append(file.name.removeprefix("fold-"))
-    return busy
+    held = filter(is_held, sorted(run.locks().glob("fold-*")))
+    return [file.name.removeprefix("fold-") for file in held]

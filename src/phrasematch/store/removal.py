@@ -1,4 +1,4 @@
-"""Deletes a run, a stack, an export, a study or an index, with all of its files."""
+"""Deletes a run, a stack, an export, a study or an index, and none of a user's files."""
 
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -7,23 +7,24 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from phrasematch.errors import PhraseMatchError, quoted, suggestion
+from phrasematch.errors import PhraseMatchError, quoted, quoted_list, suggestion
 from phrasematch.runtime import atomic
-from phrasematch.store import locks
+from phrasematch.store import kinds, locks
 from phrasematch.store.exports import Export
-from phrasematch.store.indexes import INDEXES, RECORD, IndexFolder
+from phrasematch.store.indexes import INDEXES, IndexFolder
 from phrasematch.store.names import check_name
+from phrasematch.store.places import Place
 from phrasematch.store.runs import MODELS, OOF, Replacement, Run
 from phrasematch.store.stacks import Stack
 from phrasematch.store.studies import STUDIES
 
-# Where each kind lives, and the record that tells it from a user's own folder.
+# By the name that --kind takes: where each kind lives, and which files are its own.
 KINDS = {
-    "run": (MODELS, Run.RECORD),
-    "stack": (MODELS, Stack.RECORD),
-    "export": (MODELS, Export.RECORD),
-    "study": (STUDIES, "study.json"),
-    "index": (INDEXES, RECORD),
+    "run": (MODELS, kinds.RUN),
+    "stack": (MODELS, kinds.STACK),
+    "export": (MODELS, kinds.EXPORT),
+    "study": (STUDIES, kinds.STUDY),
+    "index": (INDEXES, kinds.INDEX),
 }
 
 
@@ -37,42 +38,63 @@ class Removal:
         if kind not in (None, *KINDS):
             raise PhraseMatchError(f"there is no kind {kind!r}. Choose from: {', '.join(KINDS)}.")
         check_name(str(name), "thing to remove")
-        names = {
-            one: [file.parent.name for file in home.glob(f"[!.]*/{record}")]
-            for one, (home, record) in KINDS.items()
-            if kind in (None, one)
-        }
-        kinds = [one for one in names if name in names[one]]
-        if not kinds:
-            hint = suggestion(name, [known for each in names.values() for known in each])
-            what = kind or "run, stack, export, study or index"
-            raise PhraseMatchError(f"there is no {what} {quoted(name)} in this folder.{hint}")
-        if len(kinds) > 1:
-            raise PhraseMatchError(
-                f"{name} is the name of several things. Add --kind {' or --kind '.join(kinds)}."
-            )
-        return cls(name, kinds[0])
+        wanted = [cls(name, candidate) for candidate in KINDS if kind in (None, candidate)]
+        found = [removal for removal in wanted if removal.place.holds_work()]
+        if len(found) > 1:
+            flags = " or ".join(f"--kind {removal.kind}" for removal in found)
+            raise PhraseMatchError(f"{name} is the name of several things.", f"Add {flags}.")
+        if found:
+            return found[0]
+        known = []
+        for removal in wanted:
+            place = removal.place
+            if place.record.exists():
+                raise PhraseMatchError(
+                    f"{place.record} was not written by phrasematch, so nothing is deleted.",
+                    f"If {place.folder} is to go, delete it yourself.",
+                )
+            records = place.folder.parent.glob(f"[!.]*/{place.kind.record}")
+            known += [record.parent.name for record in records]
+        what = kind or "run, stack, export, study or index"
+        raise PhraseMatchError(
+            f"there is no {what} {quoted(name)} in this folder.{suggestion(name, known)}"
+        )
+
+    @property
+    def place(self) -> Place:
+        home, kind = KINDS[self.kind]
+        return Place(home / self.name, kind)
 
     def paths(self) -> list[Path]:
-        """The folder with the record comes last, so that the command can finish after a kill."""
-        home = KINDS[self.kind][0]
-        hidden = [home / f".{self.name}.{end}" for end in ("replacement", "replaced")]
-        oof = [OOF / self.name] if self.kind in ("run", "stack") else []
-        return [path for path in (*oof, *hidden, home / self.name) if path.exists()]
+        folders = [self.place.aside, *(place.folder for place in self._places())]
+        return [folder for folder in folders if folder.exists()]
+
+    def user_files(self) -> list[Path]:
+        """Those in its folders that the product did not write. They stay."""
+        return [path for place in self._places() for path in place.user_files()]
 
     def freed_bytes(self) -> int:
         """Without the weights that a stack or a bundle holds too, as hard links."""
-        folders = [path for path in self.paths() if not path.is_symlink()]
-        stats = [file.lstat() for path in folders for file in path.rglob("*") if file.is_file()]
+        files = list(self.place.aside.rglob("*"))
+        for place in self._places():
+            if not place.folder.is_symlink():  # of which only the link goes
+                files += place.own_files()
+        stats = [file.lstat() for file in files if file.is_file()]
         links = Counter(stat.st_ino for stat in stats)
         sizes = {stat.st_ino: stat.st_size for stat in stats if links[stat.st_ino] >= stat.st_nlink}
         return sum(sizes.values())
 
     def consequences(self) -> list[str]:
+        lines = []
+        if spared := [path.as_posix() for path in self.user_files()]:
+            lines.append(f"What you added or annotated there stays: {quoted_list(spared)}.")
         if self.kind == "study":
-            return ["Stop its workers first. Trials in a --storage database stay there."]
-        if self.kind not in ("run", "stack"):
-            return []
+            lines.append("Trials in a --storage database stay there.")
+        if self.kind in ("run", "stack"):
+            lines += self._dependants()
+        return lines
+
+    def _dependants(self) -> list[str]:
         name, lines = self.name, []
         for stack in Stack.all():
             if stack.member(name).folder.exists():
@@ -93,7 +115,7 @@ class Removal:
         return lines
 
     def apply(self) -> None:
-        folder = KINDS[self.kind][0].absolute() / self.name
+        folder = self.place.folder.absolute()
         with ExitStack() as held:
             try:
                 if self.kind != "study":
@@ -101,15 +123,26 @@ class Removal:
                     held.enter_context(stored.lock().acquire(timeout=2))
             except Timeout:
                 raise PhraseMatchError(
-                    f"another process is writing {self.name}. Wait for it, or stop it."
+                    f"another process is writing {self.name}.", "Wait for it, or stop it."
                 ) from None
+            if self.place.is_in_use():
+                raise PhraseMatchError(
+                    f"a running `auto` or `tune` needs {self.name}.", "Wait for it, or stop it."
+                )
             if self.kind == "run":
                 for run in (Run(folder), Replacement.of(Run(folder))):
                     locks.refuse_busy(run, None)
                     locks.forget_stops(run)
-            for path in self.paths():
-                atomic.discard(path)
             atomic.sweep(folder)
+            atomic.discard(self.place.aside)
+            for place in self._places():
+                place.delete()
+
+    def _places(self) -> list[Place]:
+        """The one with the record comes last, so that the command can finish after a kill."""
+        if self.kind in ("run", "stack"):
+            return [Place(OOF / self.name, kinds.PREDICTIONS), self.place]
+        return [self.place]
 
 
 def remove(name: str, *, kind: str | None = None) -> None:

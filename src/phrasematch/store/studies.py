@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from phrasematch.config import CONFIG_FORMAT, validated
-from phrasematch.errors import changes
+from phrasematch.config import CONFIG_FORMAT
 from phrasematch.store import migrations
-from phrasematch.store.locks import same_probe
 from phrasematch.store.names import check_name
 from phrasematch.store.records import read_record, typed
 
@@ -44,25 +42,6 @@ class Definition:
 
     def __post_init__(self) -> None:
         self.settings.update(migrations.settings(self.settings))
-
-    def differences(self, new: "Definition") -> list[str]:
-        lines = changes(validated(self.settings, "the study").recipe(), new.settings)
-        lines += [f"the space of {change}" for change in changes(self.space, new.space)]
-        lines += changes(self._method(), new._method())
-        if self.data != new.data:
-            lines.append(
-                f"data: the rows, extra rows, folds or CPC titles differ from {self.source}'s"
-            )
-        if self.own_loss == new.own_loss and not same_probe(
-            self.own_loss_probe, new.own_loss_probe
-        ):
-            lines.append(f"own loss: {new.own_loss} computes other values than it did")
-        if self.ratings_digest and new.ratings_digest not in ("", self.ratings_digest):
-            lines.append("data: the rows have other ratings")
-        return lines
-
-    def _method(self) -> dict[str, Any]:
-        return {"--fold": self.folds, "pruning": self.pruning, "own loss": self.own_loss or "none"}
 
 
 @dataclass(frozen=True)

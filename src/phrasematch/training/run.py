@@ -85,7 +85,7 @@ def train(
         job = job.pinned(locks.begun_revisions(run, job.manifest, replaced))
     job = job.pinned(world.broadcast(job.manifest.revisions))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
-    tasks = [fold_task(run, job, one, machine, world) for one in wanted]
+    tasks = [fold_task(run, job, number, machine, world) for number in wanted]
     if world.is_main:
         train_folds(tasks, overwrite, workers)
         world.broadcast(None)
@@ -128,6 +128,7 @@ def _train_fold(task: FoldTask) -> None:
             log.info("fold %s is finished, and skipped. --overwrite retrains it.", task.fold)
             task.complete()
         else:
+            locks.spare_predictions(task.run, task.fold)
             task.world.broadcast(task.fold)
             with noting_stops(task.run, task.fold):
                 result = task.train()

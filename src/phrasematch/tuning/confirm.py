@@ -12,6 +12,7 @@ from phrasematch.metrics import paired_difference
 from phrasematch.runtime import atomic
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store import locks
+from phrasematch.store.recipes import differences
 from phrasematch.store.runs import Run
 from phrasematch.store.studies import STUDY_FORMAT, Confirmation, StudyFolder, TrialRecord
 from phrasematch.training.fold import NetworkFold
@@ -90,6 +91,6 @@ class Confirmer:
         models = self.folder.confirmation_runs / "models"
         # By its settings and not its name, since the digest changes when a setting is added.
         for run in (Run(file.parent) for file in sorted(models.glob(f"*/{Run.RECORD}"))):
-            if not locks.differences(run.manifest(), variant.manifest):
+            if not differences(run.manifest(), variant.manifest):
                 return run
         return Run(models / digest(*sorted(variant.manifest.settings.items())))

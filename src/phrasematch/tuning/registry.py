@@ -14,6 +14,7 @@ from optuna.trial import TrialState
 
 from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import atomic
+from phrasematch.store.recipes import differences
 from phrasematch.store.records import typed
 from phrasematch.store.studies import STUDY_FORMAT, Definition, StudyFolder
 from phrasematch.tuning import storage
@@ -128,7 +129,7 @@ class _Entry:
                     f"the study {folder.name} has a newer format. Upgrade phrasematch."
                 )
             stored = typed(Definition, mark, Path(folder.name))
-            if lines := stored.differences(self.request.definition):
+            if lines := differences(stored, self.request.definition):
                 return "\n  ".join([f"the study {folder.name} exists with other settings:", *lines])
             # A missing or damaged record is only a copy, and is about to be written again.
             if self.identity_in_folder() in (None, mark["identity"]):
