@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tiny
 from editing import edit_json, edit_oof
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, PoissonRegressor
@@ -18,6 +19,7 @@ from phrasematch.metrics import pearson
 from phrasematch.model.storage import load_scorer
 from phrasematch.stacking import validation
 from phrasematch.stacking.blenders import BLENDERS
+from phrasematch.stacking.ensemble import Ensemble
 from phrasematch.stacking.members import gather
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store.stacks import Stack
@@ -299,7 +301,9 @@ def test_a_bare_file_in_another_dialect_gives_the_same_stack_and_a_warning(cli, 
         (lambda t: t.assign(target="x"), "should have the target"),
         (lambda t: t.drop(columns="prediction"), "holds the labels themselves"),
         (lambda t: t[["id", "fold"]], "needs a column named prediction"),
-        (lambda t: t.assign(prediction=t.prediction * t.fold), "fold 0 of ann.csv collapsed"),
+        (lambda t: t.assign(prediction=t.prediction * t.fold), "a fold that was not trained"),
+        (lambda t: t.assign(prediction=t.prediction * (t.fold + 1e-4)), "0 of ann.csv collapsed"),
+        (lambda t: t.assign(fold=np.arange(len(t)) % 2), "split 60 of its anchors"),
         (lambda t: t.assign(prediction=t.prediction / 8), "another scale"),
         (lambda t: t.assign(prediction="high"), "line 2"),
     ],
@@ -316,3 +320,40 @@ def test_row_numbers_are_not_taken_for_the_ids_of_another_table(cli, teammate):
     cli("stack", "--external", "ann.csv", "ann-test.csv", "--name", "team")
     test[5:].drop(columns="id").to_csv("other.csv", index=False)
     assert "numbered rows" in cli("predict", "team", "--input", "other.csv", ok=False).err
+
+
+def test_one_file_for_each_fold_gives_the_stack_of_the_whole_file(cli, teammate):
+    oof, _ = teammate
+    for fold, rows in oof.groupby("fold"):
+        rows[["id", "score", "prediction"]].to_csv(f"ann_f{fold}.csv", index=False)
+    files = ["ann_f0.csv", "ann_f1.csv"]
+    cli("stack", "bert", "--external", "ann.csv", "--name", "whole")
+    assert not cli("stack", "bert", "--external", *files, "--name", "joined").err
+    assert read_oof("joined").equals(read_oof("whole"))
+    assert Ensemble(Stack.named("joined")).externals == {"ann": None}
+    cli("stack", "bert", "--external", *files, "ann-test.csv", "--name", "tested")
+    cli("predict", "tested")
+
+    shutil.rmtree("models/bert/fold1")
+    cli("stack", "bert", "--external", *files, "--name", "part")
+    assert Ensemble(Stack.named("part")).externals == {"ann": None}
+    pd.concat([oof[oof.fold == 1], oof[oof.fold == 0][:1]]).to_csv("ann_f1.csv", index=False)
+    error = cli("stack", "bert", "--external", *files, "--name", "twice", ok=False).err
+    assert "of ann_f1.csv: the id" in error and "also on line 2 of ann_f0.csv" in error
+
+
+def test_a_stack_is_never_worse_than_its_best_member(cli):
+    """Labels that rise from fold to fold mislead every blend that is fitted on the others."""
+    pairs = tiny.pairs(4)
+    folds = pairs.anchor.rank(method="dense").astype(int) % 2
+    pairs["score"] = pairs.score / 4 + 0.7 * folds
+    folds_file = pairs[["anchor"]].assign(fold=folds)
+    phrasematch.train("all", config="lexical", input=pairs, folds_file=folds_file)
+    noise = np.random.default_rng(0).normal(0, 0.01, len(pairs))
+    edit_oof("lexical", lambda rows: rows.assign(prediction=abs(rows.score + noise).round(4)))
+    out = cli("stack", "lexical", "--name", "lone").out
+    assert "Kept lexical alone" in out and "that of its best member" in out
+    stacked, member = (read_oof(name).set_index("id").prediction for name in ("lone", "lexical"))
+    pd.testing.assert_series_equal(stacked, member, check_like=True)
+    stacked, member = (Matcher.load(name).predict(pairs) for name in ("lone", "lexical"))
+    assert stacked.tolist() == member.tolist()

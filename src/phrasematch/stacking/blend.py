@@ -11,7 +11,9 @@ from phrasematch.model import trees
 
 
 @dataclass(frozen=True)
-class Term:
+class Share:
+    """How a member's scores are standardised, and their weight."""
+
     centre: float
     spread: float
     weight: float
@@ -21,11 +23,16 @@ class Term:
 class Blend:
     """`level + gain * sum(weight * (score - centre) / spread)`, then the trees, cut to [0, 1]."""
 
-    terms: dict[str, Term]
+    terms: dict[str, Share]
     """Only the members with a weight. The weights' sizes add up to 1."""
     level: float
     gain: float
     correction: list[trees.Tree] = field(default_factory=list)
+
+    @classmethod
+    def of_one(cls, member: str) -> "Blend":
+        """It leaves that member's scores as they are."""
+        return cls({member: Share(centre=0.0, spread=1.0, weight=1.0)}, level=0.0, gain=1.0)
 
     def predict(self, scores: Mapping[str, Floats], features: Features | None) -> Floats:
         """Without `features` it is the linear part alone."""
@@ -47,7 +54,10 @@ class Blend:
     def among(self, names: list[str]) -> "Blend":
         """The linear blend of some of the members. A negative weight made sense only with all."""
         weights = np.array([max(self.terms[name].weight, 1e-9) for name in names])
-        shares = zip(names, (weights / weights.sum()).tolist(), strict=True)
-        terms = {name: replace(self.terms[name], weight=share) for name, share in shares}
-        net = sum(term.weight for term in self.terms.values())
-        return Blend(terms, self.level, self.gain * abs(net))
+        weights /= weights.sum()
+        terms = {
+            name: replace(self.terms[name], weight=weight)
+            for name, weight in zip(names, weights.tolist(), strict=True)
+        }
+        net_weight = sum(term.weight for term in self.terms.values())
+        return Blend(terms, self.level, self.gain * abs(net_weight))

@@ -13,7 +13,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.features.tabular import Features
 from phrasematch.metrics import Floats
 from phrasematch.model import trees
-from phrasematch.stacking.blend import Blend, Term
+from phrasematch.stacking.blend import Blend, Share
 
 GREEDY_PICKS = 50
 # Relative to a member's variance. Members correlate by 0.9 and more, so the useful ones are small.
@@ -95,8 +95,11 @@ def linear(weigh: Weigher, parts: Sequence[Part]) -> Blend:
     # Least squares, so that a score is the label to expect.
     mixed = members @ weights
     gain = max(mixed @ centred / max(mixed @ mixed, 1e-12), 0.0)
-    constants = np.column_stack([centres, spreads, weights]).tolist()
-    terms = {name: Term(*row) for name, row in zip(names, constants, strict=True) if row[-1]}
+    terms = {
+        name: Share(float(centre), float(spread), float(weight))
+        for name, centre, spread, weight in zip(names, centres, spreads, weights, strict=True)
+        if weight
+    }
     return Blend(terms, float(labels.mean()), float(gain))
 
 
@@ -104,7 +107,7 @@ def boosted(parts: Sequence[Part]) -> Blend:
     """Trees on what the non-negative blend gets wrong."""
     base = linear(non_negative, parts)
     inputs = [base.read(part.scores, part.features) for part in parts]
-    features = {name: np.concatenate([each[name] for each in inputs]) for name in inputs[0]}
+    features = {name: np.concatenate([table[name] for table in inputs]) for name in inputs[0]}
     errors = np.concatenate([part.labels - base.linear(part.scores) for part in parts])
     return replace(base, correction=trees.grow(features, errors))
 
@@ -120,16 +123,21 @@ def of_regressor(regressor: Any) -> Blender:
 
     if not hasattr(regressor, "get_params"):
         raise PhraseMatchError(f"a blender is a name or a scikit-learn regressor, not {name}.")
-    made = np.random.default_rng(0).random((60, 3))
-    tried = clone(regressor).fit(made, made @ [3.0, 2.0, 1.0])
-    weights = np.ravel(getattr(tried, "coef_", [np.nan] * 3))
-    if not np.ptp(np.ravel(tried.predict(made)) - made @ weights) < 1e-6:
+    probe = np.random.default_rng(0).random((60, 3))
+    fitted = clone(regressor).fit(probe, probe @ [3.0, 2.0, 1.0])
+    weights = np.ravel(getattr(fitted, "coef_", [np.nan] * 3))
+    intercepts = np.ravel(fitted.predict(probe)) - probe @ weights
+    is_linear = np.ptp(intercepts) < 1e-6
+    if not is_linear:
         raise PhraseMatchError(
             f"{name} is not linear, so it could be stored only as a pickle, which would run code "
             "on loading. Give a linear regressor, or for trees the blender lightgbm."
         )
     return partial(linear, weigh)
 
+
+# In place of a blender's name, where the best member is kept, since no blend reaches it.
+ALONE = "best member"
 
 # The simplest first.
 BLENDERS: dict[str, Blender] = {

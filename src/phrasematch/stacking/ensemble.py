@@ -12,10 +12,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from phrasematch.data.text import canonical, digest
-from phrasematch.errors import PhraseMatchError, some
+from phrasematch.errors import PhraseMatchError, quoted_list
 from phrasematch.features.tabular import OWN, Features
 from phrasematch.metrics import Floats
-from phrasematch.stacking.external import Predictions
+from phrasematch.stacking.external import PredictionFile
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store.catalogue import Model
 from phrasematch.store.runs import FOLD_RECORD, Fold, FoldResult, Manifest, Run
@@ -46,11 +46,16 @@ class FoldModel:
         return f"{self.run.name}/{self.folder.name}"
 
 
+def _fold_models(run: Run) -> list[FoldModel]:
+    manifest = run.manifest()
+    return [FoldModel(run, fold, manifest) for fold in run.usable_folds()]
+
+
 class Ensemble:
     def __init__(self, model: Model) -> None:
         self.stored = model
         self.record: Manifest | StackRecord
-        self.externals: dict[str, Predictions | None] = {}  # None lacks a test file
+        self.externals: dict[str, PredictionFile | None] = {}  # None lacks a test file
         self.columns: list[str] = []
         if isinstance(model, Run):
             self.record, self._blend, runs = model.manifest(), None, [model]
@@ -61,17 +66,16 @@ class Ensemble:
             for name in sorted(terms, key=lambda name: -terms[name].weight):
                 if name in record.externals:
                     file = model.external(name)
-                    self.externals[name] = Predictions.read(file) if file.exists() else None
+                    self.externals[name] = PredictionFile.read(file) if file.exists() else None
                 else:
                     runs.append(model.member(name))
-        manifests = {run: run.manifest() for run in runs}
-        each = [[FoldModel(run, k, manifests[run]) for k in run.usable_folds()] for run in runs]
         # A fold of each member in turn: if time runs out, variety is worth more than folds.
-        self.models = [one for turn in zip_longest(*each) for one in turn if one]
+        turns = zip_longest(*map(_fold_models, runs))
+        self.models = [fold_model for turn in turns for fold_model in turn if fold_model]
 
     def copy_records(self, target: Path) -> None:
         """All of the folder but its models."""
-        for stored in {self.stored, *(one.run for one in self.models)}:
+        for stored in {self.stored, *(model.run for model in self.models)}:
             folder = target / stored.folder.relative_to(self.stored.folder)
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(stored.folder / stored.RECORD, folder / stored.RECORD)
@@ -89,30 +93,32 @@ class Ensemble:
     def check_no_columns(self, pairs: str) -> None:
         if self.columns:
             raise PhraseMatchError(
-                f"{self.stored.name} reads the columns {some(self.columns)}, which {pairs} lack. "
-                "Stack without --features."
+                f"{self.stored.name} reads the columns {quoted_list(self.columns)}, which {pairs} "
+                "lack.",
+                "Stack without --features.",
             )
 
     def has_trained_on(self, key: str) -> bool:
         home = self.record.anchor_folds.get(key)
-        held_out = self._blend is None and [one.fold for one in self.models] == [home]
+        held_out = self._blend is None and [model.fold for model in self.models] == [home]
         return (home is not None and not held_out) or key in self._priors
 
     @cached_property
     def _priors(self) -> set[str]:
         """Also those of a member with more data than the first."""
-        manifests = [one.manifest for one in self.models]
-        others = {
-            key for m in manifests for key in m.anchor_folds
-        } - self.record.anchor_folds.keys()
-        return others.union(*(m.prior_anchors for m in manifests))
+        priors: set[str] = set()
+        for model in self.models:
+            priors |= model.manifest.anchor_folds.keys() - self.record.anchor_folds.keys()
+            priors.update(model.manifest.prior_anchors)
+        return priors
 
     def identical(self, pairs: pd.DataFrame) -> NDArray[np.bool_]:
         """The rows that score 1 by rule."""
         if not (isinstance(self.record, Manifest) and self.record.identical_is_one):
             return np.zeros(len(pairs), dtype=bool)
-        both = zip(pairs["anchor"].tolist(), pairs["target"].tolist(), strict=True)
-        return np.array([canonical(one) == canonical(other) for one, other in both], dtype=bool)
+        phrases = zip(pairs["anchor"].tolist(), pairs["target"].tolist(), strict=True)
+        are_same = [canonical(anchor) == canonical(target) for anchor, target in phrases]
+        return np.array(are_same, dtype=bool)
 
     def looked_up(self, pairs: pd.DataFrame, independent: bool = False) -> dict[str, Floats]:
         """The external members' scores. Call it first, since it refuses rows that they lack."""
@@ -130,8 +136,9 @@ class Ensemble:
             )
         if self.columns and not independent and OWN + self.columns[0] not in pairs:
             raise PhraseMatchError(
-                f"{self.stored.name} reads the columns {some(self.columns)}. Give `predict` a "
-                "table that has them, or score with --independent, which leaves the trees out."
+                f"{self.stored.name} reads the columns {quoted_list(self.columns)}.",
+                "Give `predict` a table that has them, or score with --independent, which leaves "
+                "the trees out.",
             )
         return {name: file.for_pairs(pairs) for name, file in files.items()}
 
@@ -143,17 +150,19 @@ class Ensemble:
         independent: bool = False,
     ) -> Floats:
         """From the scores of one or more of `models`. The trees need every member, and a group."""
-        folds: dict[str, list[Floats]] = {}
-        for one in filter(scores.__contains__, self.models):
-            folds.setdefault(one.run.name, []).append(scores[one])
-        members = {**{name: np.mean(each, axis=0) for name, each in folds.items()}, **looked_up}
+        by_member: dict[str, list[Floats]] = {}
+        for model in self.models:
+            if model in scores:
+                by_member.setdefault(model.run.name, []).append(scores[model])
+        members = {name: np.mean(folds, axis=0) for name, folds in by_member.items()}
+        members.update(looked_up)
         if self._blend is None:
             return np.where(self.identical(pairs), 1.0, members[self.stored.name])
-        whole = len(members) == len(self._blend.terms)
-        blend = self._blend if whole else self._blend.among(list(members))
-        wanted = blend.correction and len(pairs) and not independent
+        has_all = len(members) == len(self._blend.terms)
+        blend = self._blend if has_all else self._blend.among(list(members))
+        uses_trees = blend.correction and len(pairs) and not independent
         try:
-            return blend.predict(members, Features(pairs) if wanted else None)
+            return blend.predict(members, Features(pairs) if uses_trees else None)
         except KeyError as error:
             raise PhraseMatchError(
                 f"{self.stored.folder} is damaged: its trees read an unknown feature {error}. "

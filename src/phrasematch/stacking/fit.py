@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from phrasematch.metrics import Floats, pearson
 from phrasematch.runtime import atomic
 from phrasematch.runtime.console import console
 from phrasematch.stacking import held_out, summary, validation
-from phrasematch.stacking.blenders import BLENDERS, Blender, of_regressor
-from phrasematch.stacking.members import Files, Members, gather, with_columns
+from phrasematch.stacking.blend import Blend
+from phrasematch.stacking.blenders import ALONE, BLENDERS, Blender, Part, of_regressor
+from phrasematch.stacking.members import Members, gather, with_columns
 from phrasematch.stacking.record import StackRecord, held_out_rows
 from phrasematch.store.guard import is_kept
 from phrasematch.store.runs import write_oof
@@ -39,16 +41,16 @@ def stack(
 ) -> str:
     """Blend the named runs, or all complete ones, as `phrasematch stack` does.
 
-    `external` holds teammates' out-of-fold files, each alone or with its test file. `blender` is
-    a name or a linear scikit-learn regressor, and is kept whatever the comparison says. `features`
-    are columns of numbers in `input`, the members' training data, for the trees to read. Returns
-    the stack's name, which `Matcher.load` takes.
+    `external` holds teammates' out-of-fold files. Each stands alone, or in a list with those of its
+    other folds and last its test file. `blender` is a name or a linear scikit-learn regressor, and
+    is kept whatever the comparison says. `features` are columns of numbers in `input`, the members'
+    training data, for the trees to read. Returns the stack's name, which `Matcher.load` takes.
     """
     target = Stack.named(name)
     blenders = BLENDERS
     if not (blender is None or isinstance(blender, str)):
-        own, blender = of_regressor(blender), " ".join(repr(blender).split())
-        blenders = {**BLENDERS, blender: own}
+        regressor, blender = blender, " ".join(repr(blender).split())
+        blenders = {**BLENDERS, blender: of_regressor(regressor)}
     if blender is not None and blender not in blenders:
         raise PhraseMatchError(
             f"there is no blender {quoted(blender)}. Choose from: {', '.join(BLENDERS)}."
@@ -107,46 +109,59 @@ def restack(runs: Sequence[str], name: str) -> bool:
     return True
 
 
-def _files(external: Any) -> list[Files]:
+def _files(external: Any) -> list[list[TableLike]]:
+    """Each external member's."""
     entries = [external] if isinstance(external, TableLike) else external
-    each = [list(entry) if isinstance(entry, tuple | list) else [entry] for entry in entries]
-    if any(len(files) not in (1, 2) for files in each):
-        raise PhraseMatchError(
-            "an external member is an out-of-fold file and at most one test file. Write "
-            "--external OOF [TEST] for each, after the names of the runs."
-        )
-    return [(oof, test[0] if test else None) for oof, *test in each]
+    listed = [list(entry) if isinstance(entry, tuple | list) else [entry] for entry in entries]
+    if not all(listed):
+        raise PhraseMatchError("an external member has no file.", "Name its out-of-fold file.")
+    return listed
 
 
 def _fit(
-    members: Members, blenders: Mapping[str, Blender], blender: str | None, request: str
+    members: Members, blenders: Mapping[str, Blender], asked: str | None, request: str
 ) -> tuple[StackRecord, Floats]:
+    """The record, and the held-out predictions that give its score."""
     parts = validation.split(members.rows, members.scores, members.parts)
-    blends = {name: validation.nested(fit, parts) for name, fit in blenders.items()}
-    comparison = validation.compare(members.rows, members.scores, blends)
-    kept = blender or comparison.simplest_good
-    manifest, columns = members.runs[0].manifest(), members.scores.values()
-    blend = blenders[kept](parts)
-    own = [name.removeprefix(OWN) for name in members.rows.columns if name.startswith(OWN)]
-    if own and not blend.correction:
-        log.warning("the blender %s has no trees, so the stack does without --features.", kept)
+    nested = {name: validation.nested(blender, parts) for name, blender in blenders.items()}
+    standings = validation.compare(members.rows, members.scores, nested)
+    kept = asked or standings.simplest_good or ALONE
+    if kept == ALONE:
+        best = standings.best_member.name
+        blend = _alone(best, members, parts)
+        nested[ALONE] = blend.predict(members.scores, None)
+        standings = validation.compare(members.rows, members.scores, nested)
+    else:
+        blend = blenders[kept](parts)
+    columns = [name.removeprefix(OWN) for name in members.rows.columns if name.startswith(OWN)]
+    if columns and not blend.correction:
+        log.warning("the kept blend has no trees, so the stack does without --features.")
+    manifest, scores = members.runs[0].manifest(), members.scores.values()
+    results = [result for run in members.runs for result in run.results()]
     record = StackRecord(
         blender=kept,
-        members=comparison.members,
-        blenders=comparison.blenders,
+        members=standings.members,
+        blenders=standings.blenders,
         externals=list(members.tests),
-        correlations=[[pearson(one, other) for other in columns] for one in columns],
-        flattered=any(r.picked_on_held_out for run in members.runs for r in run.results()),
+        correlations=[[pearson(first, second) for second in scores] for first in scores],
+        flattered=any(result.picked_on_held_out for result in results),
         request=request,
         sample=manifest.sample,
         has_contexts=manifest.has_contexts,
         data_digest=manifest.data_digest,
         anchor_folds=manifest.anchor_folds,
         blend=blend,
-        columns=own if blend.correction else [],
+        columns=columns if blend.correction else [],
         shared_folds=members.shared_folds,
     )
-    return record, blends[kept]
+    return record, nested[kept]
+
+
+def _alone(name: str, members: Members, parts: Sequence[Part]) -> Blend:
+    if name not in members.tests:
+        return Blend.of_one(name)
+    # A teammate's file may hold logits, which must be mapped to the labels.
+    return BLENDERS["mean"]([replace(part, scores={name: part.scores[name]}) for part in parts])
 
 
 def _request(members: Members, blender: str | None) -> str:
@@ -154,7 +169,9 @@ def _request(members: Members, blender: str | None) -> str:
     return digest(
         blender,
         *(digest(name, *members.scores[name].tolist()) for name in sorted(members.scores)),
-        *sorted(digest(run.name, *(r.fold for r in run.results())) for run in members.runs),
+        *sorted(
+            digest(run.name, *(result.fold for result in run.results())) for run in members.runs
+        ),
         *sorted(digest(*test.row_of_id, *test.values.tolist()) for test in tests),
         *(digest(name, *values) for name, values in members.rows.filter(like=OWN).items()),
     )

@@ -60,7 +60,7 @@ class StackRecord:
 
     @property
     def kept(self) -> Result:
-        [result] = [one for one in self.blenders if one.name == self.blender]
+        [result] = [result for result in self.blenders if result.name == self.blender]
         return result
 
     @property
@@ -82,7 +82,8 @@ class StackRecord:
 
 def held_out_rows(model: Model) -> pd.DataFrame | None:
     if not isinstance(model, Stack):
-        folds = [k for k in model.manifest().folds if model.result(k) and model.oof(k).exists()]
+        finished = filter(model.result, model.manifest().folds)
+        folds = [fold for fold in finished if model.oof(fold).exists()]
         return model.read_oof(folds) if folds else None
     record = StackRecord.read(model)
     folds = [fold for fold in record.scored_folds if model.oof(fold).exists()]

@@ -1,5 +1,6 @@
 """Scores each blender on anchors that it was not fitted on, and chooses one."""
 
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,19 +20,46 @@ NEGLIGIBLE = 1e-4
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Standings:
     members: list[Result]
     blenders: list[Result]
-    simplest_good: str
+    best_member: Result
+    simplest_good: str | None
+    """None if every blender scores below the best member."""
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    name: str
+    pearson: float | None
+    draws: Floats
+    """Its Pearson in each resample of the anchors."""
+
+    @property
+    def rank(self) -> float:
+        return -math.inf if self.pearson is None else self.pearson
+
+    def against(self, best: "_Entrant") -> Result:
+        gain = gain_interval = None
+        if self is not best and self.pearson is not None and best.pearson is not None:
+            gain, gain_interval = self.pearson - best.pearson, interval(self.draws - best.draws)
+        return Result(self.name, self.pearson, interval(self.draws), gain, gain_interval)
+
+    def keeps_up_with(self, best: "_Entrant") -> bool:
+        """Whether it is not measurably behind."""
+        lag = interval(best.draws - self.draws)
+        return self is best or (lag is not None and lag[0] <= NEGLIGIBLE)
 
 
 def split(rows: pd.DataFrame, scores: Mapping[str, Floats], folds: NDArray[np.intp]) -> list[Part]:
     """`folds` rises through the rows, and keeps anchors whole."""
-    anchors, labels = number_anchors(rows["anchor"])[0], rows["score"].to_numpy()
+    anchors, _ = number_anchors(rows["anchor"])
+    labels = rows["score"].to_numpy()
     parts = []
-    for inside in (folds == fold for fold in np.unique(folds)):
-        own = {name: values[inside] for name, values in scores.items()}
-        parts.append(Part(own, labels[inside], anchors[inside], Features(rows[inside])))
+    for fold in np.unique(folds):
+        inside = folds == fold
+        part_scores = {name: values[inside] for name, values in scores.items()}
+        parts.append(Part(part_scores, labels[inside], anchors[inside], Features(rows[inside])))
     return parts
 
 
@@ -47,27 +75,29 @@ def nested(blender: Blender, parts: Sequence[Part]) -> Floats:
 
 
 def compare(
-    rows: pd.DataFrame, members: Mapping[str, Floats], blends: Mapping[str, Floats]
-) -> Comparison:
-    predictions = [*members.values(), *blends.values()]
-    names, columns = [*members, *blends], np.column_stack(predictions)
-    scores = [pearson(rows["score"], column) for column in predictions]
-    draws = pearson_draws(rows["score"], columns, rows["anchor"])
-    ranked = [-np.inf if score is None else score for score in scores]
-    count = len(members)
-    best_member, best_blend = int(np.argmax(ranked[:count])), count + int(np.argmax(ranked[count:]))
+    rows: pd.DataFrame, member_scores: Mapping[str, Floats], blend_scores: Mapping[str, Floats]
+) -> Standings:
+    """The blends come simplest first."""
+    members, blends = _entrants(rows, member_scores), _entrants(rows, blend_scores)
+    best_member = max(members, key=lambda member: member.rank)
+    best_blend = max(blends, key=lambda blend: blend.rank)
+    good = [
+        blend.name
+        for blend in blends
+        if blend.rank >= best_member.rank and blend.keeps_up_with(best_blend)
+    ]
+    return Standings(
+        members=[member.against(best_member) for member in members],
+        blenders=[blend.against(best_member) for blend in blends],
+        best_member=best_member.against(best_member),
+        simplest_good=good[0] if good else None,
+    )
 
-    def result(at: int) -> Result:
-        own, best = scores[at], scores[best_member]
-        if own is None or best is None or at == best_member:
-            return Result(names[at], own, interval(draws[:, at]), None, None)
-        paired = interval(draws[:, at] - draws[:, best_member])
-        return Result(names[at], own, interval(draws[:, at]), own - best, paired)
 
-    def is_good(at: int) -> bool:
-        behind = interval(draws[:, best_blend] - draws[:, at])
-        return at == best_blend or (behind is not None and behind[0] <= NEGLIGIBLE)
-
-    results = [result(at) for at in range(len(names))]
-    chosen = next(names[at] for at in range(count, len(names)) if is_good(at))
-    return Comparison(results[:count], results[count:], chosen)
+def _entrants(rows: pd.DataFrame, scores: Mapping[str, Floats]) -> list[_Entrant]:
+    """Every call meets the same resamples, so the difference of any two is paired."""
+    draws = pearson_draws(rows["score"], np.column_stack(list(scores.values())), rows["anchor"])
+    return [
+        _Entrant(name, pearson(rows["score"], scores[name]), column)
+        for name, column in zip(scores, draws.T, strict=True)
+    ]
