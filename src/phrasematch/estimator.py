@@ -106,11 +106,11 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: pd.DataFrame) -> NDArray[np.float64]:
         check_is_fitted(self, "matcher_")
         scores = self.matcher_.predict(X, independent=self.independent)
-        return np.asarray(self._scale * scores, dtype=np.float64)
+        return np.asarray(scores, dtype=np.float64)
 
     def _open(self, folder: "tempfile.TemporaryDirectory[str]", device: Device) -> None:
         model, self._folder = Path(folder.name, "fitted"), folder
-        self.matcher_ = Matcher.load(model, device=device, threads=self._threads)
+        self.matcher_ = Matcher.load(model, device=device, threads=self._threads, scale=self._scale)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {k: v for k, v in vars(self).items() if k not in ("_folder", "matcher_")}

@@ -9,7 +9,7 @@ import tiny
 import torch
 
 from phrasematch import Matcher, PhraseMatchError, compare, list_runs, read_oof, stack, train, tune
-from phrasematch.store.runs import Run, anchor_key
+from phrasematch.store.runs import Run, anchor_hash
 from phrasematch.store.studies import StudyFolder
 from phrasematch.training import fold as folds
 from phrasematch.training.job import Job
@@ -41,7 +41,7 @@ def test_extra_rows_are_weighted_and_leave_the_folds_as_they_are():
     plain, job = job_with(), job_with(NEW[:5], (NEW[5:], 0.25))
     assert job.manifest.anchor_folds == plain.manifest.anchor_folds
     assert job.manifest.data_digest == plain.manifest.data_digest
-    assert job.manifest.prior_anchors == sorted(set(map(anchor_key, NEW.anchor)))
+    assert job.manifest.prior_anchors == sorted(set(map(anchor_hash, NEW.anchor)))
     rows = job.rows(0, None)
     assert rows.weight.tolist() == [1] * (len(PAIRS) + 5) + [0.25] * (len(NEW) - 5)
     assert (rows.fold == -1).sum() == len(NEW)

@@ -16,10 +16,8 @@ import phrasematch
 from phrasematch.cli import tables
 from phrasematch.data.candidates import read_candidates
 from phrasematch.data.outputs import output_path, write_results
-from phrasematch.data.pairs import pairs_of, read_numbers
 from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
-from phrasematch.data.submissions import write_submission
 from phrasematch.data.tables import Source
 from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError, taken_from
@@ -27,34 +25,31 @@ from phrasematch.metrics import shown
 from phrasematch.report.listing import list_runs
 from phrasematch.runtime import atomic
 from phrasematch.runtime.console import size
-from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
-from phrasematch.store.exports import Export
 from phrasematch.store.removal import Removal
 from phrasematch.store.runs import Stored
-from phrasematch.store.stacks import Stack
 
 
 def predict(name: str, input: str | None, output: str | None, **flags: Any) -> None:
-    run, source = catalogue.find_any(name), locate(input, "test", taken_from(Reading, flags))
-    pairs = _pairs_for(run, source, flags["independent"], labelled=False)
-    given = output or Path("submissions", f"{run.name}.csv")
-    path = output_path(given, "predict", source.path, flags.pop("overwrite"))
-    matcher = _load(run, flags)
-    if flags.pop("relations"):
-        table = pd.concat([pairs["id"], matcher._predict_with_relations(pairs, **flags)], axis=1)
-        atomic.write_csv(path, list(table.columns), table.round(7).itertuples(index=False))
-    else:
-        write_submission(path, pairs["id"], matcher.predict(pairs, **flags))
+    run, table = catalogue.find_any(name), locate(input, "test").place
+    assert isinstance(table, Path)
+    output = output or f"submissions/{run.name}.csv"
+    path = output_path(output, "predict", table, flags.pop("overwrite"))
+    machine, scale = machine_flags(flags), flags.pop("scale", None)
+    matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, scale=scale, **machine)
+    predictions = matcher.predict_table(table, **flags)
+    numbers = predictions.select_dtypes("float")
+    cells = predictions.assign(**numbers.map("{:.7f}".format))
+    atomic.write_csv(path, list(cells.columns), cells.itertuples(index=False))
     if path.is_file():  # not into a pipe that carries the table itself
-        print(f"Wrote {len(pairs):,} scores to {path}")
+        scaled = "" if matcher.scale == 1 else f" from 0 to {matcher.scale:g}"
+        print(f"Wrote {len(predictions):,} scores{scaled} to {path}")
 
 
 def evaluate(name: str, input: str, json: bool, **flags: Any) -> None:
-    run, source = catalogue.find_any(name), Source.of(input, taken_from(Reading, flags))
-    pairs = _pairs_for(run, source, flags["independent"], labelled=True)
+    run = catalogue.find_any(name)
     matcher = _load(run, flags)
-    result = matcher.evaluate(pairs, **flags)
+    result = matcher.evaluate(input, **flags)
     if json:
         print(dumps(asdict(result)))
         return
@@ -140,16 +135,6 @@ def machine_flags(flags: dict[str, Any]) -> dict[str, Any]:
 
 def _load(run: Stored, flags: dict[str, Any]) -> "phrasematch.Matcher":
     return phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine_flags(flags))
-
-
-def _pairs_for(run: Stored, source: Source, independent: bool, labelled: bool) -> pd.DataFrame:
-    """With the further columns that a stack's trees read."""
-    pairs = pairs_of(source, labelled)
-    model = run.content() if isinstance(run, Export) else run
-    if independent or not isinstance(model, Stack):
-        return pairs
-    columns = StackRecord.read(model).columns
-    return pairs.join(read_numbers(source, columns, "train" if labelled else "test"))
 
 
 def deliver(

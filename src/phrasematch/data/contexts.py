@@ -10,7 +10,7 @@ from phrasematch.data.formats import zip_members
 from phrasematch.data.limits import read_file
 from phrasematch.data.tables import Source, TableLike, read_table
 from phrasematch.data.text import canonical, decode, tidy
-from phrasematch.errors import PhraseMatchError, quoted, some
+from phrasematch.errors import PhraseMatchError, quoted, quoted_list
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,9 @@ _OFFICIAL_LINE = re.compile(r"^([A-Z](?:\d\d[A-Z]?)?)\t\t(.+)$", re.MULTILINE)
 _ASIDE = re.compile(r"\([^()]*\)|[{}]")
 
 
-def read_titles(given: TableLike = DESCRIPTIONS) -> dict[str, str]:
+def read_titles(place: TableLike = DESCRIPTIONS) -> dict[str, str]:
     """Code to title, from a `code,title` table or the official list (file, folder or zip)."""
-    source = Source.of(given)
+    source = Source.of(place)
     if entries := source.path and _official_entries(source.path):
         return {code: _plain(title) for code, title in entries}
     table = read_table(source, ("code", "title"), member="titles")
@@ -50,15 +50,14 @@ def read_titles(given: TableLike = DESCRIPTIONS) -> dict[str, str]:
 
 
 def describe(contexts: Iterable[str], titles: Mapping[str, str]) -> dict[str, str]:
-    """The words for each distinct context. An unknown one is warned about, and still usable."""
-    words, unknown_codes, free_text = {}, [], []
+    """The words for each distinct context. Free text is read as it stands."""
+    words, unknown_codes = {}, []
     for context in sorted(set(contexts)):
         code = code_of(context)
         if not code or code in titles:
             words[context] = titles.get(code, "")
         elif not _CODE.fullmatch(code):
             words[context] = canonical(context)
-            free_text.append(context)
         elif code[:3] in titles:
             words[context] = titles[code[:3]]
         else:
@@ -66,10 +65,9 @@ def describe(contexts: Iterable[str], titles: Mapping[str, str]) -> dict[str, st
             unknown_codes.append(context)
     if unknown_codes:
         log.warning(
-            "unknown CPC code %s: its section stands in, or else no context.", some(unknown_codes)
+            "unknown CPC code %s: its section stands in, or else no context.",
+            quoted_list(unknown_codes),
         )
-    if free_text:
-        log.warning("unknown context %s: not a CPC code, so read as words.", some(free_text))
     return words
 
 

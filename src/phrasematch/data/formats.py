@@ -15,7 +15,7 @@ from typing import Any
 from phrasematch.data import limits
 from phrasematch.data.reading import AS_IT_IS, Reading
 from phrasematch.data.text import LINE_END, canonical, decode
-from phrasematch.errors import PhraseMatchError, first_line, some
+from phrasematch.errors import PhraseMatchError, first_line, quoted_list
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".zip")
 HEADER_SEARCH_ROWS = 50
@@ -35,13 +35,16 @@ class Sheet:
     unit: str = "line"
 
 
-def read_sheets(path: Path, names: set[str], member: str, reading: Reading) -> list[Sheet]:
-    """The wanted columns' `names` pick the separator, and `member` the table in a zip."""
+def read_content(path: Path) -> bytes:
     if path.is_dir():
-        raise PhraseMatchError(f"{path} is a folder. Name the table in it.")
+        raise PhraseMatchError(f"{path} is a folder.", "Name the table in it.")
     if not path.exists():
-        raise PhraseMatchError(f"{path} does not exist. Check the path.")
-    return _sheets(limits.read_file(path), str(path), names, member, reading)
+        raise PhraseMatchError(f"{path} does not exist.", "Check the path.")
+    return limits.read_file(path)
+
+
+def read_sheets(path: Path, names: set[str], member: str, reading: Reading) -> list[Sheet]:
+    return sheets_of(read_content(path), str(path), names, member, reading)
 
 
 def named(cells: Iterable[str], names: set[str]) -> int:
@@ -77,9 +80,10 @@ def is_named(file_name: str, stem: str) -> bool:
     return name.split(".")[0] == stem and name.endswith(TABLE_SUFFIXES)
 
 
-def _sheets(
+def sheets_of(
     content: bytes, origin: str, names: set[str], member: str, reading: Reading, depth: int = 0
 ) -> list[Sheet]:
+    """The wanted columns' `names` pick the separator, and `member` the table in a zip."""
     if content.startswith(b"PAR1"):
         return [_parquet(content, origin)]
     if content.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
@@ -99,13 +103,13 @@ def _sheets(
         chosen = [name for name in tables if is_named(name, member)] or tables
         if len(chosen) != 1 or depth > 1:
             raise PhraseMatchError(
-                f"{origin} holds {some(tables) or 'no table'}, and not one {member}.csv. "
+                f"{origin} holds {quoted_list(tables) or 'no table'}, and not one {member}.csv. "
                 "Unpack it and name the table to read."
             )
         return chosen
 
     [(name, inner)] = zip_members(content, origin, pick).items()
-    return _sheets(inner, f"{origin}:{name}", names, member, reading, depth + 1)
+    return sheets_of(inner, f"{origin}:{name}", names, member, reading, depth + 1)
 
 
 def _text(content: bytes, origin: str, reading: Reading) -> str:

@@ -10,7 +10,13 @@ from phrasematch.data.limits import PHRASE_LETTERS
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, Table, TableLike, read_table
 from phrasematch.data.text import canonical, tidy
-from phrasematch.errors import MissingColumnError, PhraseMatchError, quoted, validated_as
+from phrasematch.errors import (
+    MissingColumnError,
+    PhraseMatchError,
+    quoted,
+    quoted_list,
+    validated_as,
+)
 
 OPTIONAL = ("id", "context")
 # Google's ratings, as what the target is to the anchor.
@@ -26,6 +32,8 @@ RELATIONS = {
     "1d": "same field",
     "0": "unrelated",
 }
+BOOLEANS = {"true": 1.0, "false": 0.0}
+NO_VALUE = ("nan", "na", "n/a", "#n/a", "null")
 TEST_COLUMNS = ["id", "anchor", "target", "context"]
 
 
@@ -37,22 +45,29 @@ def read_pairs(path: TableLike, *, labelled: bool = False, **reading: Any) -> pd
     return pairs_of(Source.of(path, validated_as(Reading, reading, "read_pairs")), labelled)
 
 
-def pairs_of(source: Source, labelled: bool = False) -> pd.DataFrame:
-    table = read_table(source, _required(labelled), OPTIONAL, "train" if labelled else "test")
+def pairs_of(source: Source, labelled: bool = False, ids: bool = True) -> pd.DataFrame:
+    """Without `ids`, the rows are numbered from 0, whatever ids the table has."""
+    optional = OPTIONAL if ids else ["context"]
+    table = read_table(source, _required(labelled), optional, "train" if labelled else "test")
     return checked_pairs(table, source.reading.scale)
 
 
-def read_training_pairs(given: TableLike | Source) -> pd.DataFrame:
+def read_training_pairs(place: TableLike | Source) -> pd.DataFrame:
     """As `read_pairs`, with ids that are unique, because out-of-fold files are joined on them.
 
-    Only a column that `columns` names as the weight is one: a file may mean anything by that word.
+    A column is the weight or the group only if the user says so: a file may mean anything by those
+    words.
     """
-    source = Source.of(given)
-    weighted = "weight" in source.reading.names
-    table = read_table(source, _required(True), (*OPTIONAL, "weight") if weighted else OPTIONAL)
+    source = Source.of(place)
+    table = read_table(source, _required(True), [*OPTIONAL, *_stated_roles(source)])
     pairs = checked_pairs(table, source.reading.scale)
-    if weighted:
+    if "weight" in table.columns:
         pairs["weight"] = _weights(table)
+    if "group" in table.columns:
+        pairs["group"] = groups = list(map(canonical, table.columns["group"]))
+        if "" in groups:
+            problem = f"the {source.group} is empty, and --group needs it. Fill it in."
+            raise table.error(groups.index(""), problem)
     first_rows: dict[str, int] = {}
     for row, name in enumerate(pairs["id"]):
         if (first := first_rows.setdefault(name, row)) != row:
@@ -65,23 +80,29 @@ def read_training_pairs(given: TableLike | Source) -> pd.DataFrame:
 
 
 def read_extra_pairs(source: Source) -> pd.DataFrame:
-    """With a weight and a rating for each row, and a score if the table has that column."""
-    reading = source.reading
-    # --columns may name a score, a rating or a weight that only the main table has.
-    roles = ["score", "rating", *({"weight"} & reading.names.keys())]
-    present = [role for role in roles if role not in reading.names or _has_column(source, role)]
+    """With a weight and a rating for each row, and a score and a group if the table has those."""
+    # The flags may name columns that only the main table has.
+    stated = {*source.reading.names, *_stated_roles(source)}
+    roles = ["score", "rating", *_stated_roles(source)]
+    present = [role for role in roles if role not in stated or has_column(source, role)]
     table = read_table(source, _required(False), ["context", *present])
-    pairs = checked_pairs(table, reading.scale)
+    pairs = checked_pairs(table, source.reading.scale)
+    if "group" in table.columns:
+        pairs["group"] = list(map(canonical, table.columns["group"]))
     weights = _weights(table) if "weight" in table.columns else 1.0
     return pairs.assign(weight=weights, rating=_ratings(table) or "")
 
 
-def _has_column(source: Source, role: str) -> bool:
+def _stated_roles(source: Source) -> list[str]:
+    is_stated = {"weight": "weight" in source.reading.names, "group": bool(source.group)}
+    return [role for role in is_stated if is_stated[role]]
+
+
+def has_column(source: Source, role: str) -> bool:
     try:
-        read_table(source, _required(False), [role])
+        return role in read_table(source, _required(False), [role]).columns
     except MissingColumnError:
         return False
-    return True
 
 
 def _weights(table: Table) -> list[float]:
@@ -115,12 +136,16 @@ def read_ratings(path: Source) -> list[str]:
     return ratings
 
 
-def pairs_from_frame(frame: pd.DataFrame, *, labelled: bool = False) -> pd.DataFrame:
+def check_frame(frame: object) -> None:
     if not isinstance(frame, pd.DataFrame):
         raise PhraseMatchError(
             f"expected a DataFrame and got {type(frame).__name__}. `read_pairs` reads a file."
         )
-    return checked_pairs(read_table(frame, _required(labelled), ["context"]))
+
+
+def pairs_from_frame(frame: pd.DataFrame, *, labelled: bool = False) -> pd.DataFrame:
+    check_frame(frame)
+    return pairs_of(Source(frame), labelled, ids=False)
 
 
 def number(text: str) -> float:
@@ -164,13 +189,39 @@ def checked_columns(table: Table, scale: float = 1.0) -> dict[str, list[Any]]:
                 raise table.error(row, f"the {name} is empty. Fill it in or remove the row.")
     pairs: dict[str, list[Any]] = {"id": columns["id"], **text}
     if "score" in columns:
-        scores = [number(cell) / scale for cell in columns["score"]]
-        for row, score in enumerate(scores):
-            if not 0 <= score <= 1:
-                raise table.error(
-                    row,
-                    f"the score {quoted(columns['score'][row])} is not a number from 0 to "
-                    f"{scale:g}. Correct it, remove the row, or give the highest score as --scale.",
-                )
-        pairs["score"] = scores
+        pairs["score"] = _scores(table, scale)
     return pairs
+
+
+def label(text: str) -> float:
+    """As `number`, where True is 1 and False is 0."""
+    value = number(text)
+    return BOOLEANS.get(canonical(text), value) if math.isnan(value) else value
+
+
+def _scores(table: Table, scale: float) -> list[float]:
+    cells = table.columns["score"]
+    scores = [label(cell) / scale for cell in cells]
+    bad_rows = [row for row, score in enumerate(scores) if not 0 <= score <= 1]
+    if not bad_rows:
+        return scores
+    word_rows = [row for row in bad_rows if math.isnan(scores[row]) and _is_word(cells[row])]
+    if len(word_rows) > len(cells) / 2:
+        classes = sorted({tidy(cells[row]) for row in word_rows})
+        raise table.error(
+            word_rows[0],
+            f"the labels are class names ({quoted_list(classes)}), and phrasematch predicts one "
+            "number for a pair. If the classes have an order, replace each by a number, such as "
+            "0, 0.5 and 1.",
+        )
+    row = bad_rows[0]
+    remedy = "Correct it, or remove the row."
+    if scores[row] > 1:
+        remedy = "Correct it, remove the row, or give the highest score as --scale."
+    raise table.error(
+        row, f"the score {quoted(cells[row])} is not a number from 0 to {scale:g}. {remedy}"
+    )
+
+
+def _is_word(cell: str) -> bool:
+    return any(map(str.isalpha, cell)) and canonical(cell) not in NO_VALUE

@@ -28,22 +28,29 @@ class Reading(BaseModel):
         return _parsed(self.columns)
 
     @property
+    def renamed(self) -> dict[str, str]:
+        """The names that say something about another table: not numbers, and not the usual ones."""
+        if self.numbered:
+            return {}
+        return {role: name for role, name in self.names.items() if name != role}
+
+    @property
     def numbered(self) -> bool:
         return bool(self.names) and all(name.isdecimal() for name in self.names.values())
 
     @field_validator("columns", mode="before")
     @classmethod
-    def _check_columns(cls, given: object) -> object:
-        if isinstance(given, Mapping):
-            given = ",".join(f"{role}={name}" for role, name in given.items())
-        if isinstance(given, str):
-            names = _parsed(given)
+    def _check_columns(cls, columns: object) -> object:
+        if isinstance(columns, Mapping):
+            columns = ",".join(f"{role}={name}" for role, name in columns.items())
+        if isinstance(columns, str):
+            names = _parsed(columns)
             roles = ROLES + DOCUMENT_ROLES
             if not names.keys() <= set(roles) or not all(names.values()) or "0" in names.values():
                 raise ValueError(f"write ROLE=NAME or ROLE=NUMBER, from 1, for {', '.join(roles)}")
             if len({name.lower() for name in names.values()}) < len(names):
                 raise ValueError("give each role a column of its own")
-        return given
+        return columns
 
     @field_validator("encoding")
     @classmethod
@@ -56,11 +63,18 @@ class Reading(BaseModel):
 
     @field_validator("separator")
     @classmethod
-    def _check_separator(cls, given: str) -> str:
-        separator = "\t" if given.lower() in ("tab", r"\t") else given
+    def _check_separator(cls, text: str) -> str:
+        separator = "\t" if text.lower() in ("tab", r"\t") else text
         if len(separator) > 1 or separator in ('"', "\n", "\r"):
             raise ValueError("give one character, or `tab`")
         return separator
+
+
+class TrainingReading(Reading):
+    """For the commands that make folds."""
+
+    group: str = ""
+    """A column whose values each stay in one fold, as every anchor does."""
 
 
 AS_IT_IS = Reading()
@@ -73,7 +87,8 @@ def _parsed(columns: str) -> dict[str, str]:
     for part in filter(None, columns.split(",")):
         if "=" in part or not names:
             role, _, name = part.partition("=")
-            names[role := role.strip().lower()] = name.strip()
+            role = role.strip().lower()
+            names[role] = name.strip()
         else:
             names[role] += f",{part}"
     return names

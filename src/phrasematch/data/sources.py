@@ -7,7 +7,7 @@ from pathlib import Path
 from phrasematch.data.formats import TABLE_SUFFIXES, is_named
 from phrasematch.data.reading import AS_IT_IS, Reading
 from phrasematch.data.tables import Source, TableLike
-from phrasematch.errors import PhraseMatchError, some
+from phrasematch.errors import PhraseMatchError, quoted_list
 
 log = logging.getLogger(__name__)
 
@@ -17,10 +17,10 @@ COMPETITION = "us-patent-phrase-to-phrase-matching"
 NOT_FOR_TRAINING = ("test", "validation", "sample_submission")
 
 
-def locate(given: TableLike | None, stem: str, reading: Reading = AS_IT_IS) -> Source:
+def locate(place: TableLike | None, stem: str, reading: Reading = AS_IT_IS) -> Source:
     """The file that was given, or the table called `stem` in the given or the input folder."""
-    source = Source.of(INPUT if given is None else given, reading)
-    if not (path := source.path) or (given is not None and not path.is_dir()):
+    source = Source.of(INPUT if place is None else place, reading)
+    if not (path := source.path) or (place is not None and not path.is_dir()):
         return source
     if not (table := search(path, stem)):
         raise PhraseMatchError(
@@ -29,10 +29,10 @@ def locate(given: TableLike | None, stem: str, reading: Reading = AS_IT_IS) -> S
     return Source(table, reading)
 
 
-def locate_training(given: TableLike | None, reading: Reading = AS_IT_IS) -> Source:
+def locate_training(place: TableLike | None, reading: Reading = AS_IT_IS) -> Source:
     """As `locate`, but with no data anywhere it is the bundled sample."""
-    if given is not None or search(INPUT, "train"):
-        return locate(given, "train", reading)
+    if place is not None or search(INPUT, "train"):
+        return locate(place, "train", reading)
     tables = [file.name for file in _files(INPUT) if file.suffix.lower() in TABLE_SUFFIXES]
     unused = [name for name in tables if not any(is_named(name, stem) for stem in NOT_FOR_TRAINING)]
     log.warning(
@@ -40,7 +40,7 @@ def locate_training(given: TableLike | None, reading: Reading = AS_IT_IS) -> Sou
         "its scores say nothing about the competition.\n"
         "  For the real data: phrasematch download%s",
         INPUT / "train.csv",
-        f"\n  To train on {some(unused)} instead, name it with --input." if unused else "",
+        f"\n  To train on {quoted_list(unused)} instead, name it with --input." if unused else "",
     )
     return Source(SAMPLE, reading)
 
@@ -62,7 +62,8 @@ def search(folder: Path, stem: str) -> Path | None:
     for matches in choices:
         if len(matches) > 1:
             raise PhraseMatchError(
-                f"{folder} holds {some(file.name for file in matches)}. Choose one with --input."
+                f"{folder} holds {quoted_list(file.name for file in matches)}.",
+                "Choose one with --input.",
             )
         if matches:
             return matches[0]

@@ -1,17 +1,17 @@
 """The one reader of tables: it finds the header and returns the wanted columns as text."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
 from phrasematch.data import formats
 from phrasematch.data.formats import HEADER_SEARCH_ROWS, UNCALCULATED, Row, Sheet, cell_text
-from phrasematch.data.reading import AS_IT_IS, ROLES, Reading
+from phrasematch.data.reading import AS_IT_IS, ROLES, Reading, TrainingReading
 from phrasematch.data.text import canonical
-from phrasematch.errors import MissingColumnError, PhraseMatchError, some
+from phrasematch.errors import MissingColumnError, PhraseMatchError, quoted_list
 
 TableLike = str | Path | pd.DataFrame
 
@@ -22,18 +22,33 @@ class Source:
 
     place: Path | pd.DataFrame
     reading: Reading = AS_IT_IS
+    remembered: Mapping[str, str] = field(default_factory=dict)
+    """A model's names for the columns. They hold if the table has its anchor and its target."""
+    content: bytes | None = field(default=None, repr=False)
+    """Of a snapshot: what is read in place of the file."""
 
     @classmethod
-    def of(cls, given: object, reading: Reading = AS_IT_IS) -> "Source":
-        if isinstance(given, Source):
-            return given
-        if isinstance(given, pd.DataFrame):
-            return cls(given, reading)
-        if isinstance(given, str | os.PathLike):
-            return cls(Path(given).expanduser(), reading)
+    def of(cls, table: object, reading: Reading = AS_IT_IS) -> "Source":
+        if isinstance(table, Source):
+            return table
+        if isinstance(table, pd.DataFrame):
+            return cls(table, reading)
+        if isinstance(table, str | os.PathLike):
+            return cls(Path(table).expanduser(), reading)
         raise PhraseMatchError(
-            f"expected a table's path or a DataFrame, and got {type(given).__name__}."
+            f"expected a table's path or a DataFrame, and got {type(table).__name__}."
         )
+
+    def snapshot(self) -> "Source":
+        """The table as it is now, which later changes to its file or DataFrame do not reach."""
+        if isinstance(self.place, pd.DataFrame):
+            return replace(self, place=self.place.copy())
+        return replace(self, content=self.content or formats.read_content(self.place))
+
+    @property
+    def group(self) -> str:
+        """The column that --group names, if any."""
+        return self.reading.group if isinstance(self.reading, TrainingReading) else ""
 
     @property
     def path(self) -> Path | None:
@@ -58,92 +73,146 @@ class Table:
         return f"{self.unit} {self.lines[row]}"
 
 
+@dataclass(frozen=True)
+class _Request:
+    """The roles that are asked for, and what the user calls their columns."""
+
+    source: Source
+    required: Sequence[str]
+    optional: Sequence[str]
+
+    @property
+    def stated(self) -> dict[str, str]:
+        group = {"group": self.source.group} if self.source.group else {}
+        return {**self.source.reading.names, **group}
+
+    def columns(self, header: Collection[str]) -> dict[str, str]:
+        """From each role to its column's name, for a table with this header."""
+        names = {**self._remembered(header), **self.stated}
+        # A column that has another role is taken. Any column may also be the group.
+        taken = {canonical(name) for role, name in names.items() if role != "group"}
+        return {
+            role: canonical(names.get(role, role))
+            for role in (*self.required, *self.optional)
+            if role in names or canonical(role) not in taken
+        }
+
+    def needed(self, header: Collection[str]) -> list[str]:
+        """The names that this header must hold."""
+        columns, stated = self.columns(header), self.stated
+        if lacking := [role for role in self.required if role not in columns]:
+            raise PhraseMatchError(f"{self.source}: add {lacking[0]} to --columns.")
+        names = [name for role, name in columns.items() if role in self.required or role in stated]
+        return list(dict.fromkeys(names))
+
+    def likely_names(self) -> set[str]:
+        """Those by which a header is recognised."""
+        if self.source.reading.numbered:
+            return set()
+        return {*self.columns(()).values(), *map(canonical, self.source.remembered.values())}
+
+    def _remembered(self, header: Collection[str]) -> dict[str, str]:
+        stated = self.stated
+        names = {role: name for role, name in self.source.remembered.items() if role not in stated}
+        free = set(header) - set(map(canonical, stated.values()))
+        found = {role: name for role, name in names.items() if canonical(name) in free}
+        lacks_a_phrase = {"anchor", "target"} & (names.keys() - found.keys())
+        return {} if lacks_a_phrase else found
+
+
 def read_table(
-    given: TableLike | Source,
+    table: TableLike | Source,
     required: Sequence[str],
     optional: Sequence[str] = (),
     member: str = "train",
 ) -> Table:
     """The columns of these roles. `member` is the table to take from a zip that holds several."""
-    source = Source.of(given)
-    path, own, numbered = source.place, source.reading.names, source.reading.numbered
-    # From each role to its column's name. A column that the user gave another role is taken.
-    taken = set(map(canonical, own.values()))
-    roles = [role for role in (*required, *optional) if role in own or canonical(role) not in taken]
-    wanted = {role: canonical(own.get(role, role)) for role in roles}
-    if lacking := [role for role in required if role not in wanted]:
-        raise PhraseMatchError(f"{source}: add {lacking[0]} to --columns.")
-    needed = [name for role, name in wanted.items() if role in required or role in own]
-    if isinstance(path, pd.DataFrame):
-        return _of_frame(path, wanted, needed, numbered)
+    source = Source.of(table)
+    request = _Request(source, required, optional)
+    if isinstance(source.place, pd.DataFrame):
+        return _of_frame(source.place, request)
 
-    names = set() if numbered else set(wanted.values())
-    sheets, headed = formats.read_sheets(path, names, member, source.reading), []
+    numbered = source.reading.numbered
+    names = request.likely_names()
+    content = formats.read_content(source.place) if source.content is None else source.content
+    sheets = formats.sheets_of(content, str(source), names, member, source.reading)
+    headed = []
     for sheet in sheets:
         sheet.rows = [row for row in sheet.rows if not _is_filler(row[1])]
         if numbered and sheet.rows:  # the columns' numbers become its header
             line, cells = sheet.rows[0]
             sheet.rows.insert(0, (line, _numbers(len(cells))))
-        for at, (_, cells) in enumerate(sheet.rows[:HEADER_SEARCH_ROWS]):
-            if set(needed) <= set(map(canonical, cells)):
-                headed.append(replace(sheet, rows=sheet.rows[at:]))
+        for position, (_, cells) in enumerate(sheet.rows[:HEADER_SEARCH_ROWS]):
+            header = set(map(canonical, cells))
+            if header.issuperset(request.needed(header)):
+                headed.append((replace(sheet, rows=sheet.rows[position:]), header))
                 break
+    if not headed:
+        raise _no_header(request, sheets)
+    sheet, header = headed[0]
     if len(headed) > 1:
+        needed = ", ".join(request.needed(header))
         raise PhraseMatchError(
-            f"{path} has {len(headed)} sheets with the columns {', '.join(needed)}. "
+            f"{source} has {len(headed)} sheets with the columns {needed}. "
             "Save the one to read as a file of its own."
         )
-    if not headed:
-        raise _no_header(source, sheets, names, needed, required)
-    return _select(headed[0], wanted, numbered)
+    return _select(sheet, request.columns(header), numbered)
 
 
-def _no_header(
-    source: Source, sheets: list[Sheet], names: set[str], needed: list[str], roles: Sequence[str]
-) -> PhraseMatchError:
+def _no_header(request: _Request, sheets: list[Sheet]) -> PhraseMatchError:
+    source, roles, names = request.source, request.required, request.likely_names()
     rows = [row for sheet in sheets for row in sheet.rows[:HEADER_SEARCH_ROWS]]
     if not rows:
+        needed = request.needed(names)
         return PhraseMatchError(f"{source} is empty. It needs the columns {', '.join(needed)}.")
     # The likeliest header: a title row fills few of its cells.
     line, cells = max(rows, key=lambda row: (formats.named(row[1], names), sum(map(bool, row[1]))))
-    missing = " or ".join(name for name in needed if name not in map(canonical, cells))
+    header = set(map(canonical, cells))
+    # Of the usual names and a model's, the message gives those that the header is nearer to.
+    choices = request.needed(names), request.needed(header)
+    needed = min(choices, key=lambda choice: len(set(choice) - header))
+    missing = " or ".join(name for name in needed if name not in header)
     problem = f"{source}, {sheets[0].unit} {line}: no column is named {missing}"
     if source.reading.numbered:
         return MissingColumnError(
             f"{problem}, as the last is number {len(cells)}. Correct --columns, or give the "
             "--separator."
         )
-    problem += f"; found {some(cells, 8)}. The header must name {', '.join(needed)}."
-    if (widest := max(len(cells) for _, cells in rows)) < len(needed):
+    problem += f"; found {quoted_list(cells, 8)}. The header must name {', '.join(needed)}."
+    widest = max(len(cells) for _, cells in rows)
+    if missing == canonical(source.group):
+        problem += " Correct --group."
+    elif widest < len(needed):
         problem += f" The file has only {widest} column(s): add the rest, or give its --separator."
     elif set(roles) <= set(ROLES):
-        numbers = ",".join(f"{role}={at}" for at, role in enumerate(roles, 1))
+        numbers = ",".join(f"{role}={number}" for number, role in enumerate(roles, 1))
         problem += f" Or give --columns {roles[0]}=YOUR_NAME, or with no header {numbers}."
     return MissingColumnError(problem)
 
 
-def _of_frame(
-    frame: pd.DataFrame, wanted: Mapping[str, str], required: Sequence[str], numbered: bool
-) -> Table:
+def _of_frame(frame: pd.DataFrame, request: _Request) -> Table:
+    header = _numbers(frame.shape[1]) if request.source.reading.numbered else frame.columns
+    names = [canonical(str(name)) for name in header]
+    wanted, needed = request.columns(names), request.needed(names)
     origin = "the anchors" if "anchor" in wanted else "the DataFrame"
     if "target" in wanted:
         origin = "the pairs"
-    header = _numbers(frame.shape[1]) if numbered else frame.columns
-    names, columns = [canonical(str(name)) for name in header], {}
+    columns = {}
     for role, name in wanted.items():
         if names.count(name) == 1:
             values = frame.iloc[:, names.index(name)]
             cells = list(zip(values.tolist(), values.isna().tolist(), strict=True))
-            for at, (value, _) in enumerate(cells):
+            for row, (value, _) in enumerate(cells):
                 if not (isinstance(value, str) or pd.api.types.is_scalar(value)):
                     raise PhraseMatchError(
-                        f"{origin}, row {frame.index[at]}: the {role} is a "
+                        f"{origin}, row {frame.index[row]}: the {role} is a "
                         f"{type(value).__name__}. Give one text or number for each row."
                     )
             columns[role] = ["" if missing else cell_text(value) for value, missing in cells]
-        elif name in names or name in required:
+        elif name in names or name in needed:
+            found = quoted_list(names, 8) or "none"
             raise MissingColumnError(
-                f"the DataFrame needs one column named {name}, and has {some(names, 8) or 'none'}."
+                f"the DataFrame needs one column named {name}, and has {found}."
             )
     return Table(origin, columns, [*frame.index], "row")
 
@@ -185,15 +254,16 @@ def _select(sheet: Sheet, wanted: Mapping[str, str], numbered: bool) -> Table:
                 f"{len(cells)} cells, where {sheet.unit} {header_line} has {len(names)}. Fill or "
                 "remove the row, and put a cell that holds the separator in double quotes.",
             )
-    table.columns = {name: [cells[at] for _, cells in body] for name, at in positions.items()}
+    for role, position in positions.items():
+        table.columns[role] = [cells[position] for _, cells in body]
     return table
 
 
 def _calculated(body: list[Row], positions: Mapping[str, int], origin: str) -> list[Row]:
     """A formula with no value is refused where it is read. Elsewhere it counts as an empty cell."""
     for line, cells in body:
-        for role, at in positions.items():
-            if cells[at] == UNCALCULATED:
+        for role, position in positions.items():
+            if cells[position] == UNCALCULATED:
                 raise PhraseMatchError(
                     f"{origin}, row {line}: the {role} is a formula with no stored value. Open the "
                     "workbook in a spreadsheet and save it, or store the cell as text."

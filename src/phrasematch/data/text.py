@@ -18,6 +18,13 @@ MARGIN = 1.5
 LINE_END = re.compile(r"\r\n?|\n")
 """As an editor counts lines. `splitlines` also splits at form feeds and U+2028."""
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]|\x1b\\[[0-9;]*m")
+# The accents of Latin, Greek and Cyrillic. In other scripts a mark makes another letter.
+_ACCENT = re.compile("[\u0300-\u036f]")
+# Fillers and variation selectors, which are invisible although they are no format characters.
+_BLANK = re.compile(
+    "[\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]"
+)
+_BETWEEN_WORDS = re.compile("[ .\u3002\\-\u058a\u05be\u2010-\u2015\u2043\u2212\u2e17]+")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
@@ -96,8 +103,26 @@ def tidy(text: str) -> str:
 
 
 def canonical(phrase: str) -> str:
-    """The phrase as folds, groups and models see it. The training data is all lower case."""
+    """The phrase as groups and models see it. The training data is all lower case."""
     return tidy(phrase).lower()
+
+
+def plain_words(phrase: str) -> list[str]:
+    """In lower case, without hyphens, full stops, accents and invisible characters."""
+    text = canonical(phrase)
+    if not text.isascii():
+        letters = unicodedata.normalize("NFKD", text.casefold())
+        text = "".join(letter for letter in letters if unicodedata.category(letter) != "Cf")
+        text = _BLANK.sub("", _ACCENT.sub("", text))
+    return [word for word in _BETWEEN_WORDS.split(text) if word]
+
+
+def phrase_key(phrase: str) -> str:
+    """The same for all spellings of a phrase: `re-use`, `re use`, `reuse.` and `réuse`.
+
+    It decides what counts as one anchor, in folds and in every guard against leaks.
+    """
+    return "".join(plain_words(phrase)) or canonical(phrase)
 
 
 def digest(*parts: object) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from phrasematch.config import Config
+from phrasematch.data.folds import balanced_folds
 from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError
 
@@ -30,6 +31,8 @@ _FIRST_PARTS = {
     "isolated": 0.0,
     "separators": True,
     "pooling": "auto",
+    "head": "auto",
+    "template": "plain",
     "ratings": [],
 }
 
@@ -84,6 +87,12 @@ def preset(name: str, today: Mapping[str, Any], version: int) -> dict[str, Any]:
         if name == "minilm-l6":
             then |= {"learning_rate": 4e-4, "layer_decay": 0.85}
     return {"backbone": today["backbone"], **then}
+
+
+def first_folds(pairs: pd.DataFrame, count: int) -> list[int]:
+    """The folds of model formats 1 to 5, in which each spelling was an anchor of its own."""
+    spellings = [canonical(anchor) for anchor in pairs["anchor"].tolist()]
+    return balanced_folds(spellings, pairs["score"], count)
 
 
 def hashed_settings(stored: Mapping[str, Any]) -> dict[str, Any]:

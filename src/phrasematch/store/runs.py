@@ -1,7 +1,7 @@
 """A run's files: where they lie and what they record. Nothing here imports torch."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,7 +12,7 @@ from filelock import FileLock
 from phrasematch.config import Config, validated
 from phrasematch.data.pairs import finite
 from phrasematch.data.tables import read_table
-from phrasematch.data.text import canonical, digest
+from phrasematch.data.text import canonical, digest, plain_words
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import pearson
 from phrasematch.runtime import atomic
@@ -23,7 +23,7 @@ from phrasematch.store.records import check_files, identity, read_record, typed,
 log = logging.getLogger(__name__)
 
 MODELS, OOF = Path("models"), Path("oof")
-MODEL_FORMAT = 5
+MODEL_FORMAT = 6
 RUN_RECORD, FOLD_RECORD = "run.json", "fold.json"
 OOF_COLUMNS = ("id", "anchor", "target", "context", "score", "fold", "prediction")
 FULL = "full"
@@ -48,6 +48,8 @@ class FoldResult:
     """The identity of the run.json that it was trained under."""
     rows: str | None = None
     """The digest of its out-of-fold rows."""
+    callbacks: list[str] = field(default_factory=list)
+    """The names of the user's callbacks that ran while it trained."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Manifest:
     data_digest: str
     titles: dict[str, str]
     anchor_folds: dict[str, int]
-    """By `anchor_key`, so that a model can be shared without its training phrases."""
+    """By `anchor_hash`, so that a model can be shared without its training phrases."""
     teaching: dict[str, Any] = field(default_factory=dict)
     """For a student: its teacher's name, and the settings of `distill`."""
     prior_anchors: list[str] = field(default_factory=list)
@@ -88,6 +90,16 @@ class Manifest:
     """The name of a user's function that took the place of the setting `loss`."""
     identical_is_one: bool = False
     """A phrase scores 1 against itself by rule. The model sees a long one cut at two places."""
+    aliases: dict[str, list[str]] = field(default_factory=dict)
+    """From the hash of each of its anchors, and of the prior ones, to its `anchor_aliases`."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """From a role to the user's name for its column, where they differ."""
+    scale: float = 1.0
+    """The highest possible label. Predictions are multiplied by it."""
+    group: str = ""
+    """The column whose values each stay in one fold."""
+    anchor_blocks: dict[str, int] = field(default_factory=dict)
+    """With a `group`: anchors that have the same number must share a fold."""
     # Where one of these is empty, the run is not held to it.
     request: str = ""
     """A digest of the preset's name and of the settings that the user stated."""
@@ -95,7 +107,8 @@ class Manifest:
     """For a backbone from the hub, the commit that the run began with."""
     ratings_digest: str = ""
     own_loss_probe: list[float] = field(default_factory=list, compare=False)
-    """Its values and gradients on fixed pairs. Their last digits differ between machines."""
+    part_probes: dict[str, list[float]] = field(default_factory=dict, compare=False)
+    """What each part of the user's own computes on fixed input. The last digits vary by machine."""
 
     @property
     def config(self) -> Config:
@@ -113,19 +126,67 @@ class Manifest:
     def ancestors(self) -> set[str]:
         """The names of its start and its teachers."""
         teachers = [file.teacher.rpartition(" ")[0] for file in self.extra]
-        return {Path(self.config.start_from).name, self.teaching.get("teacher", ""), *teachers} - {
-            ""
-        }
+        names = {Path(self.config.start_from).name, self.teaching.get("teacher", ""), *teachers}
+        return names - {""}
 
-    def seen_anchors(self, result: FoldResult) -> set[str]:
-        """Those whose labels have reached that model."""
-        unseen = None if result.picked_on_held_out else result.fold
-        own = {key for key, home in self.anchor_folds.items() if home != unseen}
-        return {*own, *self.prior_anchors}
+    @property
+    def study_digest(self) -> str:
+        """Of all the data that a study's trials share: the rows, their folds and the CPC titles."""
+        return digest(
+            self.data_digest,
+            *self.anchor_folds.items(),
+            *sorted(self.titles.items()),
+            *filter(None, [self.weights_digest]),
+            *((file.digest, file.weight, file.teacher) for file in self.extra),
+        )
+
+    def with_groups(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Rows of this run. If it had a group, they get the column that `make_folds` reads."""
+        if not self.anchor_blocks:
+            return rows
+        return rows.assign(group=rows["anchor"].map(anchor_hash).map(self.anchor_blocks))
+
+    def spellings(self, anchor: str) -> set[str]:
+        """All hashes under which another run may know the anchor that has this hash here."""
+        return {anchor, *self.aliases.get(anchor, ())}
+
+    def seen_anchors(self, result: FoldResult | None = None) -> set[str]:
+        """The `spellings` of the anchors whose labels have reached that model, or any model."""
+        unseen = None if result is None or result.picked_on_held_out else result.fold
+        seen, held_out = set[str](), set[str]()
+        for anchor, fold in self.anchor_folds.items():
+            (held_out if fold == unseen else seen).update(self.spellings(anchor))
+        for anchor in self.prior_anchors:
+            spellings = self.spellings(anchor)
+            if spellings.isdisjoint(held_out):  # or else the guards have kept it from this fold
+                seen.update(spellings)
+        return seen
+
+    def count_leaked(self, fold: Fold, seen: set[str]) -> int:
+        """How many of the anchors that this fold holds out are among another model's `seen`."""
+        held_out = [anchor for anchor, home in self.anchor_folds.items() if home == fold]
+        return sum(not seen.isdisjoint(self.spellings(anchor)) for anchor in held_out)
 
 
-def anchor_key(anchor: str) -> str:
+def anchor_hash(anchor: str) -> str:
+    """Of the anchor as it is spelt."""
     return digest(canonical(anchor))
+
+
+anchor_key = anchor_hash
+
+
+def anchor_aliases(anchor: str) -> list[str]:
+    """Hashes that all spellings of an anchor share.
+
+    The first is that of its `phrase_key`. The others find it in a record that has no aliases.
+    """
+    words = plain_words(anchor) or [canonical(anchor)]
+    return list(dict.fromkeys(digest(mark.join(words)) for mark in ("", " ", "-")))
+
+
+def aliases_of(anchors: Iterable[str]) -> dict[str, list[str]]:
+    return dict(sorted((anchor_hash(anchor), anchor_aliases(anchor)) for anchor in set(anchors)))
 
 
 def data_digest(pairs: pd.DataFrame) -> str:
@@ -226,8 +287,8 @@ class Run(Stored):
         if not folder.exists():
             return None
         result = typed(FoldResult, read_fold_record(folder).get("result"), folder / FOLD_RECORD)
-        own = identity(self.folder / RUN_RECORD) if result.run else None
-        if result.fold != fold or (own and own != result.run):
+        this_run = identity(self.folder / RUN_RECORD) if result.run else None
+        if result.fold != fold or (this_run and this_run != result.run):
             raise PhraseMatchError(
                 f"{folder} was copied from another run or fold, and is not this one's. Move it "
                 "away, and repeat the run's `train` command."

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from phrasematch.data.contexts import code_of
+from phrasematch.data.folds import leaks
 from phrasematch.data.pairs import number, read_extra_pairs
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
@@ -17,7 +18,7 @@ from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError, quoted
 from phrasematch.metrics import Floats
 from phrasematch.store import catalogue
-from phrasematch.store.runs import ExtraFile, Fold
+from phrasematch.store.runs import ExtraFile, Fold, Manifest
 from phrasematch.training.teacher import Teacher
 
 log = logging.getLogger(__name__)
@@ -37,15 +38,16 @@ class Extra:
     @classmethod
     def read(
         cls,
-        given: ExtraSources,
+        extra: ExtraSources,
         teacher_name: str | Path | None,
         reading: Reading,
-        anchor_folds: dict[str, int],
+        student: Manifest,
     ) -> "Extra | None":
         teacher = None
         if teacher_name is not None:
-            teacher = Teacher(catalogue.find(teacher_name), anchor_folds)
-        tables, files, sources = [], [], _weighted(given, reading)
+            teacher = Teacher(catalogue.find(teacher_name), student)
+        sources = _weighted(extra, reading)
+        tables, files = [], []
         for source, weight in sources:
             rows, taught = read_extra_pairs(source), ""
             if "score" not in rows:
@@ -75,21 +77,18 @@ class Extra:
         self, pairs: pd.DataFrame, fold: Fold, label: Callable[[Teacher, pd.DataFrame], Floats]
     ) -> pd.DataFrame:
         """The main pairs, and the extra rows that this fold may learn from, in fold -1."""
-        keys, main = _pair_keys(self.rows), _pair_keys(pairs)
-        held_out = [key for key, home in zip(main, pairs["fold"], strict=True) if home == fold]
-        anchors = {anchor for anchor, _, _ in held_out}
-        # A held-out pair that is only turned round would give its label away too.
-        turned = {(target, anchor) for anchor, target, _ in held_out}
-        leaks = pd.Series([key[0] in anchors or key[:2] in turned for key in keys])
-        if leaks.any():
-            count = f"{leaks.sum():,}"
+        leaking = leaks(self.rows, pairs[pairs["fold"] == fold])
+        if leaking.any():
             log.info(
-                "fold %s: %s extra rows are left out, as it holds their anchor out.", fold, count
+                "fold %s: %s extra rows are left out, as they would give held-out labels away.",
+                fold,
+                f"{leaking.sum():,}",
             )
         # A teacher's guess must not dilute a label.
-        labelled = set(main)
-        repeats = self.rows["score"].isna() & pd.Series([key in labelled for key in keys])
-        rows = self.rows[~(leaks | repeats)].assign(id="", fold=-1)
+        labelled = set(_pair_keys(pairs))
+        is_labelled = pd.Series([key in labelled for key in _pair_keys(self.rows)])
+        repeats = self.rows["score"].isna() & is_labelled
+        rows = self.rows[~(repeats | leaking)].assign(id="", group="", fold=-1)
         if self.teacher and (unscored := rows["score"].isna()).any():
             rows.loc[unscored, "score"] = label(self.teacher, rows[unscored])
         if "weight" not in pairs:
@@ -97,10 +96,10 @@ class Extra:
         return pd.concat([pairs, rows[pairs.columns]], ignore_index=True).astype(pairs.dtypes)
 
 
-def _weighted(given: ExtraSources, reading: Reading) -> list[tuple[Source, float]]:
-    entries: list[Any] = [given]
-    if isinstance(given, Iterable) and not isinstance(given, TableLike):
-        entries = list(given)
+def _weighted(extra: ExtraSources, reading: Reading) -> list[tuple[Source, float]]:
+    entries: list[Any] = [extra]
+    if isinstance(extra, Iterable) and not isinstance(extra, TableLike):
+        entries = list(extra)
     if len(entries) == 2 and isinstance(entries[1], int | float):
         entries = [entries]
     sources = []

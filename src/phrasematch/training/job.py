@@ -22,11 +22,11 @@ from phrasematch.config import (
     validated,
 )
 from phrasematch.data import contexts, sources
-from phrasematch.data.folds import make_folds, read_folds
+from phrasematch.data.folds import blocks_of, make_folds, read_folds, without_leaks
 from phrasematch.data.pairs import read_ratings, read_training_pairs
-from phrasematch.data.reading import Reading
+from phrasematch.data.reading import TrainingReading
 from phrasematch.data.tables import Source, TableLike
-from phrasematch.data.text import canonical, digest
+from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.metrics import Floats
 from phrasematch.model.families import family_named
@@ -34,7 +34,7 @@ from phrasematch.model.hub import backbone_folder, newest_revisions, read_archit
 from phrasematch.runtime import hardware
 from phrasematch.runtime.hardware import choose_device
 from phrasematch.store import catalogue, migrations
-from phrasematch.store.runs import Fold, Manifest, anchor_key, data_digest
+from phrasematch.store.runs import Fold, Manifest, aliases_of, anchor_hash, data_digest
 from phrasematch.store.studies import Definition
 from phrasematch.training.extra import Extra, ExtraSources
 from phrasematch.training.losses import PairLoss, own_total
@@ -169,6 +169,8 @@ class Job:
     own_loss: PairLoss | None = None
     callbacks: Sequence[Callback] = ()
     extra: Extra | None = None
+    has_made_folds: bool = False
+    """False if they came from the user's file, or from a teacher."""
 
     @classmethod
     def read(
@@ -181,7 +183,7 @@ class Job:
         holds_out: bool = True,
     ) -> "Job":
         settings = dict(settings)
-        source = sources.locate_training(input, taken_from(Reading, settings))
+        source = sources.locate_training(input, taken_from(TrainingReading, settings))
         pairs = read_training_pairs(source)
         titles = contexts.read_titles(contexts.DESCRIPTIONS if cpc_titles is None else cpc_titles)
 
@@ -189,7 +191,7 @@ class Job:
         chosen = _for_corrections(chosen, len(pairs), stated_settings(config, settings))
         if folds_file is None:
             # A few corrections may have fewer anchors than folds, which the full model can bear.
-            most = chosen.folds if holds_out else pairs["anchor"].map(canonical).nunique()
+            most = chosen.folds if holds_out else len(set(blocks_of(pairs)))
             pairs["fold"] = make_folds(pairs, min(chosen.folds, most))
         else:
             pairs["fold"] = read_folds(folds := Source.of(folds_file), pairs)
@@ -198,7 +200,8 @@ class Job:
                 raise PhraseMatchError(f"{folds} has {count} folds. Leave out --folds.")
             chosen = chosen.model_copy(update={"folds": count})
         job = cls.of(chosen, pairs, source, titles, name).requested(config, settings)
-        return replace(job, manifest=replace(job.manifest, preset=preset))
+        manifest = replace(job.manifest, preset=preset)
+        return replace(job, manifest=manifest, has_made_folds=folds_file is None)
 
     @classmethod
     def of(
@@ -214,7 +217,7 @@ class Job:
             raise PhraseMatchError(f"a {config.member} member takes no weights. Leave them out.")
         path = source.path
         sample = path is not None and path.resolve() == sources.SAMPLE.resolve()
-        anchors = dict(zip(pairs["anchor"].tolist(), pairs["fold"].tolist(), strict=True))
+        blocks = pd.factorize(pd.Series(blocks_of(pairs)), sort=True)[0] if source.group else None
         manifest = Manifest(
             settings=config.recipe(),
             source="the bundled sample" if sample else path.name if path else "a DataFrame",
@@ -224,7 +227,12 @@ class Job:
             data_digest=data_digest(pairs),
             titles=titles,
             weights_digest=digest(*weights) if weights else "",
-            anchor_folds=dict(sorted((anchor_key(text), fold) for text, fold in anchors.items())),
+            anchor_folds=_by_anchor(pairs, pairs["fold"].tolist()),
+            aliases=aliases_of(pairs["anchor"].tolist()),
+            columns=source.reading.renamed,
+            scale=source.reading.scale,
+            group=source.group,
+            anchor_blocks={} if blocks is None else _by_anchor(pairs, blocks.tolist()),
         )
         if config.start_from:
             manifest = with_priors(manifest, [start_run(config.start_from).manifest()])
@@ -236,19 +244,24 @@ class Job:
     def titles(self) -> dict[str, str]:
         return self.manifest.titles
 
-    def with_extra(self, given: ExtraSources, teacher: str | Path | None) -> "Job":
+    def with_extra(self, tables: ExtraSources, teacher: str | Path | None) -> "Job":
         manifest = self.manifest
-        extra = Extra.read(given, teacher, self.source.reading, manifest.anchor_folds)
+        extra = Extra.read(tables, teacher, self.source.reading, manifest)
         if extra is None:
             return self
         if self.config.member != "network" and (extra.rows["weight"] != 1).any():
             raise PhraseMatchError(
                 f"a {self.config.member} member takes no weights. Leave them out."
             )
-        labelled = set(extra.rows.loc[extra.rows["score"].notna(), "anchor"].tolist())
-        priors = [*manifest.prior_anchors, *map(anchor_key, labelled)]
-        teachers = [one.manifest for one in extra.teacher.ensemble.models] if extra.teacher else []
-        manifest = with_priors(replace(manifest, extra=extra.files, prior_anchors=priors), teachers)
+        labelled = aliases_of(extra.rows.loc[extra.rows["score"].notna(), "anchor"].tolist())
+        manifest = replace(
+            manifest,
+            extra=extra.files,
+            prior_anchors=[*manifest.prior_anchors, *labelled],
+            aliases={**manifest.aliases, **labelled},
+        )
+        models = extra.teacher.ensemble.models if extra.teacher else []
+        manifest = with_priors(manifest, [model.manifest for model in models])
         return replace(self, manifest=manifest, extra=extra)
 
     def check_teacher(self, folds: Iterable[Fold]) -> None:
@@ -259,7 +272,14 @@ class Job:
 
     def rows(self, fold: Fold, label: Callable[[Teacher, pd.DataFrame], Floats]) -> pd.DataFrame:
         """All that the fold trains on or holds out."""
-        return self.extra.with_pairs(self.pairs, fold, label) if self.extra else self.pairs
+        pairs = without_leaks(self.pairs, fold)
+        if left_out := len(self.pairs) - len(pairs):
+            log.info(
+                "fold %s: %s rows are left out, as they would give held-out labels away.",
+                fold,
+                f"{left_out:,}",
+            )
+        return self.extra.with_pairs(pairs, fold, label) if self.extra else pairs
 
     def with_code(self, loss: PairLoss | None, callbacks: Iterable[Callback]) -> "Job":
         listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
@@ -302,8 +322,25 @@ class Job:
         return replace(self, stated=stated, manifest=replace(self.manifest, request=request))
 
     def continuing(self, begun: Begun | None) -> "Job":
-        """The same command goes on with the stored settings, though its preset has changed."""
-        if begun is None or begun.request not in ("", self.manifest.request):
+        """The same command goes on as it began, though a release has changed a preset or a rule."""
+        return self._with_stored_settings(begun)._with_stored_folds(begun) if begun else self
+
+    def _with_stored_folds(self, begun: Begun) -> "Job":
+        """They may part two spellings of an anchor. `rows` then keeps one from the other's fold."""
+        if not self.has_made_folds or self.manifest.group:
+            return self
+        folds = migrations.first_folds(self.pairs, self.pairs["fold"].nunique())
+        manifest = replace(self.manifest, anchor_folds=_by_anchor(self.pairs, folds))
+        if isinstance(begun, Manifest):
+            is_stored = begun.anchor_folds == manifest.anchor_folds
+        else:
+            is_stored = begun.data == manifest.study_digest
+        if not is_stored:
+            return self
+        return replace(self, pairs=self.pairs.assign(fold=folds), manifest=manifest)
+
+    def _with_stored_settings(self, begun: Begun) -> "Job":
+        if begun.request not in ("", self.manifest.request):
             return self
         stored, asked = validated(begun.settings).recipe(), self.config.recipe()
         fixed = {*self.stated, "member", "backbone", "start_from", "folds"}
@@ -319,6 +356,8 @@ class Job:
             f"Data: {manifest.source}, {manifest.rows:,} rows, {len(manifest.anchor_folds):,} "
             f"anchors, {len(manifest.folds)} folds"
         )
+        if manifest.group:
+            line += f" that keep each {manifest.group} whole"
         if not manifest.has_contexts:
             line += ", no contexts"
         if manifest.weights_digest:
@@ -326,6 +365,12 @@ class Job:
         if manifest.extra:
             line += f". Extra: {', '.join(map(str, manifest.extra))}"
         return f"{line}."
+
+
+def _by_anchor(pairs: pd.DataFrame, numbers: list[int]) -> dict[str, int]:
+    """From the hash of each anchor to the number that its rows have."""
+    by_text = dict(zip(pairs["anchor"].tolist(), numbers, strict=True))
+    return dict(sorted((anchor_hash(anchor), number) for anchor, number in by_text.items()))
 
 
 def _probe(loss: PairLoss, device: torch.device) -> list[float]:

@@ -1,8 +1,7 @@
 """Which of a teacher's models may teach which student, with their scores or their layers."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -24,7 +23,7 @@ from phrasematch.runtime.hardware import Hardware
 from phrasematch.stacking.ensemble import Ensemble, FoldModel
 from phrasematch.store.catalogue import Model
 from phrasematch.store.migrations import hashed_settings
-from phrasematch.store.runs import FULL, Fold
+from phrasematch.store.runs import FULL, Fold, Manifest
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +37,8 @@ FIRST_PROBABILITY, HANDOVER = 0.3, 0.5
 @dataclass(frozen=True)
 class Teacher:
     stored: Model
-    anchor_folds: Mapping[str, int] | None = None
-    """The student's, unless they are the teacher's own."""
+    student: Manifest | None = None
+    """For its folds, unless they are the teacher's own."""
 
     @cached_property
     def ensemble(self) -> Ensemble:
@@ -49,16 +48,20 @@ class Teacher:
 
     def models(self, fold: Fold) -> list[FoldModel]:
         """Those that never saw the fold's labels. The weightiest member's comes first."""
-        folds = self.anchor_folds or self.ensemble.record.anchor_folds
-        held_out = {key for key, home in folds.items() if home == fold}
-        every = self.ensemble.models
-        if models := [one for one in every if not held_out & one.manifest.seen_anchors(one.result)]:
-            return models
-        for one in every:
-            if one.fold == fold and one.result.picked_on_held_out:
+        models, record = self.ensemble.models, self.ensemble.record
+        student = self.student or replace(models[0].manifest, anchor_folds=record.anchor_folds)
+        clean = [
+            model
+            for model in models
+            if not student.count_leaked(fold, model.manifest.seen_anchors(model.result))
+        ]
+        if clean:
+            return clean
+        for model in models:
+            if model.fold == fold and model.result.picked_on_held_out:
                 raise PhraseMatchError(
-                    f"the epoch of {one} was picked on the labels of fold {fold}, so its student's "
-                    "score there would be optimistic. Use a teacher with --keep last."
+                    f"the epoch of {model} was picked on the labels of fold {fold}, so its "
+                    "student's score there would be optimistic. Use a teacher with --keep last."
                 )
         raise PhraseMatchError(
             f"{self.stored.name} has no usable fold {fold}, and its other models saw that "
@@ -67,17 +70,20 @@ class Teacher:
 
     def recipe(self) -> str:
         """It stays the same as a run gains folds."""
-        runs = {one.run.name: one.manifest for one in self.ensemble.models}
-        stated = ({**hashed_settings(m.settings), **m.teaching} for m in runs.values())
-        extra = (file.digest for m in runs.values() for file in m.extra)
-        return digest(*runs, *(sorted(settings.items()) for settings in stated), *extra)
+        runs = {model.run.name: model.manifest for model in self.ensemble.models}
+        settings = [
+            sorted({**hashed_settings(manifest.settings), **manifest.teaching}.items())
+            for manifest in runs.values()
+        ]
+        extra = [file.digest for manifest in runs.values() for file in manifest.extra]
+        return digest(*runs, *settings, *extra)
 
     def identity(self, fold: Fold) -> str:
         """It changes when one of the fold's teachers is trained again."""
-        return digest(*(one.identity for one in self.models(fold)))
+        return digest(*(model.identity for model in self.models(fold)))
 
     def scores(self, pairs: pd.DataFrame, fold: Fold, hardware: Hardware) -> Floats:
-        scores = {one: _scores(one, pairs, hardware) for one in self.models(fold)}
+        scores = {model: _scores(model, pairs, hardware) for model in self.models(fold)}
         if fold == FULL:
             return self.ensemble.combine(pairs, scores, {})
         # A stack's weights and trees were fitted on the labels of every fold.
@@ -98,16 +104,19 @@ def _scores(model: FoldModel, pairs: pd.DataFrame, hardware: Hardware) -> Floats
 
 def even_runs(depth: int, count: int) -> list[range]:
     """`depth` layers in `count` even runs."""
-    return [range(*ends) for ends in pairwise(depth * at // count for at in range(count + 1))]
+    bounds = [depth * run // count for run in range(count + 1)]
+    return [range(start, end) for start, end in pairwise(bounds)]
 
 
 class HiddenStates(nn.ModuleList):
     """TinyBERT's loss: each layer's output, projected, against that of its run of the teacher's."""
 
     def __init__(self, student: Network, teacher: Scorer, share: float) -> None:
-        own, other = (network.backbone.config.hidden_size for network in (student, teacher.network))
+        width = student.backbone.config.hidden_size
+        teacher_width = teacher.network.backbone.config.hidden_size
         super().__init__(
-            nn.Identity() if own == other else nn.Linear(own, other) for _ in student.layers
+            nn.Identity() if width == teacher_width else nn.Linear(width, teacher_width)
+            for _ in student.layers
         )
         self.teacher, self.share = teacher, share
         self.ends = [run[-1] for run in even_runs(len(teacher.network.layers), len(self))]
@@ -129,9 +138,9 @@ class Theseus:
 
     def __init__(self, student: Network, teacher: Network) -> None:
         runs = even_runs(len(teacher.layers), len(student.layers))
-        self.runs = [[teacher.blocks[at] for at in run] for run in runs]
+        self.runs = [[teacher.blocks[layer] for layer in run] for run in runs]
 
     def __call__(self, progress: float) -> dict[int, list[Block]]:
         probability = FIRST_PROBABILITY + (1 - FIRST_PROBABILITY) * progress / HANDOVER
         draws = torch.rand(len(self.runs)).tolist()
-        return {at: run for at, run in enumerate(self.runs) if draws[at] >= probability}
+        return {layer: run for layer, run in enumerate(self.runs) if draws[layer] >= probability}

@@ -80,17 +80,17 @@ def clean_start(config: Config, manifest: Manifest, fold: Fold) -> Path:
     results = [result for result in run.results() if not result.collapsed]
     if not results:
         raise PhraseMatchError(f"{run.name} has no usable fold to start from. Train one first.")
-    held_out = {key for key, home in manifest.anchor_folds.items() if home == fold}
-    leaks = []
+    leaked = []
+    # The same fold comes first, and then the model that has learnt from most rows.
     for result in sorted(results, key=lambda result: (result.fold != fold, result.fold != FULL)):
-        leaks.append(len(held_out & earlier.seen_anchors(result)))
-        if not leaks[-1]:
+        leaked.append(manifest.count_leaked(fold, earlier.seen_anchors(result)))
+        if not leaked[-1]:
             return run.model(result.fold)
     remedy = f"Train fold {fold} of {run.name} on the same folds and with --keep last"
     if run == catalogue.PRETRAINED:
         remedy = "Remove the anchors that are in the competition's train.csv, use --fold full"
     raise PhraseMatchError(
-        f"every model of {run.name} has seen labels of fold {fold} (of {min(leaks):,} or more of "
+        f"every model of {run.name} has seen labels of fold {fold} (of {min(leaked):,} or more of "
         f"its anchors), so the score would be optimistic. {remedy}, or start from a run on other "
         "anchors."
     )
@@ -98,9 +98,12 @@ def clean_start(config: Config, manifest: Manifest, fold: Fold) -> Path:
 
 def with_priors(manifest: Manifest, earlier: list[Manifest]) -> Manifest:
     """Note which labels of other data have shaped the run, for a later run that starts from it."""
-    seen = {key for one in earlier for key in (*one.anchor_folds, *one.prior_anchors)}
-    priors = {*seen, *manifest.prior_anchors} - manifest.anchor_folds.keys()
-    return replace(manifest, prior_anchors=sorted(priors))
+    priors, aliases = set(manifest.prior_anchors), dict(manifest.aliases)
+    for ancestor in earlier:
+        priors.update(ancestor.anchor_folds, ancestor.prior_anchors)
+        aliases.update(ancestor.aliases)
+    priors -= manifest.anchor_folds.keys()
+    return replace(manifest, prior_anchors=sorted(priors), aliases=aliases)
 
 
 # Fixed, so that one rate suits every rank.
@@ -109,7 +112,8 @@ NEED_LAYERS = ("reinit_layers", "lora_rank", "freeze_layers", "unfreeze", "layer
 
 
 def check_transfer(network: Network, config: Config) -> None:
-    chosen, count = [name for name in NEED_LAYERS if getattr(config, name)], len(network.layers)
+    chosen = [name for name in NEED_LAYERS if getattr(config, name)]
+    count = len(network.layers)
     if chosen and max(config.freeze_layers + config.reinit_layers, 1) > count:
         flags = " or ".join(f"--{name.replace('_', '-')}" for name in chosen)
         raise PhraseMatchError(
@@ -140,13 +144,14 @@ def transferring(network: Network, config: Config) -> Iterator[None]:
 def _reinitialise(network: Network, count: int) -> None:
     with quietly():  # a whole new model, since each family draws its weights in its own way
         fresh = AutoModel.from_config(network.backbone.config, trust_remote_code=False)
-    new = [layer for each in lists_of(fresh, network.family) for layer in each]
-    for at in range(-count, 0):
-        network.layers[at].load_state_dict(new[at].state_dict())
+    fresh_layers = [layer for layers in lists_of(fresh, network.family) for layer in layers]
+    for position in range(-count, 0):
+        network.layers[position].load_state_dict(fresh_layers[position].state_dict())
 
 
 def _with_lora(network: Network, rank: int) -> Any:
-    peft, inside = extra("peft"), {module for layer in network.layers for module in layer.modules()}
+    peft = extra("peft")
+    inside = {module for layer in network.layers for module in layer.modules()}
     products = {
         name: module
         for name, module in network.backbone.named_modules()
