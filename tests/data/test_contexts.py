@@ -45,11 +45,14 @@ def test_an_exported_cell_is_read_as_its_first_code(cell, caplog):
     assert not caplog.records
 
 
-@pytest.mark.parametrize(
-    ("context", "words"),
-    [("B12 vitamins", "b12 vitamins"), ("A98", "living"), ("Z99", ""), ("Toys", "toys")],
-)
-def test_an_unknown_context_warns_and_is_still_described(context, words, caplog):
+@pytest.mark.parametrize("context", ["B12 vitamins", "Toys", "Which of these sums is larger?"])
+def test_free_text_is_read_as_it_stands_without_a_warning(context, caplog):
+    assert describe([context], TITLES) == {context: context.lower()}
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(("context", "words"), [("A98", "living"), ("Z99", "")])
+def test_an_unknown_code_warns_and_is_still_described(context, words, caplog):
     assert describe([context], TITLES) == {context: words}
     assert context in caplog.text
 

@@ -15,7 +15,7 @@ import pandas as pd
 import phrasematch
 from phrasematch.cli import tables
 from phrasematch.data.candidates import read_candidates
-from phrasematch.data.outputs import output_path, write_results
+from phrasematch.data.outputs import CSV_ENDINGS, Output, output_path, write_results
 from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
 from phrasematch.data.tables import Source
@@ -31,19 +31,19 @@ from phrasematch.store.runs import Stored
 
 
 def predict(name: str, input: str | None, output: str | None, **flags: Any) -> None:
-    run, table = catalogue.find_any(name), locate(input, "test").place
-    assert isinstance(table, Path)
-    output = output or f"submissions/{run.name}.csv"
-    path = output_path(output, "predict", table, flags.pop("overwrite"))
-    machine, scale = machine_flags(flags), flags.pop("scale", None)
+    run, source = catalogue.find_any(name), locate(input, "test")
+    path = output or Path("submissions", f"{run.name}.csv")
+    overwrite, scale = flags.pop("overwrite"), flags.pop("scale", None)
+    target = Output.checked(path, "predict", overwrite, endings=CSV_ENDINGS, inputs=[source.path])
+    machine = machine_flags(flags)
     matcher = phrasematch.Matcher.load(run.folder, keep_loaded=False, scale=scale, **machine)
-    predictions = matcher.predict_table(table, **flags)
-    numbers = predictions.select_dtypes("float")
-    cells = predictions.assign(**numbers.map("{:.7f}".format))
-    atomic.write_csv(path, list(cells.columns), cells.itertuples(index=False))
-    if path.is_file():  # not into a pipe that carries the table itself
+    predictions = matcher.predict_table(source.place, **flags)
+    cells = predictions.map(lambda cell: f"{cell:.7f}" if isinstance(cell, float) else cell)
+    with target.writing() as draft:
+        atomic.write_csv(draft, list(cells.columns), cells.itertuples(index=False))
+    if target.path.is_file():  # not into a pipe that carries the table itself
         scaled = "" if matcher.scale == 1 else f" from 0 to {matcher.scale:g}"
-        print(f"Wrote {len(predictions):,} scores{scaled} to {path}")
+        print(f"Wrote {len(predictions):,} scores{scaled} to {target.path}")
 
 
 def evaluate(name: str, input: str, json: bool, **flags: Any) -> None:
