@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from phrasematch.report.presets import list_presets
     from phrasematch.search.api import Index
     from phrasematch.search.web.reranker import Reranker
+    from phrasematch.sharing.folder import share
     from phrasematch.stacking.fit import stack
     from phrasematch.store.notes import note
     from phrasematch.store.removal import remove
@@ -49,6 +50,7 @@ __all__ = [
     "read_oof",
     "read_pairs",
     "remove",
+    "share",
     "stack",
     "train",
     "tune",
@@ -74,6 +76,7 @@ _HOMES = {
     "read_oof": "report.listing",
     "read_pairs": "data.pairs",
     "remove": "store.removal",
+    "share": "sharing.folder",
     "stack": "stacking.fit",
     "train": "training.run",
     "tune": "tuning.tune",

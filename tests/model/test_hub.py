@@ -13,9 +13,10 @@ from limiting import file_size_limit
 from phrasematch import PhraseMatchError
 from phrasematch.config import read_settings
 from phrasematch.model import hub as client
+from phrasematch.store import hub as downloads
 from phrasematch.training import trainer
 
-NAME = "some/model"
+NAME = "ann/model"
 FIRST, SECOND = "0" * 40, "1" * 40
 
 
@@ -29,7 +30,7 @@ def hub(backbone, monkeypatch):
 @pytest.fixture
 def waits(monkeypatch):
     waited = []
-    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=waited.append))
+    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=waited.append))
     return waited
 
 
@@ -65,7 +66,7 @@ def test_a_lasting_429_gets_its_remedy_unless_the_cache_has_the_model(hub, waits
     assert client.backbone_folder(NAME) == folder and not waits
     with pytest.raises(PhraseMatchError, match=r"too many requests.*hf auth login"):
         client.backbone_folder("other/model")
-    assert len(waits) == client.RETRIES
+    assert len(waits) == downloads.RETRIES
 
 
 def test_a_gated_model_gets_its_remedy(hub, waits):
@@ -76,7 +77,7 @@ def test_a_gated_model_gets_its_remedy(hub, waits):
 
 
 def test_a_hub_that_never_answers_gets_a_remedy(hub, cli, monkeypatch):
-    monkeypatch.setattr(client, "HUB_SECONDS", 0.1)
+    monkeypatch.setattr(downloads, "HUB_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1]}"
         monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", address)

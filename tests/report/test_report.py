@@ -5,10 +5,12 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
+import tiny
 from editing import edit_oof
 from scipy import stats
 
-from phrasematch import read_oof
+from phrasematch import read_oof, train
+from phrasematch.data.outputs import Output
 from phrasematch.report import subjects
 
 pytestmark = pytest.mark.slow
@@ -17,14 +19,14 @@ pytestmark = pytest.mark.slow
 def test_the_slices_and_the_worst_errors(stacked):
     oof = read_oof("bert")
     sections = subjects.by_section(oof)
-    assert [one.label for one in sections] == ["A", "F", "H"]
+    assert [estimate.label for estimate in sections] == ["A", "F", "H"]
     inside = oof[oof.context == "F16"]
     assert sections[1].pearson == pytest.approx(stats.pearsonr(inside.score, inside.prediction)[0])
     doubled = pd.concat([inside, inside.assign(target=inside.target + " two")])
     sizes = subjects.by_group_size(
         pd.concat([oof[oof.context != "F16"], doubled], ignore_index=True)
     )
-    assert [one.label for one in sizes] == ["1 to 10", "11 to 20"]
+    assert [estimate.label for estimate in sizes] == ["1 to 10", "11 to 20"]
     assert sizes[1].rows == (doubled.groupby("anchor").target.transform("size") > 10).sum()
     errors = (oof.prediction - oof.score).abs()
     assert errors[subjects.worst(oof, 3).index].tolist() == sorted(errors, reverse=True)[:3]
@@ -46,13 +48,32 @@ def test_unfinished_damaged_and_sample_runs_are_reported_as_such(stacked, cli):
     assert page.count("Learning curves") == 2
 
 
-def test_only_a_report_is_replaced(trained, cli):
-    cli("report", "run", "--output", "page.html")
-    cli("report", "run", "--output", "page.html")
-    assert "--overwrite" in cli("report", "--output", "input/train.csv", ok=False).err
-    cli("report", "--output", "input/train.csv", "--overwrite")
-    assert "<html" in Path("input/train.csv").read_text("utf-8")
-    shutil.rmtree("models")
+@pytest.fixture
+def lexical():
+    """A run with no curves, whose report is quick."""
+    train(0, config="lexical", input=tiny.pairs(6))
+
+
+def test_only_an_unchanged_report_is_replaced(lexical, cli):
+    page = Path("report.html")
+    for _ in range(2):
+        cli("report")
+    annotated = page.read_text("utf-8") + "<p>My remark"
+    page.write_text(annotated, "utf-8")
+    assert "--overwrite" in cli("report", ok=False).err and page.read_text("utf-8") == annotated
+    cli("report", "--overwrite")
+    assert "My remark" not in page.read_text("utf-8")
+
+
+def test_a_chart_is_not_replaced(cli):
+    chart = '<meta name="generator" content="phrasematch 0.1.0"><title>Claim chart</title>'
+    Output.checked("chart.html", "chart", endings=[".html"]).write_text(chart)
+    assert "--overwrite" in cli("report", "--output", "chart.html", ok=False).err
+
+
+def test_what_cannot_be_reported_is_refused(cli):
+    for output in ("report.pdf", "report.csv"):
+        assert "End --output in .html" in cli("report", "--output", output, ok=False).err
     assert "no run here" in cli("report", ok=False).err
 
 

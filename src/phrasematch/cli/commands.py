@@ -15,7 +15,7 @@ import pandas as pd
 import phrasematch
 from phrasematch.cli import tables
 from phrasematch.data.candidates import read_candidates
-from phrasematch.data.outputs import CSV_ENDINGS, Output, output_path, write_results
+from phrasematch.data.outputs import CSV_ENDINGS, Output
 from phrasematch.data.reading import Reading
 from phrasematch.data.sources import locate
 from phrasematch.data.tables import Source
@@ -64,14 +64,14 @@ def rank(name: str, input: str | None, output: str | None, json: bool, **flags: 
         source = Source.of(input, reading)
         flags["candidates"], input_path = read_candidates(source), source.path
     overwrite = flags.pop("overwrite")
-    path = output_path(output, "rank", input_path, overwrite) if output else None
+    target = Output.checked(output, "rank", overwrite, inputs=[input_path]) if output else None
     matcher = _load(run, flags)
     best = matcher.rank(keep_rows=input is not None, **flags)
     if "id" in best:
         best.insert(0, "id", best.pop("id"))
-    if path:
+    if target:
         best.insert(0, "rank", range(1, len(best) + 1))
-    deliver(best, "rank", path, json)
+    show_results(best, target, json)
 
 
 def explain(name: str, json: bool, **flags: Any) -> None:
@@ -140,11 +140,18 @@ def _load(run: Stored, flags: dict[str, Any]) -> "phrasematch.Matcher":
 def deliver(
     results: pd.DataFrame, command: str, path: Path | None, json: bool, headings: bool = False
 ) -> None:
-    if path:
-        write_results(path, command, results)
+    show_results(results, path and Output(path, command), json, headings)
+
+
+def show_results(
+    results: pd.DataFrame, output: Output | None, json: bool, headings: bool = False
+) -> None:
+    """Write ranked phrases to the output if there is one, and else print them."""
+    if output:
+        output.write_table(results)
     if json:
         print(results.to_json(orient="records"))
-    elif not path:
+    elif not output:
         for row in results.to_dict("records"):
             if headings and row["rank"] == 1:
                 print(f"{row['anchor']} {row['context']}".rstrip() + f"{_id(row, 'query_id')}:")
@@ -152,8 +159,8 @@ def deliver(
             if "relation" in row:
                 line += f"  ({row['relation']}, {row['probability']:.0%})"
             print(line + _id(row, "id"))
-    elif path.is_file():
-        print(f"Wrote {len(results):,} rows to {path}")
+    elif output.path.is_file():
+        print(f"Wrote {len(results):,} rows to {output.path}")
 
 
 def _id(row: dict[Hashable, Any], name: str) -> str:

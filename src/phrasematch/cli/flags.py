@@ -14,10 +14,12 @@ from phrasematch.data.text import tidy
 from phrasematch.errors import suggestion
 
 NAME_HELP = "A run, a stack or `pretrained`, or the path of a folder."
-SCORER_HELP = "A run, a stack, an export or `pretrained`, or the path of a folder."
+SCORER_HELP = "A run, a stack, an export, `pretrained`, a folder, or USER/MODEL on the hub."
 FOLD_HELP = "The fold to hold out, all of them, or one more model on all the rows."
 INDEPENDENT_HELP = "Score each pair as if it came alone."
-OVERWRITE_HELP = "Replace the --output even if this command did not write it."
+OVERWRITE_HELP = (
+    "Replace the --output even if you have changed it, or this command did not write it."
+)
 RELATIONS_HELP = "Add how the two relate, such as synonym or narrower, with its probability."
 MAIN_SETTINGS = (
     "backbone",
@@ -108,7 +110,7 @@ class _HelpAll(argparse.Action):
 
 def add_results(parser: Parser) -> None:
     parser.option("--top", "N", "Default: 10.", type=int, default=10)
-    parser.option("--output", "FILE", "Write the results to a .csv, .xlsx or .parquet file.")
+    parser.option("--output", "FILE", "Write the results to a .csv, .json, .xlsx or .parquet file.")
     parser.switch("--overwrite", OVERWRITE_HELP)
     parser.switch("--relations", RELATIONS_HELP)
     add_json(parser)

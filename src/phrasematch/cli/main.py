@@ -14,9 +14,18 @@ from phrasematch.runtime.faults import explained, memory_advice
 
 # These commands are public functions, whose arguments are the flags. `train` is training/run.py.
 FUNCTIONS = {
-    name: name for name in ("auto", "train", "tune", "stack", "distill", "pretrain", "export")
+    "auto": "auto",
+    "train": "train",
+    "tune": "tune",
+    "stack": "stack",
+    "distill": "distill",
+    "pretrain": "pretrain",
+    "export": "export",
+    "kernel": "build_kernel",
+    "download": "download",
+    "report": "write_report",
+    "share": "share",
 }
-FUNCTIONS |= {"kernel": "build_kernel", "download": "download", "report": "write_report"}
 RESUMABLE = ("auto", "train", "tune", "distill", "pretrain", "index")
 REINSTALL = "Install phrasematch with its dependencies: in a clone, `pip install .`"
 

@@ -39,6 +39,7 @@ def build_parser() -> Parser:
         ("explain", _explain, "Which words of a pair moved its score."),
         ("stack", _stack, "Blend several runs by their out-of-fold predictions."),
         ("kernel", _kernel, "Pack and rehearse an offline Kaggle kernel."),
+        ("share", _share, "Write a model and its card for the Hugging Face hub, and upload them."),
         ("download", _download, "Bring the training and test files from Kaggle."),
         ("report", _report, "Write one HTML page about the runs, stacks and studies."),
         ("compare", _compare, "Whether one run or stack is better, on the rows that both have."),
@@ -190,6 +191,16 @@ def _kernel(parser: Parser) -> None:
     parser.add_argument("--no-wheels", dest="wheels", action="store_false", help=about)
     parser.switch("--push", "Upload both folders after the rehearsal.")
     add_reading(parser)
+
+
+def _share(parser: Parser) -> None:
+    parser.option("name", "NAME", "A run, a stack or an export.")
+    parser.option("--output", "DIR", "Where to write the model and its card.", required=True)
+    parser.option("--repo", "USER/MODEL", "Its name on the hub. Default: your account and NAME.")
+    parser.option("--credit", "TEXT", "For the card: whose your own data is, and its licence.")
+    parser.switch("--push", "Upload the folder. Log in first, with `hf auth login`.")
+    parser.switch("--public", "Let everyone see a new repository. Default: only you.")
+    parser.switch("--overwrite", "Replace a folder that you edited, or the repository's files.")
 
 
 def _download(parser: Parser) -> None:

@@ -2,26 +2,18 @@
 
 import json
 import logging
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from phrasematch.config import preset_names, read_settings
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.model.families import WORD_VECTORS
-from phrasematch.runtime.faults import write_fault
+from phrasematch.store.hub import NotOnHubError, download, without_bars
 from phrasematch.store.runs import FOLD_RECORD
 
 log = logging.getLogger(__name__)
-
-HUB_SECONDS = 10
-# After a 429. The hub counts requests over five minutes, so no wait need be longer.
-RETRIES, LONGEST_WAIT = 5, 300
-_OWN_FOLDER = "download the model elsewhere and pass its folder to --backbone"
-_OWN_CACHE = "copy the cache ~/.cache/huggingface from another machine"
 
 # Exact names: repositories also hold ONNX, TensorFlow and other copies of the weights.
 _SMALL_FILES = [
@@ -66,7 +58,7 @@ def backbone_folder(backbone: str, revision: str | None = None) -> Path:
     if is_path or backbone.endswith("/"):
         raise PhraseMatchError(f"the folder {backbone} does not exist. Check --backbone.")
     if revision:
-        return _download(backbone, revision, _OWN_CACHE)
+        return _download(backbone, revision)
     try:
         return _download(backbone)
     except PhraseMatchError as error:
@@ -74,7 +66,7 @@ def backbone_folder(backbone: str, revision: str | None = None) -> Path:
             raise PhraseMatchError(f"{backbone} is a preset. Use --config {backbone}.") from None
         if preset := _stand_in(backbone):
             other = f"If only this model is refused, `--config {preset}` can stand in for it."
-            raise PhraseMatchError(f"{error}\n  {other}") from None
+            raise error.with_remedy(f"{error.remedy}\n  {other}") from None
         raise
 
 
@@ -92,7 +84,7 @@ def newest_revisions(*backbones: str) -> dict[str, str]:
 def is_cached(backbone: str) -> bool:
     try:
         return Path(backbone).expanduser().exists() or bool(_snapshot(backbone, None, offline=True))
-    except Exception:  # as in `_download`
+    except Exception:  # the client passes on those of whichever HTTP library it has
         return False
 
 
@@ -105,7 +97,7 @@ def pinned_folder(name: str, revision: str) -> Path:
     if all(isinstance(file, str) for file in cached):
         return Path(str(cached[0])).parent
     log.warning("downloading %s from the Hugging Face hub. Later calls need no network.", name)
-    return _download(name, revision, _OWN_CACHE)
+    return _download(name, revision)
 
 
 def untrained_backbone(backbone: str, revision: str | None = None) -> Path:
@@ -133,9 +125,8 @@ def read_architecture(folder: Path) -> dict[str, Any]:
     kind = architecture.get("model_type")
     # Early checkpoints name no type. UniLM 2 has relative positions, which BERT would drop.
     as_bert = kind in (None, "unilm") and "type_vocab_size" in architecture
-    architecture["model_type"] = (
-        "bert" if as_bert and not architecture.get("rel_pos_bins") else str(kind)
-    )
+    has_relative_positions = architecture.get("rel_pos_bins")
+    architecture["model_type"] = "bert" if as_bert and not has_relative_positions else str(kind)
     for name, others in _OTHER_NAMES.items():
         for other in others:
             if other in architecture:
@@ -160,48 +151,21 @@ def _stand_in(backbone: str) -> str | None:
 
 
 @cache
-def _download(name: str, revision: str | None = None, remedy: str = _OWN_FOLDER) -> Path:
-    from huggingface_hub import model_info
-
-    retries = 0
-    while True:
-        try:
-            # Asked first, as the download has no time limit, and would hang on a silent network.
-            model_info(name, timeout=HUB_SECONDS)
-            with _without_bars() if is_cached(name) else nullcontext():
-                return _snapshot(name, revision, offline=False)
-        except PhraseMatchError:
-            raise
-        except Exception as error:  # the client passes on those of whichever HTTP library it has
-            with suppress(Exception):
-                return _snapshot(name, revision, offline=True)  # a copy in the cache will do
-            if write_fault(error):
-                raise
-            reply = _reply(error)
-            if reply is None or reply.status_code != 429 or retries == RETRIES:
-                raise _refusal(name, revision, error, remedy) from None
-        wait = min(_asked_wait(reply.headers) or 2**retries, LONGEST_WAIT)
-        log.warning("the Hugging Face hub has had too many requests. Waiting %d seconds.", wait)
-        time.sleep(wait)
-        retries += 1
-
-
-@contextmanager
-def _without_bars() -> Iterator[None]:
-    """The client draws one even where it has nothing to fetch."""
-    from huggingface_hub.utils.tqdm import (
-        are_progress_bars_disabled,
-        disable_progress_bars,
-        enable_progress_bars,
-    )
-
-    had_bars = not are_progress_bars_disabled()
-    disable_progress_bars()
+def _download(name: str, revision: str | None = None) -> Path:
     try:
-        yield
-    finally:
-        if had_bars:
-            enable_progress_bars()
+        with without_bars() if is_cached(name) else nullcontext():
+            return download(name, partial(_snapshot, name, revision))
+    except NotOnHubError as error:
+        if revision:
+            raise PhraseMatchError(
+                f"this work keeps to revision {revision} of {name}, which the Hugging Face hub "
+                f"did not give ({error.reason}).",
+                "Check the connection, or copy ~/.cache/huggingface from another machine.",
+            ) from None
+        raise error.with_remedy(
+            "Check the name and the connection, or download the model elsewhere and pass its "
+            "folder to --backbone."
+        ) from None
 
 
 def _snapshot(name: str, revision: str | None, offline: bool) -> Path:
@@ -217,46 +181,6 @@ def _snapshot(name: str, revision: str | None, offline: bool) -> Path:
         if any(any(folder.glob(pattern)) for pattern in weights):
             return folder
     raise PhraseMatchError(f"{name} has no weights for PyTorch on the hub. Choose another model.")
-
-
-def _reply(error: BaseException | None) -> Any:
-    """The hub's HTTP response, if it gave one. Its client may wrap one error in another."""
-    while error and getattr(error, "response", None) is None:
-        error = error.__cause__
-    return getattr(error, "response", None)
-
-
-def _asked_wait(headers: Mapping[str, str]) -> int | None:
-    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
-
-    if (limit := parse_ratelimit_headers(headers)) and not limit.remaining:
-        return limit.reset_in_seconds
-    seconds = headers.get("Retry-After", "")
-    return int(seconds) if seconds.isdecimal() else None
-
-
-def _refusal(name: str, revision: str | None, error: Exception, remedy: str) -> PhraseMatchError:
-    reply = _reply(error)
-    code = None if reply is None else reply.headers.get("X-Error-Code")
-    if code == "GatedRepo":
-        return PhraseMatchError(
-            f"{name} is a gated model. Ask for access on its page of the Hugging Face hub, then "
-            "log in with `hf auth login` or set HF_TOKEN."
-        )
-    if reply is not None and reply.status_code == 429:
-        return PhraseMatchError(
-            f"the Hugging Face hub has had too many requests, and did not give {name}. Try again "
-            "in five minutes. Logging in with `hf auth login` or HF_TOKEN raises the limit."
-        )
-    if revision:
-        return PhraseMatchError(
-            f"this work keeps to revision {revision} of {name}, which the Hugging Face hub did "
-            f"not give ({first_line(error)}).\n  Check the connection, or {remedy}."
-        )
-    return PhraseMatchError(
-        f"the folder {name} does not exist, and the Hugging Face hub did not give a model of "
-        f"that name ({first_line(error)}).\n  Check the name and the connection, or {remedy}."
-    )
 
 
 def _inner(folder: Path) -> Path:

@@ -1,8 +1,8 @@
 """Whether one run, stack or group of seeds is better than another, on the rows that both have."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError, changes
 from phrasematch.metrics import (
     Difference,
@@ -26,7 +27,7 @@ from phrasematch.report.slices import MovedRow, SharedRows, Slice, row_table, sl
 from phrasematch.runtime.console import console
 from phrasematch.stacking import held_out
 from phrasematch.stacking.record import StackRecord
-from phrasematch.store import locks
+from phrasematch.store import recipes
 from phrasematch.store.catalogue import Model
 from phrasematch.store.runs import Run
 from phrasematch.store.stacks import Stack
@@ -206,9 +207,7 @@ def _side(names: Names) -> list[Contender]:
 def _beyond_the_seed(a: Contender, b: Contender) -> list[str]:
     if not (isinstance(a, Run) and isinstance(b, Run)):
         return [] if a == b else ["only a run has a seed"]
-    manifest_a, manifest_b = a.manifest(), b.manifest()
-    with_seed_of_a = {**manifest_b.settings, "seed": manifest_a.config.seed}
-    return locks.differences(manifest_a, replace(manifest_b, settings=with_seed_of_a))
+    return _between_runs(a, b, ignoring=["seed"])
 
 
 def _changes(a: Contender, b: Contender) -> list[str]:
@@ -216,13 +215,15 @@ def _changes(a: Contender, b: Contender) -> list[str]:
         return changes(_outline_of_stack(a), _outline_of_stack(b))
     if not (isinstance(a, Run) and isinstance(b, Run)):
         return []
-    manifest_a, manifest_b = a.manifest(), b.manifest()
-    if manifest_a.config.member == manifest_b.config.member:
-        return locks.differences(manifest_a, manifest_b)
+    if a.manifest().config.member == b.manifest().config.member:
+        return _between_runs(a, b)
     # Most settings apply to only one of the two kinds, and would drown what matters.
-    with_settings_of_a = replace(manifest_b, settings=manifest_a.settings)
     kinds = changes(_outline_of_run(a), _outline_of_run(b))
-    return kinds + locks.differences(manifest_a, with_settings_of_a)
+    return kinds + _between_runs(a, b, ignoring=Config.model_fields)
+
+
+def _between_runs(a: Run, b: Run, ignoring: Collection[str] = ()) -> list[str]:
+    return recipes.differences(a.manifest(), b.manifest(), ignoring=ignoring)
 
 
 def _outline_of_run(run: Run) -> dict[str, str]:

@@ -11,7 +11,7 @@ import jinja2
 import pandas as pd
 
 from phrasematch import __version__
-from phrasematch.data.outputs import check_replaceable
+from phrasematch.data.outputs import Output
 from phrasematch.data.workbooks import write_workbook
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import shown, span
@@ -19,7 +19,6 @@ from phrasematch.report import charts, listing, outside, subjects
 from phrasematch.report.errors import error_table
 from phrasematch.report.outside import OutsideFile
 from phrasematch.report.subjects import Subject
-from phrasematch.runtime import atomic
 from phrasematch.runtime.console import console
 from phrasematch.stacking import summary
 from phrasematch.store import catalogue
@@ -30,7 +29,7 @@ log = logging.getLogger(__name__)
 
 TEMPLATE = Path(__file__).with_name("page.html")
 SCRIPT = Path(__file__).with_name("errors.js")
-SIGNATURE = b'<meta name="generator" content="phrasematch'
+ENDINGS = (".html", ".htm", ".xlsx")
 SUMMARY = [
     "name",
     "backbone",
@@ -57,23 +56,24 @@ def write_report(
     """Write one page about the named runs, stacks, studies and out-of-fold files, or about all.
 
     An `output` that ends in .xlsx gets a workbook of their held-out rows instead. Only an
-    earlier report is replaced, unless `overwrite` is given.
+    earlier report that nobody has changed is replaced, unless `overwrite` is given.
     """
-    path = Path(output).expanduser()
-    check_report_path(path, overwrite)
+    target = check_report_path(output, overwrite)
     listed = [names] if isinstance(names, str | Path) else list(names)
     models, studies, problems = _read_named(listed) if listed else _read_all()
     models.sort(key=_place)
-    if path.suffix.lower() == ".xlsx":
-        write_workbook(path, "report", _sheets(models))
+    if target.ending == ".xlsx":
+        with target.writing() as draft:
+            write_workbook(draft, "report", _sheets(models))
     else:
-        atomic.write_text(path, _page(models, studies, problems))
-    log.info("Wrote %s", path)
-    return path
+        target.write_text(_page(models, studies, problems))
+    if target.path.is_file():  # not into a pipe that carries the page itself
+        log.info("Wrote %s", target.path)
+    return target.path
 
 
-def check_report_path(path: Path, overwrite: bool) -> None:
-    check_replaceable(path, "report", lambda file: SIGNATURE in file.read_bytes(), overwrite)
+def check_report_path(path: str | Path, overwrite: bool) -> Output:
+    return Output.checked(path, "report", overwrite, endings=ENDINGS)
 
 
 def _place(subject: Subject) -> tuple[int, str, float]:

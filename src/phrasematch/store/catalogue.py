@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from phrasematch.errors import PhraseMatchError, quoted, quoted_list, suggestion
+from phrasematch.store import hub
 from phrasematch.store.exports import Export
 from phrasematch.store.kinds import RUN
 from phrasematch.store.places import Place
@@ -26,7 +27,7 @@ def find(name: str | Path) -> Model:
 
 
 def find_any(name: str | Path) -> Model | Export:
-    """By its name in models/, or by its folder. Both come before the shipped ones."""
+    """By its name in models/, or by its folder. Both come before the shipped ones and the hub."""
     if not isinstance(name, str | os.PathLike):
         raise PhraseMatchError(f"expected a run's name or folder, and got {type(name).__name__}.")
     for folder in (MODELS / name, Path(name).expanduser()):
@@ -37,6 +38,8 @@ def find_any(name: str | Path) -> Model | Export:
     for shipped in (PRETRAINED, PRETRAINED_FAST):
         if name == shipped.name:
             return shipped
+    if hub.is_hub_name(name):
+        return find_any(hub.shared_folder(name))
     known = [model.name for model in (*everything(), *Export.all())]
     hint = suggestion(str(name), [*known, PRETRAINED.name, PRETRAINED_FAST.name])
     advice = (
