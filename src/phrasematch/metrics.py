@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from phrasematch.data.text import canonical
+from phrasematch.data.text import phrase_key
 
 RESAMPLES = 1000
 # Labels spread by about 0.26. A model whose scores spread less than this has learned nothing.
@@ -94,7 +94,7 @@ def evaluate(labels: ArrayLike, scores: ArrayLike, anchors: Iterable[str]) -> Ev
 
 
 def number_anchors(anchors: Iterable[str]) -> tuple[NDArray[np.intp], int]:
-    names = np.array([canonical(anchor) for anchor in anchors], dtype=object)
+    names = np.array([phrase_key(anchor) for anchor in anchors], dtype=object)
     distinct, anchor_of_row = np.unique(names, return_inverse=True)
     return anchor_of_row, len(distinct)
 

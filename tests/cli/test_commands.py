@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import tiny
 
 from phrasematch import Matcher
 from phrasematch.data.sources import COMPETITION
@@ -77,6 +78,27 @@ def test_rank_gives_each_row_back_with_its_id(cli, trained):
     assert "'-OH group" in set(best.target) and "-OH group" in {row["target"] for row in printed}
 
 
+def test_rank_writes_what_the_ending_says(cli, trained):
+    command = ["rank", "run", "--anchor", "tap", "--candidates", "fuel valve", "roof pad"]
+    cli(*command, "--output", "best.json")
+    assert [row["rank"] for row in json.loads(Path("best.json").read_text())] == [1, 2]
+    assert "End --output in" in cli(*command, "--output", "best.pdf", ok=False).err
+
+
+def test_predict_answers_on_the_user_s_scale_and_under_their_id(cli):
+    pairs = tiny.pairs(10).rename(columns={"id": "pair", "score": "stars"})
+    pairs.assign(stars=5 * pairs.stars).to_csv("mine.csv", index=False)
+    reading = ["--columns", "id=pair,score=stars", "--scale", 5, "--input", "mine.csv"]
+    cli("train", "--fold", 0, "--config", "lexical", *reading)
+    assert "from 0 to 5" in cli("predict", "lexical", "--input", "mine.csv").out
+    stars = pd.read_csv("submissions/lexical.csv")
+    cli("predict", "lexical", "--input", "mine.csv", "--scale", 1)
+    shares = pd.read_csv("submissions/lexical.csv")
+    assert stars.columns[0] == "pair" and shares.score.max() <= 1 < stars.score.max()
+    assert stars.score.tolist() == pytest.approx((5 * shares.score).tolist(), abs=1e-5)
+    assert f"on {len(pairs)} rows" in cli("evaluate", "lexical", "--input", "mine.csv").out
+
+
 def test_an_out_of_fold_file_is_replaced_only_on_request(cli, trained):
     oof = Path("oof/run/fold0.csv")
     before, command = oof.read_bytes(), ["predict", "run", "--input", "input/train.csv"]
@@ -93,7 +115,8 @@ def test_an_out_of_fold_file_is_replaced_only_on_request(cli, trained):
         ("predict run", "there is no input/test.csv"),
         ("predict run --input input/train.csv --output input/train.csv", "would be lost"),
         ("predict run --input input/train.csv --output input/train.csv/out.csv", "Check the path"),
-        ("predict run --input input/train.csv --output out.xlsx", "End --output in .csv."),
+        ("predict run --input input/train.csv --output out.xlsx", "End --output in .csv"),
+        ("predict run --input input/train.csv --output out.json", "End --output in .csv"),
         ("search parts --anchor=", "--anchor: the phrase is empty"),
         ("rank run --anchor= --candidates tap", "--anchor: the phrase is empty"),
         ("evaluate run --input missing.csv", "missing.csv does not exist"),

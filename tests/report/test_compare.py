@@ -71,6 +71,14 @@ def test_another_seed_is_never_better():
     assert result.better is None and "same settings" in result.verdict
 
 
+def test_stored_folds_that_part_two_spellings_of_an_anchor_are_named():
+    rows = made("old", 0.1)
+    spellings = rows.fold.map({0: "check valve", 1: "check-valve"})
+    is_first = rows.anchor == rows.groupby("fold").anchor.transform("first")
+    edit_oof("old", lambda _: rows.assign(anchor=rows.anchor.mask(is_first, spellings)))
+    assert "old's score is optimistic: its folds part" in compare("bert", "old").notes[0]
+
+
 def test_a_stack_is_compared_with_its_member():
     result = compare("bert", "stack")
     assert result.difference == pytest.approx(

@@ -127,6 +127,17 @@ def test_an_outside_file_stands_wherever_a_run_s_name_does(ann, cli):
     assert "none of the held-out rows" in cli("compare", "bert", "test.csv", ok=False).err
 
 
+def test_a_file_for_each_fold_is_joined(ann):
+    for fold, rows in ann.groupby("fold"):
+        rows.drop(columns="fold").to_csv(f"oof_f{fold}.csv", index=False)
+    expected = compare("bert", "ann.csv")
+    for a, b in (("bert", "oof_f0.csv,oof_f1.csv"), ("ann.csv", ["oof_f0.csv", "oof_f1.csv"])):
+        result = compare(a, b)
+        assert (result.rows, result.pearson_b) == (len(ann), pytest.approx(expected.pearson_b))
+    shutil.rmtree("input")
+    assert f"{expected.pearson_b:.4f}" in write_report("oof_f0.csv,oof_f1.csv").read_text("utf-8")
+
+
 def test_a_file_whose_folds_split_anchors_gets_no_verdict(ann, cli):
     noise = np.random.default_rng(0).normal(0, 0.01, len(ann))
     strong = ann.assign(prediction=ann.score + noise)
@@ -153,7 +164,7 @@ def test_the_untrained_folds_of_a_file_are_not_scored(ann, cli):
 
 
 def test_other_folds_are_treated_alike_and_a_test_file_is_needed_only_to_predict(ann, cli):
-    ann.assign(fold=np.arange(len(ann)) % 3).to_csv("other.csv", index=False)
+    ann.assign(fold=ann.anchor.factorize()[0] % 3).to_csv("other.csv", index=False)
     scores = []
     for file in ("ann.csv", "other.csv"):
         outcome = cli("stack", "bert", "--external", file, "--blender", "mean", "--overwrite")

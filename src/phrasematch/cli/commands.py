@@ -84,7 +84,7 @@ def explain(name: str, json: bool, **flags: Any) -> None:
     print(f"Score {score:.3f}, for the pair alone. What each word adds to it:")
     width = max(map(len, words["word"]))
     for part, word, _, effect in words.itertuples(index=False):
-        bar = ("-" if effect < 0 else "+") * round(40 * abs(effect))
+        bar = ("-" if effect < 0 else "+") * round(40 * abs(effect) / matcher.scale)
         print(f"{part:8} {word:{width}}  {effect:+.3f}  {bar}".rstrip())
 
 

@@ -38,6 +38,7 @@ METAVARS = {
     "generator": "HUB_NAME|DIR",
     "start_from": "RUN",
     "columns": "ROLE=NAME,...",
+    "group": "COLUMN",
     "encoding": "NAME",
     "separator": "CHARACTER",
 }

@@ -1,5 +1,7 @@
 """The commands and their flags. The flags of settings derive from `Config`."""
 
+import argparse
+
 from phrasematch import __version__
 from phrasematch.cli import search_flags
 from phrasematch.cli.flags import (
@@ -19,6 +21,7 @@ from phrasematch.cli.flags import (
     phrase,
 )
 from phrasematch.config import Config, Pretraining, Teaching, preset_names
+from phrasematch.data.reading import TrainingReading
 
 
 def build_parser() -> Parser:
@@ -32,7 +35,7 @@ def build_parser() -> Parser:
         ("distill", _distill, "Train a small student on a run's or a stack's scores."),
         ("pretrain", _pretrain, "Go on pretraining a backbone on your text."),
         ("export", _export, "Write a run or a stack as ONNX, which scores without torch."),
-        ("predict", _predict, "Score a table of pairs, and write id,score."),
+        ("predict", _predict, "Score a table of pairs, and write each row's id and score."),
         ("evaluate", _evaluate, "Pearson and Spearman on a table of labelled pairs."),
         ("rank", _rank, "The candidates that best match one anchor."),
         *search_flags.COMMANDS,
@@ -137,14 +140,18 @@ def _predict(parser: Parser) -> None:
     parser.option("--output", "FILE", "Default: submissions/NAME.csv.")
     parser.switch("--overwrite", OVERWRITE_HELP)
     parser.switch("--relations", RELATIONS_HELP)
+    about = "The highest score to write. Default: that of the model's labels."
+    parser.option("--scale", "N", about, type=float)
     add_reading(parser)
 
 
 def _evaluate(parser: Parser) -> None:
     _scoring(parser)
     parser.option("--input", "FILE", "The labelled pairs.", required=True)
+    about = "The highest possible label. Default: that of the model's labels."
+    parser.option("--scale", "N", about, type=float, default=argparse.SUPPRESS)
     add_json(parser)
-    add_reading(parser, labelled=True)
+    add_reading(parser)
 
 
 def _rank(parser: Parser) -> None:
@@ -220,7 +227,7 @@ def _report(parser: Parser) -> None:
 
 
 def _compare(parser: Parser) -> None:
-    about = "A run, a stack, an out-of-fold file, or runs that differ only by their seed: RUN,RUN."
+    about = "A run, a stack or an out-of-fold file. As X,Y: seeds of a run, or each fold's file."
     parser.option("a", "A", about)
     parser.option("b", "B", about)
     add_json(parser)
@@ -243,6 +250,7 @@ def _data(parser: Parser) -> None:
     add = parser.option
     add("--input", "DIR|FILE", "Default: input/, or else the bundled sample.")
     add("--folds-file", "FILE", "Your own folds: anchor,fold or id,fold.")
+    add_settings(parser, ["group"], TrainingReading)
     add("--cpc-titles", "FILE|DIR", "Your own CPC titles, in place of the package's.")
     about = "Rows to train on and never score, and their weight, 1 by default. May be repeated."
     add("--extra", ("FILE", "WEIGHT"), about, nargs="+", action="append", default=[])

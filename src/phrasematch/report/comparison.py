@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from phrasematch.config import Config
-from phrasematch.errors import PhraseMatchError, changes
+from phrasematch.data.folds import split_anchors
+from phrasematch.errors import PhraseMatchError, changes, quoted_list
 from phrasematch.metrics import (
     Difference,
     Interval,
@@ -96,7 +97,8 @@ class Comparison:
 def compare(a: Names, b: Names) -> Comparison:
     """Compare out-of-fold predictions, as `phrasematch compare` does.
 
-    Each side is a run, a stack, an out-of-fold file, or runs that differ only by their seed.
+    Each side is a run, a stack, runs that differ only by their seed, an out-of-fold file,
+    or such a file for each fold.
     """
     side_a, side_b = _side(a), _side(b)
     shared, files = _shared_rows(side_a, side_b)
@@ -179,13 +181,13 @@ def _verdict(
 
 
 def _side(names: Names) -> list[Contender]:
-    if isinstance(names, str) and not Path(names).exists():
-        names = [name.strip() for name in names.split(",")]
     if isinstance(names, str | Path):
-        names = [names]
+        names = outside.split_names(names)
     listed = list(names) if isinstance(names, Iterable) else []
     if not listed or not all(isinstance(name, str | Path) for name in listed):
         raise PhraseMatchError("each side is the name of a run or a stack, or a list of names.")
+    if files := outside.files_named(listed):
+        return [files]
 
     contenders = [outside.find(name) for name in listed]
     first, *others = contenders
@@ -223,7 +225,14 @@ def _changes(a: Contender, b: Contender) -> list[str]:
 
 
 def _between_runs(a: Run, b: Run, ignoring: Collection[str] = ()) -> list[str]:
-    return recipes.differences(a.manifest(), b.manifest(), ignoring=ignoring)
+    lines = recipes.differences(a.manifest(), b.manifest(), ignoring=ignoring)
+    return lines + changes({"callbacks": _callbacks(a)}, {"callbacks": _callbacks(b)})
+
+
+def _callbacks(run: Run) -> str:
+    """A callback may change the training, so two runs that differ by one are not seeds."""
+    names = {name for result in run.results() for name in result.callbacks}
+    return ", ".join(sorted(names)) or "none"
 
 
 def _outline_of_run(run: Run) -> dict[str, str]:
@@ -274,6 +283,12 @@ def _cautions(contenders: list[Contender]) -> list[str]:
         else:
             record = StackRecord.read(model)
             sample, picked = record.sample, record.picked_on_held_out
+        rows = read_oof(model.folder)
+        if split := split_anchors(rows["anchor"], rows["fold"]):
+            notes.append(
+                f"{model.name}'s score is optimistic: its folds part other spellings of "
+                f"{quoted_list(split, 3)}. New folds keep them together."
+            )
         if sample:
             notes.append("These rows are the bundled SAMPLE.")
         if picked:
