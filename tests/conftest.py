@@ -17,6 +17,7 @@ import tiny
 import torch
 from hypothesis import settings
 
+from phrasematch import parts
 from phrasematch.cli.main import main
 from phrasematch.config import Config
 from phrasematch.data.contexts import read_titles
@@ -54,6 +55,24 @@ class Outcome(NamedTuple):
 @pytest.fixture(autouse=True)
 def working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def forget_parts():
+    """Makes this process one that has imported none of the test's parts, now and after the test."""
+    classes, stated, modules = dict(parts._classes), dict(parts._stated), set(sys.modules)
+    folders = (Path.cwd(), Path(__file__).parents[1] / "examples")
+
+    def forget():
+        for table, before in ((parts._classes, classes), (parts._stated, stated)):
+            table.clear()
+            table.update(before)
+        for name in sys.modules.keys() - modules:
+            if any(map((parts._file_of(name) or Path("/")).is_relative_to, folders)):
+                del sys.modules[name]
+
+    yield forget
+    forget()
 
 
 @pytest.fixture(scope="session")

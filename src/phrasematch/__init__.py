@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from phrasematch.data.pairs import read_pairs
     from phrasematch.estimator import PhraseRegressor
     from phrasematch.exporting.build import export
+    from phrasematch.features.templates import Template
     from phrasematch.kaggle.client import download
     from phrasematch.kaggle.kernel import build_kernel
     from phrasematch.matcher import Matcher
+    from phrasematch.model.head import Head, PairStates, Pooling, TokenStates, TwoPassHead
     from phrasematch.report.comparison import compare
     from phrasematch.report.listing import list_runs, read_oof
     from phrasematch.report.page import write_report
@@ -32,11 +34,17 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Head",
     "Index",
     "Matcher",
+    "PairStates",
     "PhraseMatchError",
     "PhraseRegressor",
+    "Pooling",
     "Reranker",
+    "Template",
+    "TokenStates",
+    "TwoPassHead",
     "auto",
     "build_kernel",
     "compare",
@@ -59,10 +67,16 @@ __all__ = [
 
 # Imported on first use, so that `--help` and the data tools do not wait for torch.
 _HOMES = {
+    "Head": "model.head",
     "Index": "search.api",
     "Matcher": "matcher",
+    "PairStates": "model.head",
     "PhraseRegressor": "estimator",
+    "Pooling": "model.head",
     "Reranker": "search.web.reranker",
+    "Template": "features.templates",
+    "TokenStates": "model.head",
+    "TwoPassHead": "model.head",
     "auto": "auto.run",
     "build_kernel": "kaggle.kernel",
     "compare": "report.comparison",

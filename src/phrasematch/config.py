@@ -7,12 +7,13 @@ from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
+from phrasematch import parts
 from phrasematch.data.limits import CONFIG_BYTES, read_file
 from phrasematch.data.text import decode
 from phrasematch.errors import PhraseMatchError, TrainingFailedError, suggestion, validated_as
 from phrasematch.runtime.cores import Device, Precision
 
-CONFIG_FORMAT = 4
+CONFIG_FORMAT = 5
 PRESET_FOLDER = Path(__file__).parent / "presets"
 
 ConfigSource = str | Path | Mapping[str, Any]
@@ -64,8 +65,12 @@ class Config(BaseModel):
     """Feed the head a learned mix of all layers."""
     bilstm: bool = False
     """Put a bidirectional LSTM between the backbone and the head."""
-    pooling: Literal["auto", "mean", "first", "last", "attention", "joined"] = "auto"
-    """From a phrase's tokens to one state. `joined`: last, mean and max. `auto`: mean or last."""
+    template: str = "plain"
+    """What the model reads: plain, a text with {anchor}, {context} and {target}, or your own."""
+    pooling: str = "auto"
+    """From a phrase's tokens to one state: auto, mean, first, last, attention, joined, your own."""
+    head: str = "auto"
+    """From the states of a pair to its score: auto, linear, two-pass, or your own."""
     small_groups: float = Field(default=0.1, ge=0, le=1)
     """Share of the targets shown alone or in small groups each epoch, so lone pairs score well."""
     orders: int = Field(default=1, ge=1)
@@ -84,13 +89,15 @@ class Config(BaseModel):
     layer_decay: float = Field(default=0.85, gt=0, le=1)
     """Each layer's rate as a share of the rate of the layer above."""
     weight_decay: float = Field(default=0.01, ge=0)
-    """AdamW's decay, on matrices only."""
+    """The optimizer's decay, on matrices only."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
     """Share of the steps over which the rate rises."""
-    schedule: Literal["linear", "cosine", "constant", "slanted-triangular"] = "linear"
-    """How the rate falls after the warm-up."""
-    loss: Literal["mse", "bce", "pearson"] = "mse"
-    """The training loss."""
+    optimizer: str = "adamw"
+    """adamw, or your own, such as `torch.optim.SGD(momentum=0.9)`."""
+    schedule: str = "linear"
+    """How the rate falls: linear, cosine, constant, slanted-triangular, or your own."""
+    loss: str = "mse"
+    """The training loss: mse, bce, pearson, or your own, such as `torch.nn.SmoothL1Loss`."""
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     """Share of the way that each label is moved towards 0.5."""
     token_weight: float = Field(default=0.0, ge=0)
@@ -144,6 +151,8 @@ class Config(BaseModel):
     """Recompute activations in the backward pass: less memory, more time."""
     compile: bool = False
     """Compile the layer: faster steps after a slow start."""
+    checkpoints: bool = True
+    """Save the training state, so that a stopped fold resumes. Off: it needs no disk for that."""
     checkpoint_seconds: float = Field(default=300, ge=0)
     """Time between saves of the training state. It is also saved after most epochs."""
     report_to: Literal["none", "tensorboard", "mlflow", "wandb"] = "none"
@@ -155,6 +164,11 @@ class Config(BaseModel):
         """A choice may be spelt in a file as its flag allows."""
         is_choice = get_args(cls.model_fields[str(about.field_name)].annotation)
         return value.lower() if is_choice and isinstance(value, str) else value
+
+    @field_validator(*parts.SETTINGS, mode="before")
+    @classmethod
+    def _part_name(cls, value: object, about: ValidationInfo) -> str:
+        return parts.checked_name(str(about.field_name), value)
 
     def outline(self) -> tuple[str, str]:
         """The backbone and the layout, as far as they apply."""
@@ -223,6 +237,7 @@ MACHINE_SETTINGS = {
     "threads",
     "gradient_checkpointing",
     "compile",
+    "checkpoints",
     "checkpoint_seconds",
     "report_to",
 }
@@ -264,7 +279,7 @@ def preset_names() -> list[str]:
 def read_settings(source: ConfigSource) -> dict[str, Any]:
     """The settings that a preset, a TOML file or a dict states, and no others."""
     if isinstance(source, Mapping):
-        return validated(source, "config").model_dump(exclude_unset=True)
+        return validated(parts.adopted(source), "config").model_dump(exclude_unset=True)
     if not isinstance(source, str | Path):
         kind = type(source).__name__
         raise PhraseMatchError(
@@ -276,7 +291,7 @@ def read_settings(source: ConfigSource) -> dict[str, Any]:
             f"{source} is neither a file nor a preset.{suggestion(str(source), preset_names())} "
             f"The presets: {', '.join(preset_names())}."
         )
-    settings = read_toml(path, 'epochs = 4, loss = "bce"')
+    settings = parts.adopted(read_toml(path, 'epochs = 4, loss = "bce"'), path.parent)
     return validated(settings, str(path)).model_dump(exclude_unset=True)
 
 

@@ -10,16 +10,19 @@ from scipy import stats
 
 from phrasematch.config import Config
 from phrasematch.features import layouts
+from phrasematch.parts import CHOICES
 from phrasematch.runtime.hardware import Hardware
-from phrasematch.training.losses import LOSSES
-from phrasematch.training.techniques import EMA, SCHEDULES, awp, fgm, rate_share
+from phrasematch.training.losses import Loss
+from phrasematch.training.optimizers import rate_shares
+from phrasematch.training.techniques import EMA, awp, fgm
 
 
-@pytest.mark.parametrize(
-    ("setting", "table"), [("loss", LOSSES), ("schedule", SCHEDULES), ("layout", layouts.LAYOUTS)]
-)
-def test_every_choice_has_its_entry(setting, table):
-    assert set(get_args(Config.model_fields[setting].annotation)) == set(table)
+def total(name, logits, labels, weights):
+    return Loss(name, CPU.device)(logits, labels, weights, groups=(weights > 0).long() - 1)
+
+
+def test_every_layout_has_its_entry():
+    assert set(get_args(Config.model_fields["layout"].annotation)) == set(layouts.LAYOUTS)
 
 
 @pytest.mark.parametrize(
@@ -32,14 +35,15 @@ def test_every_choice_has_its_entry(setting, table):
     ],
 )
 def test_schedules(name, expected):
-    assert [rate_share(name, step, 6, 1 / 3) for step in range(6)] == pytest.approx(expected, 1e-5)
-    assert rate_share(name, 0, 1, 0.0) == rate_share(name, 0, 1, 0.9) == 1
+    assert rate_shares(Config(schedule=name, warmup=1 / 3), 6) == pytest.approx(expected, 1e-5)
+    for warmup in (0.0, 0.9):
+        assert rate_shares(Config(schedule=name, warmup=warmup), 1) == [1]
 
 
 def test_losses():
     scores, labels = torch.tensor([0.2, 0.5, 0.6, 0.9]), torch.tensor([0.0, 1.0, 0.5, 0.0])
     weights = torch.tensor([1.0, 1, 1, 0])  # the last slot is empty
-    found = {name: loss(scores.logit(), labels, weights).item() for name, loss in LOSSES.items()}
+    found = {name: total(name, scores.logit(), labels, weights).item() for name in CHOICES["loss"]}
     assert found == pytest.approx(
         {
             "mse": 0.3,
@@ -55,7 +59,7 @@ def test_losses():
 )
 def test_the_pearson_loss_is_finite_where_pearson_is_not(logits, labels):
     logits = torch.tensor(logits, requires_grad=True)
-    loss = LOSSES["pearson"](logits, torch.tensor(labels), torch.ones(len(labels)))
+    loss = total("pearson", logits, torch.tensor(labels), torch.ones(len(labels)))
     loss.backward()
     assert loss.isfinite() and logits.grad.isfinite().all()
 

@@ -11,8 +11,9 @@ import torch
 
 from phrasematch import Matcher, read_oof
 from phrasematch.data.groups import group_pairs
-from phrasematch.model.head import Pooling
+from phrasematch.model.head import TokenStates
 from phrasematch.model.storage import load_scorer, save_scorer
+from phrasematch.parts import find
 from phrasematch.runtime import extras
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FoldResult
@@ -80,7 +81,7 @@ def test_each_pooling_reads_the_tokens_that_it_names():
     member[0, 0, 1:3] = member[0, 2, 4:8] = 1
 
     def pooled(name, closed=True):
-        found = Pooling(name, 1)(states, member, closed)[0]
+        found = find("pooling", name)(1)(TokenStates(states, [], member, closed))[0]
         assert not found[1::2].any()
         return found[::2].tolist()
 

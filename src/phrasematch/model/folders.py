@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,10 @@ from tokenizers import Tokenizer
 from phrasematch.data.groups import Group, Grouping
 from phrasematch.errors import PhraseMatchError, first_line
 from phrasematch.features.layouts import Layout
+from phrasematch.features.templates import PLAIN
 from phrasematch.features.tokens import Arrangement, GroupTokenizer, Specials
 from phrasematch.model.predictions import Predictor
+from phrasematch.parts import OF_MODEL, is_own
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.store.records import unreadable
 
@@ -51,11 +53,15 @@ def text_parts(tokenizer: Tokenizer, record: dict[str, Any]) -> tuple[GroupToken
     layout = Layout(**record["layout"])
     specials, sections = Specials(**record["specials"]), record["section_tokens"]
     arrangement = Arrangement(*(record[name] for name in Arrangement._fields))
-    return GroupTokenizer(tokenizer, specials, layout.max_length, sections, arrangement), layout
+    length, template = layout.max_length, record["template"]
+    return GroupTokenizer(tokenizer, specials, length, sections, arrangement, template), layout
 
 
-def probe(model: Predictor, group: Group = PROBE) -> dict[str, Any]:
+def probe(model: Predictor, group: Group | None = None) -> dict[str, Any]:
     assert model.tokenizer
+    if group is None:  # without a context, a change in its template would go unseen
+        is_plain = model.tokenizer.template_name == PLAIN
+        group = PROBE if is_plain else replace(PROBE, context="pipes")
     [tokenized] = model.tokenizer([group])
     scores = model.predict(Grouping([group], np.arange(len(group.targets)))).scores
     ids = [tokenized.prefix, *tokenized.targets]
@@ -71,8 +77,16 @@ def check_probe(
     expected = record["probe"]
     actual = repeat(Group(**expected["group"]))
     close = np.allclose(actual["scores"], expected["scores"], rtol=0, atol=tolerance)
-    if not close or actual.get("ids") != expected.get("ids"):
-        raise PhraseMatchError(
-            f"{folder} no longer gives the tokens and scores that it gave when it was saved. "
-            f"Copy it again, or install the versions that saved it: {record.get('versions')}."
-        )
+    if close and actual.get("ids") == expected.get("ids"):
+        return
+    remedy = f"Copy it again, or install the versions that saved it: {record.get('versions')}."
+    raise PhraseMatchError(
+        f"{folder} no longer gives the tokens and scores that it gave when it was saved.",
+        code_remedy(record) or remedy,
+    )
+
+
+def code_remedy(record: dict[str, Any]) -> str:
+    """For a model with a user's parts, whose code is the likeliest thing to have changed."""
+    names = [record[setting] for setting in OF_MODEL if is_own(record.get(setting, ""))]
+    return f"Import {' and '.join(names)} as the code stood at its training." if names else ""

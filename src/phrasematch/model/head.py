@@ -1,12 +1,18 @@
 """From the states of a backbone's layers to one for each phrase, and then to a target's logit."""
 
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import torch
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils import rnn
 
+from phrasematch.errors import PhraseMatchError
 from phrasematch.features.clues import NEIGHBOURHOOD_COUNT, OVERLAP_COUNT
 from phrasematch.model.links import HIDDEN
+from phrasematch.parts import Part, blamed, path_of
 
 WIDTH = 128
 # A mix must move by whole units, where the head's other weights move by hundredths.
@@ -52,70 +58,193 @@ class BiLSTM(nn.Module):
         return states + read[..., :width]
 
 
-class Pooling(nn.Module):
-    """`member` is (rows, phrases, tokens), and 1 where the token belongs to the phrase.
+@dataclass(frozen=True)
+class TokenStates:
+    """What a pooling gets. A row holds several groups, so a token is reached through `member`."""
 
-    The first half of the phrases are anchors, and the second half their targets.
+    states: torch.Tensor
+    """Rows by tokens by width."""
+    raw_layers: list[torch.Tensor]
+    """In the backbone's precision."""
+    member: torch.Tensor
+    """Rows by phrases by tokens, and 1 where the token belongs to the phrase.
+
+    The first half of the phrases are each slot's anchor, and the second half their targets.
+    """
+    closed: bool
+    """Whether each target ends with a separator."""
+
+    @property
+    def layers(self) -> list[torch.Tensor]:
+        """As `states`, after each layer of the backbone, the top one last."""
+        return [states.float() for states in self.raw_layers]
+
+    @property
+    def sizes(self) -> torch.Tensor:
+        return self.member.sum(dim=2, keepdim=True)
+
+    @property
+    def first(self) -> torch.Tensor:
+        """As `member`, for each phrase's first token alone."""
+        return self.member * (self.member.cumsum(dim=2) == 1)
+
+    @property
+    def last(self) -> torch.Tensor:
+        """For its last token, but for a separator, which says less than the last word."""
+        anchors, targets = self.sizes.unflatten(1, (2, -1)).unbind(1)
+        places = torch.cat([anchors, targets - int(self.closed)], dim=1)
+        return self.member * (self.member.cumsum(dim=2) == places)
+
+    def mean(self, states: torch.Tensor) -> torch.Tensor:
+        return self.member @ states / self.sizes.clamp(min=1)
+
+    @classmethod
+    def example(cls, width: int, depth: int) -> "TokenStates":
+        """Two rows, each with an anchor of two tokens, two targets of three, and an empty slot."""
+        layers = [_waves(2, 9, width).roll(layer, dims=1) for layer in range(depth)]
+        phrase_of_token = torch.tensor([0, 1, 1, 2, 2, 2, 3, 3, 3])
+        member = torch.tensor([1, 1, -1, 2, 3, -1])[:, None] == phrase_of_token
+        return cls(layers[-1], layers, member.float().expand(2, -1, -1), closed=False)
+
+
+class PairStates(NamedTuple):
+    """What a head gets. Each is rows by slots by a width, and a slot holds a pair or is empty."""
+
+    anchor: torch.Tensor
+    target: torch.Tensor
+    features: torch.Tensor
+    """For the anchor's `u` and the target's `v`: `v`, `u*v` and `|u-v|` side by side."""
+    overlaps: torch.Tensor
+    """Measures of the wording that the two share."""
+    neighbourhoods: torch.Tensor
+    """Rows by kinds by slots by slots, and 1 where two targets of a group are alike in that way."""
+
+    @classmethod
+    def of(
+        cls, phrases: torch.Tensor, overlaps: torch.Tensor, neighbourhoods: torch.Tensor
+    ) -> "PairStates":
+        anchor, target = phrases.unflatten(1, (2, -1)).unbind(1)
+        features = torch.cat([target, anchor * target, (anchor - target).abs()], dim=2)
+        return cls(anchor, target, features, overlaps, neighbourhoods)
+
+    @classmethod
+    def example(cls, width: int) -> "PairStates":
+        neighbourhoods = (1 - torch.eye(3)).expand(2, NEIGHBOURHOOD_COUNT, -1, -1)
+        return cls.of(_waves(2, 6, width), _waves(2, 3, OVERLAP_COUNT), neighbourhoods)
+
+
+def _waves(*shape: int) -> torch.Tensor:
+    return torch.arange(math.prod(shape), dtype=torch.float64).sin().float().view(shape)
+
+
+class Pooling(nn.Module, Part):
+    """From the states of tokens to one for each phrase, as rows by phrases by any width.
+
+    A subclass is made with the width of the backbone's states.
     """
 
-    def __init__(self, name: str, width: int) -> None:
+    setting = "pooling"
+
+    def __init__(self, width: int = 0) -> None:
         super().__init__()
-        self.parts = ("last", "mean", "max") if name == "joined" else (name,)
-        self.width = width * len(self.parts)
-        if name == "attention":
-            self.weights = small_network(width, 1)
 
-    def forward(self, states: torch.Tensor, member: torch.Tensor, closed: bool) -> torch.Tensor:
-        return torch.cat([self._part(name, states, member, closed) for name in self.parts], dim=2)
-
-    def _part(
-        self, name: str, states: torch.Tensor, member: torch.Tensor, closed: bool
-    ) -> torch.Tensor:
-        sizes = member.sum(dim=2, keepdim=True)
-        if name == "mean":
-            return member @ states / sizes.clamp(min=1)
-        if name == "max":
-            outside = HIDDEN * (1 - member[..., None])
-            return (states[:, None] + outside).amax(dim=2) * (sizes > 0)
-        if name == "attention":
-            logits: torch.Tensor = self.weights(states).transpose(1, 2) + HIDDEN * (1 - member)
-            return logits.softmax(dim=2) * member @ states
-        # A `closed` target ends with a separator, which says less than its last word.
-        anchors, targets = sizes.unflatten(1, (2, -1)).unbind(1)
-        last = torch.cat([anchors, targets - int(closed)], dim=1)
-        return member * (member.cumsum(dim=2) == (1 if name == "first" else last)) @ states
+    def forward(self, tokens: TokenStates) -> torch.Tensor:
+        raise NotImplementedError("a pooling needs a method forward(self, tokens)")
 
 
-def pair_features(phrases: torch.Tensor) -> torch.Tensor:
-    """From the states of each slot's anchor, and then of each slot's target."""
-    anchor, targets = phrases.unflatten(1, (2, -1)).unbind(1)
-    return torch.cat([targets, anchor * targets, (anchor - targets).abs()], dim=2)
+class MeanPooling(Pooling):
+    def forward(self, tokens: TokenStates) -> torch.Tensor:
+        return tokens.mean(tokens.states)
 
 
-class Head(nn.Module):
-    """Reads each target's pooled state `v` beside the anchor's `u`, as `v`, `u*v` and `|u-v|`.
+class FirstPooling(Pooling):
+    def forward(self, tokens: TokenStates) -> torch.Tensor:
+        return tokens.first @ tokens.states
 
-    With `clues` it also reads the pair's overlap in wording. It then corrects each score by those
-    of the targets with like wording, since such targets tend to get the same label.
+
+class LastPooling(Pooling):
+    def forward(self, tokens: TokenStates) -> torch.Tensor:
+        return tokens.last @ tokens.states
+
+
+class AttentionPooling(Pooling):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weights = small_network(width, 1)
+
+    def forward(self, tokens: TokenStates) -> torch.Tensor:
+        outside = HIDDEN * (1 - tokens.member)
+        logits: torch.Tensor = self.weights(tokens.states).transpose(1, 2) + outside
+        return logits.softmax(dim=2) * tokens.member @ tokens.states
+
+
+class JoinedPooling(Pooling):
+    """The last token's state, the mean and the maximum, side by side."""
+
+    def forward(self, tokens: TokenStates) -> torch.Tensor:
+        states, outside = tokens.states, HIDDEN * (1 - tokens.member[..., None])
+        largest = (states[:, None] + outside).amax(dim=2) * (tokens.sizes > 0)
+        return torch.cat([tokens.last @ states, tokens.mean(states), largest], dim=2)
+
+
+@torch.no_grad()
+def pooled_width(pooling: Pooling, width: int, depth: int) -> int:
+    """Found by trying it, so that a pooling need not state it."""
+    tokens, name = TokenStates.example(width, depth), path_of(pooling)
+    with blamed("pooling", name):
+        pooled = pooling.eval()(tokens)
+        is_shaped = pooled.ndim == 3 and pooled.shape[:2] == tokens.member.shape[:2]
+    if not is_shaped or not pooled.isfinite().all():
+        raise PhraseMatchError(
+            f"the pooling {name} must give a finite vector for each row and phrase, even for a "
+            "phrase without tokens, as `tokens.mean(tokens.states)` does."
+        )
+    return int(pooled.shape[2])
+
+
+class Head(nn.Module, Part):
+    """From the states of pairs to their logits, as rows by slots.
+
+    It may stack several passes before those. All are trained, and the last one predicts.
+    A subclass is made with the width of a phrase's state.
     """
 
-    def __init__(self, hidden_size: int, clues: bool) -> None:
-        super().__init__()
-        self.linear, self.clues = nn.Linear(3 * hidden_size, 1), clues
-        if clues:
-            self.of_states = nn.Linear(3 * hidden_size, WIDTH)
-            self.of_overlaps = nn.Linear(OVERLAP_COUNT, WIDTH)
-            self.first = nn.Linear(WIDTH, 1)
-            self.second = small_network(WIDTH + 3 * NEIGHBOURHOOD_COUNT + 1, 1)
+    setting = "head"
 
-    def forward(
-        self, features: torch.Tensor, overlaps: torch.Tensor, neighbourhoods: torch.Tensor
-    ) -> torch.Tensor:
-        """The logits after each pass, in a grid of passes by rows by slots."""
-        logits: torch.Tensor = self.linear(features)[..., 0]
-        if not self.clues:
-            return logits[None]
-        hidden = functional.gelu(self.of_states(features) + self.of_overlaps(overlaps))
+    def __init__(self, width: int = 0) -> None:
+        super().__init__()
+
+    def forward(self, pairs: PairStates) -> torch.Tensor:
+        raise NotImplementedError("a head needs a method forward(self, pairs)")
+
+
+class LinearHead(Head):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(3 * width, 1)
+
+    def forward(self, pairs: PairStates) -> torch.Tensor:
+        logits: torch.Tensor = self.linear(pairs.features)[..., 0]
+        return logits
+
+
+class TwoPassHead(LinearHead):
+    """Also reads the pair's overlap in wording.
+
+    It then corrects each score by those of the targets with like wording, since such targets tend
+    to get the same label.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.of_states = nn.Linear(3 * width, WIDTH)
+        self.of_overlaps = nn.Linear(OVERLAP_COUNT, WIDTH)
+        self.first = nn.Linear(WIDTH, 1)
+        self.second = small_network(WIDTH + 3 * NEIGHBOURHOOD_COUNT + 1, 1)
+
+    def forward(self, pairs: PairStates) -> torch.Tensor:
+        logits, neighbourhoods = super().forward(pairs), pairs.neighbourhoods
+        hidden = functional.gelu(self.of_states(pairs.features) + self.of_overlaps(pairs.overlaps))
         logits = logits + self.first(hidden)[..., 0]
 
         scores = logits.sigmoid()[:, None]

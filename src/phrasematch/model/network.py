@@ -12,6 +12,7 @@ from phrasematch.data.contexts import SECTIONS
 from phrasematch.errors import PhraseMatchError
 from phrasematch.features.batches import ANCHOR, FIRST_TARGET, Batch, Inputs, Row, Shape, arrays
 from phrasematch.features.clues import DETAIL_COUNT, MARK_COUNT, OVERLAP_COUNT
+from phrasematch.features.templates import PLAIN
 from phrasematch.features.tokens import RUNNING, Arrangement
 from phrasematch.model import layers
 from phrasematch.model.adapter import Adapter
@@ -20,12 +21,15 @@ from phrasematch.model.head import (
     BiLSTM,
     Head,
     LayerMix,
+    PairStates,
     Pooling,
+    TokenStates,
     normalised,
-    pair_features,
+    pooled_width,
     small_network,
 )
 from phrasematch.model.links import LinkBias, one_hot, plain_bias
+from phrasematch.parts import AUTO, find
 
 # Word embeddings are small numbers, and a layer's output would drown them.
 OVERLAP_GAIN = 0.1
@@ -42,7 +46,9 @@ class Parts(NamedTuple):
     prefix_mask: bool = False
     layer_mix: bool = False
     bilstm: bool = False
-    pooling: str = "auto"
+    head: str = AUTO
+    pooling: str = AUTO
+    template: str = PLAIN
     separators: bool = True
     order_free: bool = False
     isolated: float = 0.0
@@ -88,9 +94,14 @@ class Network(nn.Module):
         self.check_parts()
         width, hidden = self.word_embeddings.weight.shape[1], backbone.config.hidden_size
         self.marks = _zero_table(MARK_COUNT, width) if parts.overlap_marks else None
-        usual = "last" if self.is_causal else "mean"
-        self.pooling = Pooling(usual if parts.pooling == "auto" else parts.pooling, hidden)
-        self.head = Head(self.pooling.width, parts.wording_clues)
+        pooling, head = parts.pooling, parts.head
+        if pooling == AUTO:
+            pooling = "last" if self.is_causal else "mean"
+        if head == AUTO:
+            head = "two-pass" if parts.wording_clues else "linear"
+        self.pooling: Pooling = find("pooling", pooling)(hidden)
+        self.phrase_width = pooled_width(self.pooling, hidden, max(self.depth, 1))
+        self.head: Head = find("head", head)(self.phrase_width)
         if parts.wording_clues:
             self.details = _zero_table(DETAIL_COUNT, width)
             self.overlaps = small_network(OVERLAP_COUNT, width)
@@ -177,7 +188,7 @@ class Network(nn.Module):
         """Give it a head that tells these classes apart, or with no names, none."""
         self.rating_names, self.ratings = names, None
         if names:
-            self.ratings = nn.utils.skip_init(nn.Linear, 3 * self.pooling.width, len(names))
+            self.ratings = nn.utils.skip_init(nn.Linear, 3 * self.phrase_width, len(names))
             if trained:
                 self.ratings.weight, self.ratings.bias = trained.weight, trained.bias
 
@@ -214,10 +225,10 @@ class Network(nn.Module):
             states = self.final_states(outputs)
             if self.bilstm:
                 states = self.bilstm(states, batch.lengths)
-            features = pair_features(self.pooling(states, member, self.arrangement.separators))
-            return Output(
-                self.head(features, inputs.overlaps, inputs.neighbourhoods), features, outputs
-            )
+            tokens = TokenStates(states, outputs, member, self.arrangement.separators)
+            pairs = PairStates.of(self.pooling(tokens), inputs.overlaps, inputs.neighbourhoods)
+            logits = self.head(pairs)
+        return Output(logits if logits.ndim == 3 else logits[None], pairs.features, outputs)
 
     def encode(
         self, words: torch.Tensor, batch: Batch[torch.Tensor], route: Route | None = None

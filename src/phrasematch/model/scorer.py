@@ -44,7 +44,7 @@ class Scorer:
         length = longest_sequence(backbone, config.max_length)
         network = Network(backbone, Parts(**config.model_dump(include=set(Parts._fields))))
         tokenizer = GroupTokenizer(
-            backend, specials, length, config.section_tokens, network.arrangement
+            backend, specials, length, config.section_tokens, network.arrangement, config.template
         )
         layout = Layout(config.layout, length, config.max_targets, config.row_length)
         return cls(network, tokenizer, layout)

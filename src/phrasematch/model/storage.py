@@ -1,7 +1,7 @@
 """Saves one fold's network or trees as a folder, and checks it on loading."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -31,7 +31,12 @@ from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.records import check_files, file_checksums, read_record, typed, write_record
 from phrasematch.store.runs import FOLD_RECORD, MODEL_FORMAT, FoldResult, read_fold_record
 
+Check = Callable[[Path], None]
+"""It gets a finished draft, and raises to refuse it."""
+
 FOREST = "forest.json"
+# Its groups have contexts and targets that share words, and so reach weights that the probe's miss.
+_COMPARED = Group("tap", "pipes", ["a tap", "gas tap", "gas"], 0, "F")
 # sentence-transformers would put a random head on the backbone. With these it fails, and says why.
 _NO_MODULE = "CrossEncoder for this folder's head: use Reranker from phrasematch"
 _NOT_FOR_CROSS_ENCODER = {
@@ -40,8 +45,17 @@ _NOT_FOR_CROSS_ENCODER = {
 }
 
 
-def save_scorer(scorer: Scorer, result: FoldResult, folder: Path, half: bool = False) -> None:
-    """With `half` the backbone is stored as float16. Round it first, so that its probe holds."""
+class ChangedModelError(PhraseMatchError):
+    """The network is no longer the one that its settings describe."""
+
+
+def save_scorer(
+    scorer: Scorer, result: FoldResult, folder: Path, half: bool = False, verify: bool = False
+) -> None:
+    """With `half` the backbone is stored as float16. Round it first, so that its probe holds.
+
+    With `verify` the folder appears only if it loads as the same model.
+    """
     network = scorer.network
     state = network.backbone.state_dict()
     if half:
@@ -49,10 +63,11 @@ def save_scorer(scorer: Scorer, result: FoldResult, folder: Path, half: bool = F
         halves = {id(weight): weight.half() for weight in network.backbone.parameters()}
         named = network.backbone.named_parameters(remove_duplicate=False)
         state |= {name: halves[id(weight)] for name, weight in named}
-    with _staged_fold(folder, result, _record(scorer)) as draft:
+    check = partial(_check_same, scorer) if verify else None
+    with _staged_fold(folder, result, _record(scorer), check) as draft:
         # The layout of transformers, which goes on loading it when parameters are renamed.
         network.backbone.save_pretrained(draft, state_dict=state)
-        save_file(_own_weights(network), draft / HEAD)
+        save_file(_added_weights(network), draft / HEAD)
         folders.write_tokenizer(draft, scorer.tokenizer.backend)
         for name, content in _NOT_FOR_CROSS_ENCODER.items():
             atomic.write_json(draft / name, content)
@@ -69,7 +84,7 @@ def save_as_lora(
     factors = lora_factors(scorer.network.backbone, original, rank)
     with _staged_fold(folder, result, {**_record(scorer), "base": base}) as draft:
         save_file(factors, draft / LORA)
-        save_file(_own_weights(scorer.network), draft / HEAD)
+        save_file(_added_weights(scorer.network), draft / HEAD)
 
 
 def save_forest(scorer: ForestScorer, result: FoldResult, folder: Path) -> None:
@@ -98,19 +113,23 @@ def _record(scorer: Scorer) -> dict[str, Any]:
 
 
 @contextmanager
-def _staged_fold(folder: Path, result: FoldResult, own: dict[str, Any]) -> Iterator[Path]:
+def _staged_fold(
+    folder: Path, result: FoldResult, entries: dict[str, Any], check: Check | None = None
+) -> Iterator[Path]:
     versions = {name: version(name) for name in ("torch", "transformers", "tokenizers")}
     record = {
         "result": asdict(result),
-        **own,
+        **entries,
         "versions": {"phrasematch": __version__, **versions},
     }
-    with staged_weights(folder, FOLD_RECORD, MODEL_FORMAT, record) as draft:
+    with staged_weights(folder, FOLD_RECORD, MODEL_FORMAT, record, check) as draft:
         yield draft
 
 
 @contextmanager
-def staged_weights(folder: Path, name: str, form: int, record: dict[str, Any]) -> Iterator[Path]:
+def staged_weights(
+    folder: Path, name: str, form: int, record: dict[str, Any], check: Check | None = None
+) -> Iterator[Path]:
     """An empty folder for weights, which gets the record and then takes the place of `folder`."""
     with atomic.staged(folder) as draft, quietly():
         draft.mkdir()
@@ -119,6 +138,8 @@ def staged_weights(folder: Path, name: str, form: int, record: dict[str, Any]) -
         # safetensors writes for the owner alone, and a service under another user must read it.
         for weights in draft.glob("*.safetensors"):
             shutil.copymode(draft / name, weights)
+        if check:
+            check(draft)
 
 
 def load_model(folder: Path, hardware: Hardware) -> Scorer | ForestScorer:
@@ -157,7 +178,8 @@ def load_scorer(folder: Path, device: torch.device, **options: Any) -> Scorer:
         network = Network(backbone, parts)
         network.set_ratings(record["ratings"])
         stored = load_file(folder / HEAD)
-        network.load_state_dict({name: stored[name] for name in _own_weights(network)}, False)
+        _check_fit(stored, network, folder, record)
+        network.load_state_dict({name: stored[name] for name in _added_weights(network)}, False)
         scorer = Scorer(network.to(device), tokenizer, layout)
         folders.check_probe(folder, record, partial(folders.probe, scorer))
     return scorer
@@ -172,15 +194,64 @@ def check_reloads(scorer: Scorer, beside: Path) -> None:
             load_scorer(folder / "model", cpu)
         except TrainingFailedError:
             raise
-        except PhraseMatchError:
+        except PhraseMatchError as error:
+            if folders.code_remedy(scorer.network.parts._asdict()):
+                raise PhraseMatchError(
+                    "with your parts, the model would score differently once it is saved.",
+                    "Keep what they draw at random in parameters or buffers, and let them draw "
+                    "nothing unless `self.training`.",
+                ) from error
             config = scorer.network.backbone.config
             reason = "with these settings it would not load again once it is saved"
             raise unusable(config.model_type, config.name_or_path, reason) from None
 
 
-def _own_weights(network: Network) -> dict[str, torch.Tensor]:
+def _check_fit(
+    stored: dict[str, torch.Tensor], network: Network, folder: Path, record: dict[str, Any]
+) -> None:
+    remedy = folders.code_remedy(record)
+    if remedy and _shapes(stored) != _shapes(_added_weights(network)):
+        raise PhraseMatchError(f"the weights in {folder} do not fit its parts' code.", remedy)
+
+
+def _shapes(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: weight.shape for name, weight in weights.items()}
+
+
+def _check_same(scorer: Scorer, draft: Path) -> None:
+    """A user's code can change a network in ways that its weights and settings do not record."""
+    scorer = replace(scorer, precision="fp32")
+    problem = None
+    try:
+        with torch.random.fork_rng(devices=[]):
+            loaded = load_scorer(draft, torch.device("cpu"))
+    except TrainingFailedError:
+        raise
+    except PhraseMatchError as error:
+        problem = error
+    else:
+        before, after = (folders.probe(model, _COMPARED)["scores"] for model in (scorer, loaded))
+        is_alike = np.allclose(before, after, rtol=0, atol=folders.PROBE_TOLERANCE)
+        if is_alike and _shapes(scorer.network.state_dict()) == _shapes(
+            loaded.network.state_dict()
+        ):
+            return
+    raise ChangedModelError(
+        "your code changed the model so that it would not load again as it is, and the fold is "
+        "not saved.",
+        "A callback may change the values of weights, and no more. Give another network as "
+        "`head` or `pooling`.",
+    ) from problem
+
+
+def _added_weights(network: Network) -> dict[str, torch.Tensor]:
     weights = network.state_dict().items()
-    return {name: value.cpu() for name, value in weights if not name.startswith("backbone.")}
+    # Copies, since safetensors takes no views, and a user's part may tie two weights.
+    return {
+        name: value.cpu().clone(memory_format=torch.contiguous_format)
+        for name, value in weights
+        if not name.startswith("backbone.")
+    }
 
 
 def lora_factors(trained: nn.Module, original: nn.Module, rank: int) -> dict[str, torch.Tensor]:

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from phrasematch import parts
 from phrasematch.config import Config, ConfigSource, Teaching, read_settings, validated
 from phrasematch.data import sources
 from phrasematch.data.pairs import pairs_of, read_training_pairs
@@ -113,7 +114,7 @@ def _student_config(
     if first.manifest.config.member != "network":
         raise PhraseMatchError(f"{first.run.name} has no layers to keep. Leave out --student.")
     recipe = lasting_settings(first.manifest)
-    stated = {**(read_settings(source) if source else {}), **flags}
+    stated = {**(read_settings(source) if source else {}), **parts.adopted(flags)}
     return validated({**recipe, **stated, **{name: recipe[name] for name in INHERITED}})
 
 
@@ -192,6 +193,8 @@ class StudentFold(NetworkFold):
                 problem = "has another vocabulary"
             elif own.sections != other.sections:
                 problem = "has other section tokens"
+            elif own.template_name != other.template_name:
+                problem = "has another template"
             elif own.max_length > other.max_length:
                 problem = "reads longer sequences"
             elif len(student.network.layers) > len(teacher.network.layers):
@@ -214,12 +217,12 @@ class StudentFold(NetworkFold):
         rows, seed = pairs[~held_out], self.seed("made pairs")
         # Nor a training anchor: its labelled group would be mixed with unlabelled targets.
         barred = set(map(canonical, pairs["anchor"]))
-        parts = [made_pairs(rows, round(teaching.made_pairs * len(rows)), barred, seed)]
+        frames = [made_pairs(rows, round(teaching.made_pairs * len(rows)), barred, seed)]
         if (given := self.unlabelled) is not None:
-            parts.append(given.loc[~given["anchor"].map(canonical).isin(barred), COLUMNS])
-            if dropped := len(given) - len(parts[-1]):
+            frames.append(given.loc[~given["anchor"].map(canonical).isin(barred), COLUMNS])
+            if dropped := len(given) - len(frames[-1]):
                 log.warning("%d unlabelled pairs are left out: their anchor is labelled.", dropped)
-        unlabelled = pd.concat(parts, ignore_index=True)
+        unlabelled = pd.concat(frames, ignore_index=True)
         share = teaching.teacher_weight
         shown = pd.concat([unlabelled, rows[COLUMNS]]) if share else unlabelled
         scores = self.teacher_scores(self.teacher, shown)

@@ -22,6 +22,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 from torch import nn
 
+from phrasematch import parts
 from phrasematch.config import Config
 from phrasematch.data.groups import group_pairs
 from phrasematch.data.text import digest
@@ -38,7 +39,13 @@ from phrasematch.model.hub import untrained_backbone
 from phrasematch.model.layers import levels
 from phrasematch.model.network import collate, to_device
 from phrasematch.model.scorer import Scorer, means
-from phrasematch.model.storage import check_reloads, load_model, save_forest, save_scorer
+from phrasematch.model.storage import (
+    ChangedModelError,
+    check_reloads,
+    load_model,
+    save_forest,
+    save_scorer,
+)
 from phrasematch.runtime import atomic
 from phrasematch.runtime.distributed import SINGLE_PROCESS, World
 from phrasematch.runtime.faults import memory_advice
@@ -46,15 +53,7 @@ from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FULL, OOF_COLUMNS, Fold, FoldResult, Run
 from phrasematch.training.compiling import CompiledBlock, can_compile
 from phrasematch.training.job import Job
-from phrasematch.training.losses import (
-    LOSSES,
-    UNRATED,
-    PairLoss,
-    Ratings,
-    auxiliary_tasks,
-    own_total,
-    parameters_of,
-)
+from phrasematch.training.losses import UNRATED, Loss, PairLoss, Ratings, auxiliary_tasks
 from phrasematch.training.teacher import Teacher
 from phrasematch.training.techniques import fgm
 from phrasematch.training.trainer import Callback, Files, Objective, Trainer, seed_for, trackers
@@ -178,10 +177,9 @@ class FineTuning(Objective[Row, LabelledBatch]):
         hardware: Hardware,
         world: World = SINGLE_PROCESS,
         teacher: TeacherHooks = NO_TEACHER,
-        own_loss: PairLoss | None = None,
     ) -> None:
         self.scorer, self.fold, self.config, self.world = scorer, split.fold, config, world
-        self.device, self.teacher, self.own_loss = hardware.device, teacher, own_loss
+        self.device, self.teacher = hardware.device, teacher
         numbers = [at for at, group in enumerate(split.groups) for _ in group.targets]
         self.group_of_pair = torch.tensor([*numbers, NO_PAIR], device=self.device)  # -1 is the last
         self.network = network = scorer.network.to(self.device)
@@ -189,11 +187,14 @@ class FineTuning(Objective[Row, LabelledBatch]):
         self.labels, self.shares = labels.to(self.device), split.weights.numpy()
         tasks = auxiliary_tasks(scorer, labels, split.weights, split.ratings, config)
         self.tasks = nn.ModuleDict({**teacher.tasks, **tasks})
+        self.pair_loss = Loss(config.loss, self.device)
+        of_loss = self.pair_loss.named_parameters("loss")
         self.weights = {
             **network.trainable(),
             **dict(self.tasks.to(self.device).named_parameters()),
+            **{name: weight for name, weight in of_loss if weight.requires_grad},
         }
-        world.align([*network.parameters(), *self.tasks.parameters()])
+        world.align([*network.parameters(), *self.tasks.parameters(), *self.pair_loss.parameters()])
         self.levels = {
             f"backbone.{name}": at for name, at in levels(network.backbone, network.family).items()
         }
@@ -215,7 +216,9 @@ class FineTuning(Objective[Row, LabelledBatch]):
         if config.compile and can_compile(self.shape):
             self.run = CompiledBlock()
         varies = config.layer_drop or config.unfreeze or config.gradient_checkpointing or config.fgm
-        alone = teacher is NO_TEACHER and not own_loss and world.size == 1
+        # A user's code may wait for the device or branch, which a CUDA graph cannot replay.
+        has_own_code = any(map(parts.is_own, (config.head, config.pooling, config.loss)))
+        alone = teacher is NO_TEACHER and not has_own_code and world.size == 1
         self.static = bool(config.compile and self.shape and alone and not varies)
 
     def _in_one_shape(
@@ -285,6 +288,18 @@ class FineTuning(Objective[Row, LabelledBatch]):
         pairs = to_device(tensors.pairs, self.device)
         return LabelledBatch(tensors, pairs, to_device(shares, self.device), perturbation)
 
+    def buffers(self) -> dict[str, torch.Tensor]:
+        modules = {
+            "head": self.network.head,
+            "pooling": self.network.pooling,
+            "loss": self.pair_loss,
+        }
+        return {
+            name: buffer
+            for prefix, module in modules.items()
+            for name, buffer in module.named_buffers(prefix)
+        }
+
     def tensors(self, batch: LabelledBatch) -> list[torch.Tensor]:
         return [*batch.batch.inputs, batch.pairs, batch.shares]
 
@@ -297,21 +312,16 @@ class FineTuning(Objective[Row, LabelledBatch]):
     def loss(self, batch: LabelledBatch) -> torch.Tensor:
         output = self.network(batch.batch, self.route, batch.perturbation)
         pairs, labels = batch.pairs, self.labels[batch.pairs]
+        groups = self.group_of_pair[pairs]
         with torch.autocast(self.device.type, enabled=False):
-            passes = [self._total(logits, labels, batch) for logits in output.logits]
+            passes = [
+                self.pair_loss(logits, labels, batch.shares, groups) for logits in output.logits
+            ]
         loss = torch.stack(passes).mean()
         task: Any
         for task in self.tasks.values():
             loss = loss + task.loss(batch.batch, pairs, output, self.route)
         return loss
-
-    def _total(
-        self, logits: torch.Tensor, labels: torch.Tensor, batch: LabelledBatch
-    ) -> torch.Tensor:
-        if self.own_loss is None:
-            return LOSSES[self.config.loss](logits, labels, batch.shares)
-        groups = self.group_of_pair[batch.pairs]
-        return own_total(self.own_loss, logits, labels, batch.shares, groups)
 
 
 class FoldState(NamedTuple):
@@ -333,11 +343,14 @@ def fit(
     teacher: TeacherHooks = NO_TEACHER,
     own_loss: PairLoss | None = None,
     callbacks: Iterable[Callback] = (),
+    callback_names: Iterable[str] = (),
     files: Files | None = None,
     watch: Callable[[float, Trainer], None] | None = None,
 ) -> tuple[FoldResult, pd.DataFrame | None]:
     """Train in memory, for `train` and `tune` alike. Also returns the held-out predictions."""
     held_out, latest = split.held_out, None
+    if own_loss:
+        config = config.model_copy(update={"loss": parts.checked_name("loss", own_loss)})
 
     def score_epoch() -> float | None:
         nonlocal latest
@@ -349,8 +362,9 @@ def fit(
     validate = score_epoch if held_out and (files or config.keep == "best") else None
     torch.manual_seed(seed_for(config, split.fold, "tutors"))  # of the auxiliary tasks' weights
     with memory_advice(MEMORY_ADVICE), transferring(scorer.network, config):
-        objective = FineTuning(scorer, split, config, hardware, world, teacher, own_loss)
+        objective = FineTuning(scorer, split, config, hardware, world, teacher)
         trainer = Trainer(objective, config, hardware, world, list(callbacks))
+        trainer.state.callbacks = sorted(set(callback_names))
         epoch, seconds = trainer.fit(label, files, validate, watch), trainer.state.seconds
     if config.rating_weight:
         scorer.network.set_ratings(split.rating_names, cast(Ratings, objective.tasks["ratings"]))
@@ -373,6 +387,7 @@ def fit(
         picked_on_held_out=config.keep == "best" and oof is not None,
         collapsed=collapsed,
         seconds=seconds,
+        callbacks=trainer.state.callbacks,
     )
     return result, oof
 
@@ -451,10 +466,11 @@ class NetworkFold(FoldTask):
         scorer = self.untrained()
         teacher = self.teacher_hooks(scorer)
         split = Split.of(self.rows(), job.titles, self.fold, scorer.tokenizer)
-        if scorer.network.adapter and world.is_main:
+        has_own_parts = any(parts.is_own(getattr(job.config, name)) for name in parts.OF_MODEL)
+        if (scorer.network.adapter or has_own_parts) and world.is_main:
             check_reloads(scorer, self.folder)
         log.info("%s: training on %s rows.", self.label, f"{split.rows:,}")
-        own = [partial(self._call_back, scorer, split)] if job.callbacks else []
+        of_user = [partial(self._call_back, scorer, split)] if job.callbacks else []
         with trackers(job.config, f"{run.name}-{self.folder.name}", world.is_main) as tracking:
             result, oof = fit(
                 scorer,
@@ -464,14 +480,23 @@ class NetworkFold(FoldTask):
                 self.label,
                 world=world,
                 teacher=teacher,
-                own_loss=job.own_loss,
-                callbacks=[*own, *tracking],
+                own_loss=getattr(job, "own_loss", None),
+                callbacks=[*of_user, *tracking],
+                callback_names=map(parts.path_of, job.callbacks),
                 files=Files(run.checkpoint(self.fold), run.metrics(self.fold)),
             )
         if world.is_main:
-            save_scorer(scorer, run.tied(result, oof), self.folder)
+            self._save(scorer, run.tied(result, oof), bool(job.callbacks) or has_own_parts)
             self.complete(oof)
         return result
+
+    def _save(self, scorer: Scorer, result: FoldResult, ran_own_code: bool) -> None:
+        try:
+            save_scorer(scorer, result, self.folder, verify=ran_own_code)
+        except ChangedModelError:
+            # A resume would go on from weights that were trained for another network.
+            atomic.discard(self.run.checkpoint(self.fold))
+            raise
 
     # A student differs in these two, and in its rows.
     def untrained(self) -> Scorer:
@@ -489,8 +514,7 @@ class NetworkFold(FoldTask):
 
         state = FoldState(scorer.network, held_out)
         for callback in self.job.callbacks:
-            asked = {"state": state} if "state" in parameters_of(callback) else {}
-            callback({**entry, "fold": self.fold}, **asked)
+            callback({**entry, "fold": self.fold}, **parts.asked_for(callback, state=state))
 
 
 class ForestFold(FoldTask):

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from phrasematch import parts
 from phrasematch.config import (
     CONFIG_FORMAT,
     MACHINE_SETTINGS,
@@ -38,6 +39,7 @@ from phrasematch.store.runs import Fold, Manifest, aliases_of, anchor_hash, data
 from phrasematch.store.studies import Definition
 from phrasematch.training.extra import Extra, ExtraSources
 from phrasematch.training.losses import PairLoss, own_total
+from phrasematch.training.probes import part_probes
 from phrasematch.training.teacher import Teacher
 from phrasematch.training.transfer import lasting_settings, start_run, with_priors
 
@@ -57,7 +59,10 @@ GPU_PRESETS = {14: "deberta-v3-large", 4.5: "deberta-v3-base"}
 def stated_settings(source: ConfigSource | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Those that the user wrote, in a file or as flags. A preset's are not among them."""
     in_file = source not in (None, "", *preset_names())
-    return {**(read_settings(source) if source is not None and in_file else {}), **flags}
+    return {
+        **(read_settings(source) if source is not None and in_file else {}),
+        **parts.adopted(flags),
+    }
 
 
 def resolve(source: ConfigSource | None, flags: Mapping[str, Any]) -> tuple[Config, str, str]:
@@ -220,6 +225,7 @@ class Job:
         blocks = pd.factorize(pd.Series(blocks_of(pairs)), sort=True)[0] if source.group else None
         manifest = Manifest(
             settings=config.recipe(),
+            part_probes=part_probes(config),
             source="the bundled sample" if sample else path.name if path else "a DataFrame",
             sample=sample,
             rows=len(pairs),
@@ -303,7 +309,7 @@ class Job:
 
     def changed(self, **settings: Any) -> "Job":
         config = validated({**self.config.model_dump(), **settings})
-        manifest = replace(self.manifest, settings=config.recipe())
+        manifest = replace(self.manifest, settings=config.recipe(), part_probes=part_probes(config))
         return replace(self, config=config, manifest=manifest)._rated()
 
     def _rated(self) -> "Job":

@@ -1,18 +1,20 @@
-"""Losses over the slots of one batch, each as a sum, so that a pair counts the same in any batch.
+"""Losses over the slots of one batch. They are summed, so that a pair counts the same in any.
 
 An empty slot has a weight of 0. An auxiliary task is a module whose `loss` gets the batch, its
 pairs, the network's output and the route that it took. Only the ratings' head is saved.
 """
 
-import inspect
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from phrasematch import parts
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
 from phrasematch.features.batches import NO_PAIR, Batch
@@ -23,69 +25,96 @@ from phrasematch.model.scorer import Scorer
 
 UNRATED = -1
 MASKED_SHARE = 0.15
-MASK_TOKENS = ("[MASK]", "<mask>", "<mask_2>", "<extra_id_0>")
 
-Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 PairLoss = Callable[..., Tensor]
-"""A user's own: from scores and labels to a loss for each pair.
-
-It also gets `groups` and `mask` if it names them, and with the mask it may return their mean.
-"""
 
 
-def mse(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    return (weights * (logits.sigmoid() - labels).square()).sum()
+def mse(scores: Tensor, labels: Tensor) -> Tensor:
+    return (scores - labels).square()
 
 
-def bce(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
+def bce(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
 
 
-def pearson(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+def pearson(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """One minus the batch's correlation, for each pair, plus a little MSE.
 
     A correlation ignores level and scale. The MSE pins them, so that scores mean what labels mean
     and folds can be averaged. It is also all that one pair, or equal labels, can teach.
     """
-    scores, shares = logits.sigmoid(), weights / weights.sum().clamp(min=1e-30)
+    shares = weights / weights.sum().clamp(min=1e-30)
 
     def mean(values: Tensor) -> Tensor:
         return (shares * values).sum()
 
     x, y = scores - mean(scores), labels - mean(labels)
     correlation = mean(x * y) / (mean(x * x) * mean(y * y) + 1e-8).sqrt()
-    return (1 - correlation) * weights.sum() + mse(logits, labels, weights)
+    return 1 - correlation + mse(scores, labels)
 
 
-def parameters_of(function: Callable[..., object]) -> set[str]:
-    try:
-        return set(inspect.signature(getattr(function, "forward", function)).parameters)
-    except ValueError:  # a built-in
-        return set()
+class Loss(nn.Module):
+    """The setting `loss`, built in or the user's, as a weighted sum over a batch."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        super().__init__()
+        function: Any = parts.find("loss", name)
+        if isinstance(function.func, type):
+            function = function()
+        elif isinstance(function.func, nn.Module):  # what it learns must not reach the next fold
+            function = copy.deepcopy(function.func)
+        if type(function).__module__.startswith("torch.nn."):
+            function.reduction = "none"  # or the rows' weights would not count
+        self.function = function
+        self.to(device)
+
+        arguments = parts.parameters_of(function)
+        inner = getattr(function, "func", function)
+        self.takes_logits = (
+            arguments[:1] == ["logits"]
+            or isinstance(inner, nn.BCEWithLogitsLoss)
+            or inner is functional.binary_cross_entropy_with_logits
+        )
+        self.extras = list(parts.asked_for(function, groups=0, mask=0, weights=0))
+        self.options = parts.asked_for(function, reduction="none")
+        # One number from a function that is not told of empty slots would count them too.
+        self.needs_real_pairs = "mask" not in self.extras and self._gives_one_number(device)
+
+    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor, groups: Tensor) -> Tensor:
+        """`groups` has the number of each slot's group, or NO_PAIR."""
+        if self.needs_real_pairs:
+            real = groups != NO_PAIR
+            logits, labels, weights, groups = (
+                logits[real],
+                labels[real],
+                weights[real],
+                groups[real],
+            )
+        return (weights * self._values(logits, labels, weights, groups)).sum()
+
+    def _values(self, logits: Tensor, labels: Tensor, weights: Tensor, groups: Tensor) -> Tensor:
+        offered = {"groups": groups, "mask": groups != NO_PAIR, "weights": weights}
+        extras = {name: offered[name] for name in self.extras}
+        predictions = logits if self.takes_logits else logits.sigmoid()
+        values = self.function(predictions, labels, **extras, **self.options)
+        if not isinstance(values, Tensor) or values.shape not in (labels.shape, ()):
+            raise PhraseMatchError(
+                "your loss must give a tensor with a value for each pair, or with one number."
+            )
+        return values
+
+    def _gives_one_number(self, device: torch.device) -> bool:
+        places = torch.arange(6, device=device).view(2, 3)
+        logits, labels = (places / 3 - 1).requires_grad_(), places / 5
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            return self._values(logits, labels, torch.ones_like(labels), places // 3).ndim == 0
 
 
 def own_total(
     own: PairLoss, logits: Tensor, labels: Tensor, weights: Tensor, groups: Tensor
 ) -> Tensor:
-    """`groups` has the number of each slot's group, or NO_PAIR."""
-    offered = {"groups": groups, "mask": groups != NO_PAIR}
-    asked = {name: offered[name] for name in parameters_of(own) & offered.keys()}
-    loss = own(logits.sigmoid(), labels, **asked)
-    # Without the mask, one number would have counted the empty slots.
-    shapes = [labels.shape, ()] if "mask" in asked else [labels.shape]
-    if not isinstance(loss, Tensor) or loss.shape not in shapes:
-        raise PhraseMatchError(
-            'your loss must give a tensor with a value for each pair, as reduction="none" does, '
-            "or take an argument `mask` and give one number."
-        )
-    return (weights * loss).sum()
-
-
-LOSSES: dict[str, Loss] = {
-    "mse": mse,
-    "bce": bce,
-    "pearson": pearson,
-}
+    loss = Loss(parts.checked_name("loss", own), logits.device)
+    return loss.forward(logits, labels, weights, groups)
 
 
 class Ratings(nn.Linear):
@@ -94,7 +123,7 @@ class Ratings(nn.Linear):
     classes: Tensor
 
     def __init__(self, scorer: Scorer, classes: Tensor, share: float) -> None:
-        super().__init__(3 * scorer.network.pooling.width, int(classes.max()) + 1)
+        super().__init__(3 * scorer.network.phrase_width, int(classes.max()) + 1)
         self.register_buffer("classes", classes)
         self.share = share
 
@@ -124,8 +153,8 @@ class TokenScores(nn.Linear):
             labels = (member * self.labels[pairs][..., None]).sum(dim=1)
             weights = (member * self.weights[pairs][..., None]).sum(dim=1)
             # Less the labels' own entropy, which would hide the progress in the logged loss.
-            least: Tensor = weights * (torch.special.entr(labels) + torch.special.entr(1 - labels))
-            return self.share * (bce(logits, labels, weights) - least.sum())
+            least: Tensor = torch.special.entr(labels) + torch.special.entr(1 - labels)
+            return self.share * (weights * (bce(logits, labels) - least)).sum()
 
 
 class MaskedWords(nn.Sequential):
@@ -139,8 +168,8 @@ class MaskedWords(nn.Sequential):
         super().__init__(nn.Linear(hidden, width), nn.GELU(), nn.LayerNorm(width))
         self.scorer, self.share = scorer, share
         self.register_buffer("specials", torch.tensor(tokenizer.specials))
-        mask_ids = [at for at in map(tokenizer.backend.token_to_id, MASK_TOKENS) if at is not None]
-        self.mask_id = mask_ids[0] if mask_ids else tokenizer.specials.unknown
+        mask_id = tokenizer.mask_id
+        self.mask_id = tokenizer.specials.unknown if mask_id is None else mask_id
         # Logits start with a spread of about 1, whatever the size of the embeddings.
         self.scale = 1 / float(table.weight.detach().norm(dim=1).mean())
 

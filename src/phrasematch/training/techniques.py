@@ -1,36 +1,16 @@
-"""Learning-rate schedules, AWP, FGM and two averages of the weights."""
+"""AWP, FGM and two averages of the weights."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import torch
 
 from phrasematch.config import Config
-
-
-class Schedule(NamedTuple):
-    decay: Callable[[float], float]
-    """From the share of the decay that has passed to the height above the floor."""
-    floor: float = 0.0
-
-
-SCHEDULES = {
-    "linear": Schedule(lambda passed: 1 - passed),
-    "cosine": Schedule(lambda passed: (1 + math.cos(math.pi * passed)) / 2),
-    "constant": Schedule(lambda passed: 1.0),
-    # ULMFiT's triangle rises from, and falls to, a 32nd of the peak.
-    "slanted-triangular": Schedule(lambda passed: 1 - passed, floor=1 / 32),
-}
+from phrasematch.training.optimizers import rate_shares
 
 
 def rate_share(name: str, step: int, steps: int, warmup: float) -> float:
-    """For `step` in range(steps). It is never 0, so that no batch is wasted."""
-    decay, floor = SCHEDULES[name]
-    rising = round(warmup * steps)
-    height = (step + 1) / rising if step < rising else decay((step - rising) / (steps - rising))
-    return floor + (1 - floor) * height
+    return rate_shares(Config(schedule=name, warmup=warmup), steps)[step]
 
 
 Weights = Mapping[str, torch.Tensor]

@@ -12,7 +12,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from statistics import fmean
@@ -34,7 +34,8 @@ from phrasematch.runtime.interrupts import deferred_interrupts
 from phrasematch.store.runs import Fold
 from phrasematch.training.checkpoints import State, load_checkpoint, save_checkpoint
 from phrasematch.training.compiling import GraphedPass
-from phrasematch.training.techniques import average_for, awp, rate_share, substituted
+from phrasematch.training.optimizers import make_optimizer, rate_shares
+from phrasematch.training.techniques import average_for, awp, substituted
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,10 @@ class Objective(ABC, Generic[Row, Tensors]):
     def size(self, batch: list[Row]) -> int:
         return 1
 
+    def buffers(self) -> dict[str, torch.Tensor]:
+        """What training changes without a gradient, such as a user's BatchNorm's statistics."""
+        return {}
+
     def tensors(self, batch: Tensors) -> list[torch.Tensor]:
         """All that differs between the batches of a `static` objective."""
         raise NotImplementedError
@@ -108,23 +113,14 @@ class Trainer:
         if hardware.device.type == "cpu":
             keep_freed_memory()
         self.weights = weights = objective.weights
-        groups: dict[tuple[float, float], list[torch.Tensor]] = {}
-        for name, weight in weights.items():
-            decay = config.weight_decay if weight.ndim > 1 else 0.0
-            groups.setdefault((objective.peak_rate(name), decay), []).append(weight)
-        optimizer = torch.optim.AdamW(
-            [
-                {"params": each, "peak": peak, "weight_decay": d}
-                for (peak, d), each in groups.items()
-            ],
-            eps=1e-6,  # that with which these backbones were pretrained
-            fused=hardware.fuses_optimizer,
-        )
+        optimizer = make_optimizer(weights, objective.peak_rate, config, hardware)
+        self.rate_shares = cache(partial(rate_shares, config))
         scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         # It starts on first use, and a process of a world may get no rows in its first step.
         scaler.scale(torch.zeros((), device=hardware.device))
         self.average = average_for(weights, config)
-        self.state = State(weights, optimizer, scaler, self.average.values if self.average else {})
+        averages = self.average.values if self.average else {}
+        self.state = State(weights, optimizer, scaler, averages, objective.buffers)
         self.run_pass: Callable[[Any, torch.Tensor], torch.Tensor]
         self.run_pass = partial(_run_pass, objective, hardware, scaler)
         if objective.static and hardware.device.type == "cuda":
@@ -155,7 +151,7 @@ class Trainer:
 
         state.scaler.unscale_(state.optimizer)
         norm = torch.nn.utils.clip_grad_norm_(weights, config.clip or math.inf)
-        share = rate_share(config.schedule, state.step, steps, config.warmup)
+        share = self.rate_shares(steps)[state.step]
         for group in state.optimizer.param_groups:
             group["lr"] = group["peak"] * share
         state.scaler.step(state.optimizer)
@@ -233,7 +229,8 @@ class Trainer:
                         self._call_back(state.history[-1])
                     if files and (due or stopping):
                         started = time.monotonic()
-                        save_checkpoint(files.checkpoint, state)
+                        if config.checkpoints:
+                            save_checkpoint(files.checkpoint, state)
                         self._write_metrics(files)
                         saved, saving = time.monotonic(), time.monotonic() - started
                     if stopping:
@@ -244,8 +241,9 @@ class Trainer:
             self._write_metrics(files)
 
         with torch.no_grad():
+            tensors = state.tensors()
             for name, value in (state.best or state.averages).items():
-                self.weights[name].copy_(value)
+                tensors[name].copy_(value)
         return (self._best_epoch() if state.best else None) or config.epochs
 
     def averaged(self) -> AbstractContextManager[None]:
@@ -265,7 +263,10 @@ class Trainer:
         with self.averaged():
             pearson = state.history[-1]["pearson"] = validate()
             if self.config.keep == "best" and self._best_epoch() == epoch:
-                state.best = {n: w.detach().to("cpu", copy=True) for n, w in self.weights.items()}
+                state.best = {
+                    name: value.detach().to("cpu", copy=True)
+                    for name, value in state.tensors().items()
+                }
         return f"{summary}, Pearson {shown(pearson)} with one order"
 
     def _call_back(self, entry: dict[str, Any]) -> None:
