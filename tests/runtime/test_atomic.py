@@ -9,11 +9,12 @@ import pytest
 import tokenizers
 import torch
 from limiting import file_size_limit
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 
 from phrasematch.exporting import graph
 from phrasematch.runtime import atomic
-from phrasematch.runtime.faults import explained
+from phrasematch.runtime.faults import explained, write_fault
 
 NUMBERS = np.random.default_rng(0).random(3000, dtype=np.float32)
 
@@ -34,7 +35,7 @@ def onnx_folder(folder):
 
 
 def tokenizer_file(file):
-    words = tokenizers.models.WordLevel({str(at): at for at in range(900)}, "0")
+    words = tokenizers.models.WordLevel({str(word): word for word in range(900)}, "0")
     tokenizers.Tokenizer(words).save(str(file))
 
 
@@ -71,6 +72,21 @@ def test_a_write_that_fails_in_its_last_bytes_is_named_and_changes_nothing(
     message = explained(caught.value)
     assert f"({Path(name).resolve()}" in message and "too large" in message
     assert "partial" not in message
+
+
+@pytest.mark.parametrize(
+    ("error", "fault"),
+    [
+        (SafetensorError("I/O error: Espace insuffisant sur le disque. (os error 112)"), "ENOSPC"),
+        (SafetensorError('IoError(Os { code: 112, kind: StorageFull, message: "" })'), "ENOSPC"),
+        (Exception("The disk is full. (os error 39)"), "ENOSPC"),
+        (shutil.Error([("a", "b", "[WinError 1295] The quota was exceeded")]), "EDQUOT"),
+        (shutil.Error([("a", "b", "[Errno 28] No space left on device")]), "ENOSPC"),
+        (Exception("The printer is out of paper. (os error 28)"), "none"),
+    ],
+)
+def test_a_full_disk_is_known_by_windows_own_numbers(error, fault):
+    assert write_fault(error, "win32") == getattr(errno, fault, None)
 
 
 def test_a_folder_that_a_kill_left_set_aside_comes_back():

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +15,19 @@ MEMORY_WORDINGS = ("out of memory", "can't allocate memory", "not enough memory"
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 WRITE_FAULTS = (*DISK_FULL, errno.EFBIG, errno.EIO, *READ_ONLY)
+# Windows has its own numbers, and Python translates only a few of them.
+WINDOWS_FAULTS = {
+    5: errno.EACCES,  # ERROR_ACCESS_DENIED
+    19: errno.EROFS,  # ERROR_WRITE_PROTECT
+    32: errno.EACCES,  # ERROR_SHARING_VIOLATION
+    39: errno.ENOSPC,  # ERROR_HANDLE_DISK_FULL
+    112: errno.ENOSPC,  # ERROR_DISK_FULL
+    223: errno.EFBIG,  # ERROR_FILE_TOO_LARGE
+    1295: errno.EDQUOT,  # ERROR_DISK_QUOTA_EXCEEDED
+}
+# safetensors and tokenizers pass on Rust's text for an error, and shutil.copytree Python's. The
+# words are in the user's language, so only the number is read.
+_NUMBER_IN_TEXT = re.compile(r"(\(os error|Os \{ code:|\[WinError|\[Errno) (\d+)")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -25,18 +40,23 @@ def memory_advice(remedy: str = FREE_MEMORY) -> Iterator[None]:
         yield
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
-            raise TrainingFailedError("out of memory", f"out of memory. {remedy}") from None
+            raise TrainingFailedError("out of memory", "out of memory.", remedy) from None
         raise
 
 
-def write_fault(error: Exception) -> int | None:
-    """The system's number for it, if the error is one that a write can meet."""
+def write_fault(error: Exception, platform: str = sys.platform) -> int | None:
+    """Its `errno`, if the error is one that a write can meet."""
     if isinstance(error, PhraseMatchError):
         return None
     if isinstance(error, OSError) and error.errno:
-        return error.errno if error.errno in WRITE_FAULTS else None
-    # safetensors, tokenizers and shutil.copytree pass on the system's words, and not its number.
-    return next((number for number in WRITE_FAULTS if os.strerror(number) in str(error)), None)
+        number = WINDOWS_FAULTS.get(getattr(error, "winerror", 0), error.errno)
+    elif found := _NUMBER_IN_TEXT.search(str(error)):
+        number = int(found[2])
+        if platform == "win32" and found[1] != "[Errno":
+            number = WINDOWS_FAULTS.get(number, 0)
+    else:
+        return None
+    return number if number in WRITE_FAULTS else None
 
 
 def explained(error: OSError) -> str:

@@ -2,11 +2,8 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
-import psutil
 import torch
 
 from phrasematch.config import Config
@@ -15,6 +12,7 @@ from phrasematch.model.hub import backbone_folder, read_architecture
 from phrasematch.runtime import hardware
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware, usable_gpus
+from phrasematch.runtime.memory import free_memory as free_memory
 from phrasematch.runtime.processes import run_in_processes
 from phrasematch.training.job import Job
 from phrasematch.training.transfer import start_run
@@ -22,10 +20,10 @@ from phrasematch.training.transfer import start_run
 # Below this many rows times epochs, starting a process costs more than it saves.
 WORTH_A_PROCESS = 30_000
 
-Task = Callable[[Job, Hardware], None]
+WorkerTask = Callable[[Job, Hardware], None]
 
 
-def side_by_side(tasks: Sequence[Task], job: Job, machine: Hardware) -> None:
+def side_by_side(tasks: Sequence[WorkerTask], job: Job, machine: Hardware) -> None:
     """Each gets a process, with a GPU or a share of the cores."""
     threads = job.config.threads or max(torch.get_num_threads() // len(tasks), 1)
     job = job.changed(device=machine.device.type, threads=threads)
@@ -35,7 +33,7 @@ def side_by_side(tasks: Sequence[Task], job: Job, machine: Hardware) -> None:
     )
 
 
-def _run(task: Task, job: Job) -> None:
+def _run(task: WorkerTask, job: Job) -> None:
     with memory_advice("Lower --workers."):
         task(job, hardware.set_up(job.config.device, job.config.precision, job.config.threads))
 
@@ -43,7 +41,8 @@ def _run(task: Task, job: Job) -> None:
 def environment(place: int, gpus: list[int], threads: int) -> dict[str, str]:
     variables = {"OMP_NUM_THREADS": str(threads)}
     if gpus:
-        gpu, visible = gpus[place % len(gpus)], os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpu = gpus[place % len(gpus)]
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu].strip() if visible else str(gpu)
     return variables
 
@@ -86,11 +85,3 @@ def needed_memory(config: Config) -> int:
     floats = 12 * width**2 * depth * copies + table * (1 if config.freeze_embeddings else copies)
     activations = 30 * max(config.batch_tokens, config.max_length) * width * depth
     return int(1.5 * (4 * (floats + activations) + 700e6))
-
-
-def free_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    limits = [int(psutil.virtual_memory().available)]
-    for file in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):  # no such cgroup version, or a limit of "max"
-            limits.append(int((cgroup / file).read_text()) - psutil.Process().memory_info().rss)
-    return min(limits)
