@@ -3,13 +3,14 @@
 import shutil
 from pathlib import Path
 
+import optuna
 import pytest
 from limiting import file_size_limit
 
 from phrasematch import list_runs
 from phrasematch.store.studies import StudyFolder
 from phrasematch.training.fold import NetworkFold
-from phrasematch.tuning.objective import Objective
+from phrasematch.tuning.objective import TrialObjective
 from phrasematch.tuning.search import Search
 
 pytestmark = pytest.mark.slow
@@ -28,10 +29,10 @@ def interrupting(function, calls):
     """It does its work that many times, and is then interrupted."""
     left = iter(range(calls))
 
-    def limited(*given):
+    def limited(*arguments, **keywords):
         if next(left, None) is None:
             raise KeyboardInterrupt
-        return function(*given)
+        return function(*arguments, **keywords)
 
     return limited
 
@@ -135,16 +136,28 @@ def searched(training, cli):
 def test_an_interrupted_tune_keeps_the_old_study_and_resumes(searched, cli, monkeypatch):
     before, command = visible(), [*searched, "--seed", 1, "--overwrite"]
     with monkeypatch.context() as patch:
-        patch.setattr(Objective, "__call__", interrupting(Objective.__call__, 1))
+        patch.setattr(TrialObjective, "__call__", interrupting(TrialObjective.__call__, 1))
         cli(*command, ok=False)
     assert visible() == before
     assert "trial 0:" not in cli(*searched).out, "its database is whole too"
 
     out = cli(*command).out
-    assert "trial 1:" in out and "trial 0:" not in out and ".replacement" not in out
+    assert "trial 2:" in out and "trial 0:" not in out and ".replacement" not in out
     assert "seed = 1" in Path("studies/run/best.toml").read_text() and not drafts()
-    assert "trial 1:" not in cli(*searched, "--seed", 1, "--trials", 3).out
+    assert "trial 2:" not in cli(*searched, "--seed", 1, "--trials", 3).out
     assert StudyFolder.named("run").record().finished == 3
+
+
+@pytest.mark.parametrize("step", ["copy_study", "delete_study"])
+def test_a_study_s_switch_that_is_stopped_halfway_is_finished(step, searched, cli, monkeypatch):
+    command = [*searched, "--seed", 1]
+    with monkeypatch.context() as patch:
+        calls = {"copy_study": 0, "delete_study": 1}[step]
+        patch.setattr(optuna, step, interrupting(getattr(optuna, step), calls))
+        cli(*command, "--overwrite", ok=False)
+    assert "trial 0:" not in cli(*command).out
+    assert optuna.get_all_study_names("sqlite:///studies/run/study.db") == ["run"]
+    assert "seed = 1" in Path("studies/run/best.toml").read_text() and not drafts()
 
 
 def test_a_search_without_a_winner_keeps_the_old_study(searched, cli):
@@ -156,10 +169,10 @@ def test_a_search_without_a_winner_keeps_the_old_study(searched, cli):
 def test_a_command_goes_on_when_another_moves_their_replacement_in(searched, cli, monkeypatch):
     command = [*searched, "--seed", 1, "--overwrite"]
 
-    def after_the_other(search, *given, work=Search.work):
+    def after_the_other(search, *arguments, work=Search.work):
         if search.total == 3:
             cli(*command)
-        work(search, *given)
+        work(search, *arguments)
 
     monkeypatch.setattr(Search, "work", after_the_other)
     cli(*command, "--trials", 3)

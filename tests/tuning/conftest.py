@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import tiny
 
-from phrasematch.tuning.objective import Objective
+from phrasematch.tuning.objective import TrialObjective
 
 
 @pytest.fixture
@@ -26,4 +26,4 @@ def untrained(monkeypatch):
         progress.share = 1.0
         return job.config.warmup
 
-    monkeypatch.setattr(Objective, "_fold", fold)
+    monkeypatch.setattr(TrialObjective, "_fold", fold)

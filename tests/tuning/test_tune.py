@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import weakref
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
@@ -13,13 +14,14 @@ import pytest
 import torch
 from scipy import stats
 
-from phrasematch import list_runs, read_oof, tune
+from phrasematch import PhraseMatchError, list_runs, read_oof, remove, tune
 from phrasematch.features.tokens import GroupTokenizer
 from phrasematch.model.network import Network
 from phrasematch.store.studies import StudyFolder
-from phrasematch.tuning.objective import Objective
+from phrasematch.tuning.objective import TrialObjective
 
 STUDY = Path("studies/tiny")
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def table(name="tiny"):
@@ -249,7 +251,7 @@ def test_a_winner_that_lost_its_confirmation_is_not_recommended(cli, tuning, mon
     Path("space.toml").write_text("epochs = [1, 3]")
     command = [*tuning, 3, "--space", "space.toml", "--no-pruning"]
     with monkeypatch.context() as patch:  # on the searched fold, the shortest training is lucky
-        patch.setattr(Objective, "_fold", lambda _, job, *__: 1 / job.config.epochs)
+        patch.setattr(TrialObjective, "_fold", lambda _, job, *__: 1 / job.config.epochs)
         assert "with --confirm" in cli(*command).out
     assert "epochs = 1" in (STUDY / "best.toml").read_text()
     for flags in (["--confirm"], []):
@@ -265,10 +267,10 @@ def test_a_later_format_a_foreign_study_and_a_damaged_file_are_refused(cli, tuni
     assert "another program's study" in cli(*foreign, ok=False).err
     cli(*tuning, 1)
     study = optuna.load_study(study_name="tiny", storage=f"sqlite:///{STUDY}/study.db")
-    study.set_user_attr("phrasematch", {**study.user_attrs["phrasematch"], "format": 2})
+    study.set_user_attr("phrasematch", {**study.user_attrs["phrasematch"], "format": 99})
     assert "Upgrade" in cli(*tuning, 1, "--overwrite", ok=False).err
     record = STUDY / "study.json"
-    record.write_text(json.dumps({**json.loads(record.read_text()), "format": 2}))
+    record.write_text(json.dumps({**json.loads(record.read_text()), "format": 99}))
     assert "Upgrade" in cli("report", "tiny", ok=False).err
     with sqlite3.connect("theirs.db") as old:
         old.execute("UPDATE alembic_version SET version_num = 'v2.4.0.a'")
@@ -308,3 +310,48 @@ def test_a_spreadsheet_runs_nothing_in_the_table_of_trials(cli, tuning, untraine
     Path("space.toml").write_text('backbone = ["=1+1", "@two"]')
     cli(*tuning, 3, "--space", "space.toml", "--name", "s")
     assert set(pd.read_csv("studies/s/trials.csv").params_backbone.dropna()) == {"'=1+1", "'@two"}
+
+
+def test_annotated_results_are_kept_and_the_search_goes_on(cli, tuning, untrained):
+    cli(*tuning, 1)
+    edited = {}
+    for name in ("trials.csv", "best.toml"):
+        edited[name] = (STUDY / name).read_text().replace("96", "97")
+        (STUDY / name).write_text(edited[name])
+    assert "kept as" in cli(*tuning, 3).err
+    assert len(table()) == 3
+    remove("tiny")
+    assert {file.name: file.read_text() for file in STUDY.glob("kept/*")} == edited
+    assert [path.name for path in STUDY.iterdir()] == ["kept"]
+
+
+def test_a_running_search_is_not_removed(cli, tuning, monkeypatch):
+    def fold(*_):
+        with pytest.raises(PhraseMatchError, match="running"):
+            remove("tiny")
+        return 0.5
+
+    monkeypatch.setattr(TrialObjective, "_fold", fold)
+    cli(*tuning, 1)
+    assert table().value.tolist() == [0.5]
+
+
+def test_a_fault_within_a_trial_is_not_taken_for_a_lost_heartbeat(tuning, monkeypatch):
+    monkeypatch.setattr(TrialObjective, "_fold", lambda *_: int("a fault"))
+    with pytest.raises(ValueError, match="a fault"):
+        tune(1, config="tiny.toml", device="cpu")
+
+
+def test_a_stored_study_with_retries_takes_optuna_s_numbers_and_keeps_its_confirmation(cli):
+    """Both of its trials were interrupted once, and its files call them 0 and 1."""
+    name = "study-1-retried"
+    shutil.copytree(STORED / name, f"studies/{name}")
+    shutil.copytree(STORED / "pretraining-1", "pretraining-1")
+    folder = StudyFolder.named(name)
+    before, scores = folder.confirmation(), table(name).value.tolist()
+    command = ["tune", "--name", name, "--no-pruning", "--config", STORED / "config-2.toml"]
+    assert ": Pearson" not in cli(*command, "--trials", 2).out
+    assert table(name)[["number", "value"]].to_dict("list") == {"number": [1, 3], "value": scores}
+    assert folder.confirmation() == replace(before, trial=3, base_trial=1)
+    assert "trial 4: Pearson" in cli(*command, "--trials", 3).out
+    assert not (folder.path / "kept").exists()

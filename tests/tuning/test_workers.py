@@ -18,7 +18,7 @@ import torch
 from heartbeats import stop_heartbeats
 from waiting import SECONDS, free_port, read_until
 
-from phrasematch.tuning.objective import Objective
+from phrasematch.tuning.objective import TrialObjective
 
 pytestmark = [
     pytest.mark.slow,
@@ -78,7 +78,8 @@ def test_two_machines_share_postgresql_and_one_is_killed(postgres, cli, spawn, t
     assert sorted(trial.state.name for trial in after) == ["COMPLETE"] * 5 + ["FAIL"]
     assert all(old in after for old in before if old.state.is_finished())
     assert len({trial.params["learning_rate"] for trial in after}) == 5
-    assert all((first + second).count(f"trial {n}: Pearson") == 1 for n in range(5))
+    complete = [trial.number for trial in after if trial.value is not None]
+    assert all((first + second).count(f"trial {number}: Pearson") == 1 for number in complete)
     values = sorted(trial.value for trial in after if trial.value is not None)
     assert sorted(table("survivor/studies/tiny").value) == pytest.approx(values)
 
@@ -122,22 +123,26 @@ def test_workers_and_the_dashboard_share_the_embedded_storage(spawn, tuning):
     assert not trials.duplicated(["params_learning_rate", "params_warmup"]).any()
 
 
-@pytest.mark.parametrize(("number", "left"), [("SIGKILL", "RUNNING"), ("SIGINT", "FAIL")])
-def test_an_interrupted_search_ends_as_an_unbroken_one(number, left, cli, spawn, tuning):
+@pytest.mark.parametrize(
+    ("number", "left"), [("SIGKILL", ["RUNNING"]), ("SIGINT", ["FAIL", "WAITING"])]
+)
+def test_an_interrupted_search_ends_as_an_unbroken_one(number, left, cli, fork, tuning):
     command = [*tuning, 3, "--epochs", 4, "--fold", "0,1", "--no-pruning", "--overwrite"]
-    search = spawn(*command)
+    search = fork(*command)
     output = read_until(search, "trial 1, fold 1: epoch 1")
     search.send_signal(getattr(signal, number))
     assert "Traceback" not in output + search.stdout.read()
     search.wait()
     study = optuna.load_study(study_name="tiny", storage="sqlite:///studies/tiny/study.db")
-    assert [trial.state.name for trial in study.trials] == ["COMPLETE", left]
+    assert [trial.state.name for trial in study.trials] == ["COMPLETE", *left]
 
     stop_heartbeats("studies/tiny/study.db")
     resumed = cli(*command).out
-    assert "trial 1, fold 1" in resumed and "trial 1, fold 0" not in resumed
+    assert "trial 1 was interrupted, and is run again as trial 2" in resumed
+    assert "trial 2, fold 1" in resumed and "trial 2, fold 0" not in resumed
+    assert table().number.tolist() == [0, 2, 3]
     cli(*command, "--name", "unbroken")
-    kept = "^(number|value|state|params_)"
+    kept = "^(value|state|params_)"
     assert table().filter(regex=kept).equals(table("studies/unbroken").filter(regex=kept))
 
 
@@ -155,11 +160,11 @@ def test_interruptions_are_not_counted_as_kills(cli, tuning, untrained, monkeypa
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Objective, "_fold", interrupt)
+        patch.setattr(TrialObjective, "_fold", interrupt)
         for _ in range(4):
             cli(*tuning, 2, ok=False)
     assert table().state.tolist() == ["WAITING"]
-    assert "trial 0: the settings as given" in cli(*tuning, 2).out
+    assert "trial 4: the settings as given" in cli(*tuning, 2).out
     assert table().state.tolist() == ["COMPLETE"] * 2
 
 
@@ -169,7 +174,7 @@ def test_a_worker_that_was_taken_for_dead_goes_on(cli, tuning, monkeypatch):
             progress.trial.study.tell(0, state=optuna.trial.TrialState.FAIL)
         return job.config.warmup
 
-    monkeypatch.setattr(Objective, "_fold", asleep)
+    monkeypatch.setattr(TrialObjective, "_fold", asleep)
     assert "silent for too long" in cli(*tuning, 2).out
     assert table().state.tolist() == ["COMPLETE"] * 2
 

@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -62,7 +63,7 @@ class World:
         used = self.sum([weight.grad is not None for weight in weights])
         with _connected():
             pending = []
-            for weight in (weight for weight, count in zip(weights, used, strict=True) if count):
+            for weight in compress(weights, used):
                 if weight.grad is None:
                     weight.grad = torch.zeros_like(weight)
                 if mean:
@@ -86,7 +87,8 @@ class World:
         return box[0]
 
     def agrees(self, value: Any) -> bool:
-        return bool(self.sum(self.broadcast(value) != value) == 0)
+        differs_from_main = self.broadcast(value) != value
+        return bool(self.sum(differs_from_main) == 0)
 
 
 SINGLE_PROCESS = World()
@@ -103,8 +105,8 @@ def follows() -> bool:
 
 def take_own_gpu() -> None:
     """Before a device is used, or every process of a node would take memory on its first GPU."""
-    if launched() and _place() < torch.cuda.device_count():
-        torch.cuda.set_device(_place())
+    if launched() and _local_rank() < torch.cuda.device_count():
+        torch.cuda.set_device(_local_rank())
 
 
 def join(device: Device) -> World:
@@ -112,7 +114,7 @@ def join(device: Device) -> World:
     if not launched():
         return SINGLE_PROCESS
     on_gpu = choose_device(device).type == "cuda"
-    if on_gpu and _place() >= (count := torch.cuda.device_count()):
+    if on_gpu and _local_rank() >= (count := torch.cuda.device_count()):
         raise PhraseMatchError(f"this node has {count} GPU(s). Launch one process for each.")
     if device in ("auto", "mps") and torch.backends.mps.is_available():
         raise PhraseMatchError("processes cannot share an Apple GPU. Add --device cpu.")
@@ -123,7 +125,7 @@ def join(device: Device) -> World:
     return World(distributed.get_rank(), distributed.get_world_size())
 
 
-def _place() -> int:
+def _local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0))
 
 

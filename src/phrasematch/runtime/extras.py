@@ -13,8 +13,9 @@ EXTRAS = {
     "kaggle": ["kaggle>=2.2.5,<3", "kagglehub>=1.0.3,<2", "six>=1.16"],
     "lora": ["peft>=0.18"],
     "mlflow": ["accelerate>=1.8", "mlflow>=3"],
-    "onnx": ["onnx>=1.20", "onnxscript>=0.7"],
+    "onnx": ["onnxscript>=0.7"],
     "postgres": ["psycopg[binary]>=3.2.1"],
+    "retrievers": ["sentence-transformers>=6.3,<7"],
     "serve": ["fastapi>=0.115", "uvicorn>=0.30"],
     "vectors": ["gensim>=4.4"],
     "wandb": ["accelerate>=1.8", "wandb>=0.19"],
@@ -30,6 +31,11 @@ def extra(module: str) -> Any:
 
 
 def missing(library: str) -> PhraseMatchError:
-    name = next(name for name, needs in EXTRAS.items() if any(n.startswith(library) for n in needs))
+    package = library.replace("_", "-")
+    name = next(name for name, needs in EXTRAS.items() if _includes(needs, package))
     needed = " ".join(f'"{requirement}"' for requirement in EXTRAS[name])
-    return PhraseMatchError(f"this needs the extra `{name}`. Run: pip install {needed}")
+    return PhraseMatchError(f"this needs the extra `{name}`.", f"Run: pip install {needed}")
+
+
+def _includes(requirements: list[str], package: str) -> bool:
+    return any(requirement.startswith(package) for requirement in requirements)

@@ -77,7 +77,7 @@ def choose_device(wanted: Device) -> torch.device:
             return torch.device(kind)
         if wanted != "auto":
             cause = fault or f"torch finds no {kind} device."
-            raise PhraseMatchError(f"{cause} Use --device cpu to go on without it.")
+            raise PhraseMatchError(cause, "Use --device cpu to go on without it.")
         if fault:
             log.warning("the CPU is used: %s", fault)
     return torch.device("cpu")
@@ -86,8 +86,13 @@ def choose_device(wanted: Device) -> torch.device:
 def usable_gpus() -> list[int]:
     """The CUDA devices that this build of torch has code for. Asking takes no memory on them."""
     built = [int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()]
-    capabilities = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-    return [at for at, (a, b) in enumerate(capabilities) if 10 * a + b >= min(built, default=0)]
+    oldest = min(built, default=0)
+    usable = []
+    for gpu in range(torch.cuda.device_count()):
+        major, minor = torch.cuda.get_device_capability(gpu)
+        if 10 * major + minor >= oldest:
+            usable.append(gpu)
+    return usable
 
 
 def _fault(kind: str) -> str | None:
@@ -125,7 +130,9 @@ def _why_cuda_is_missing() -> str:
             f"this torch ({torch.__version__}) was built without CUDA, and cannot use the {card}. "
             f"Install a CUDA build: {OTHER_BUILDS}"
         )
-    if int(match[3]) < (least := LEAST_DRIVER.get(int(cuda.partition(".")[0]), 0)):
+    cuda_major = int(cuda.partition(".")[0])
+    least = LEAST_DRIVER.get(cuda_major, 0)
+    if int(match[3]) < least:
         return (
             f"the driver of the {card} ({driver}) is too old for this torch's CUDA {cuda}. Update "
             f"it to {least} or later, or install torch for an earlier CUDA: {OTHER_BUILDS}"
@@ -141,7 +148,9 @@ def native_precisions(device: torch.device) -> list[str]:
     if device.type == "cuda":
         # torch.cuda.is_bf16_supported() counts emulation, and so says yes on a T4.
         major, _ = torch.cuda.get_device_capability(device)
-        return ["bf16", "fp16", "fp32"][0 if major >= 8 else 1 if major == 7 else 2 :]
+        if major >= 8:
+            return ["bf16", "fp16", "fp32"]
+        return ["fp16", "fp32"] if major == 7 else ["fp32"]
     if device.type == "mps":
         return ["fp32", "fp16"]
     has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()

@@ -130,13 +130,6 @@ def end_overwrites(run: Run) -> None:
                 marker.unlink()
 
 
-def spare_predictions(run: Run, fold: Fold) -> None:
-    """Before a fold is trained, since a user may have annotated its old predictions."""
-    predictions, name = Place(run.oof_folder, PREDICTIONS), run.oof(fold).name
-    if predictions.user_files(name):
-        predictions.clear(name)
-
-
 def _is_at_stake(run: Run, folds: list[Fold] | None) -> bool:
     """Whether training these folds in place would cost finished work. None is the whole run."""
     if folds is None:

@@ -129,6 +129,11 @@ class Place:
         self._make_way(part, None)
         self.delete(part)
 
+    def spare(self, name: str) -> None:
+        """Before a file is written again: if a user has changed it, move it out of the way."""
+        for path in self.user_files(name):
+            self._keep(path)
+
     def delete(self, part: str = "") -> None:
         """Delete the product's files, and leave a user's where they are."""
         target = self.folder / part

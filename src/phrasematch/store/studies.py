@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from phrasematch.config import CONFIG_FORMAT
+from phrasematch.errors import PhraseMatchError
 from phrasematch.store import migrations
+from phrasematch.store.kinds import STUDY
 from phrasematch.store.names import check_name
+from phrasematch.store.places import Place
 from phrasematch.store.records import read_record, typed
 
 STUDIES = Path("studies")
-STUDY_FORMAT = 1
+STUDY_FORMAT = 2
 # The pruner's steps are ninths of a fold, and go on rising through the folds. So they mean the
 # same in every trial, whatever its epochs and batches.
 FOLD_STEPS = 9
@@ -47,6 +50,7 @@ class Definition:
 @dataclass(frozen=True)
 class TrialRecord:
     number: int
+    """Optuna's, which is new for each retry."""
     outcome: str
     """complete, pruned, running, waiting, or the cause of a failure."""
     params: dict[str, Any]
@@ -73,7 +77,13 @@ class StudyRecord:
     identity: str
     definition: Definition
     trials: list[TrialRecord]
+    """The latest attempt at each, in the order in which they were proposed."""
     importance: dict[str, float]
+
+    @property
+    def first(self) -> TrialRecord:
+        """It has the settings as given."""
+        return self.trials[0]
 
     @property
     def finished(self) -> int:
@@ -106,6 +116,7 @@ class Confirmation:
     """Of the difference, over other draws of the anchors."""
     noise: float | None
     """The standard deviation between seeds."""
+    base_trial: int = 0
 
 
 @dataclass(frozen=True)
@@ -125,9 +136,13 @@ class StudyFolder:
         return self.path.name
 
     @property
+    def place(self) -> Place:
+        return Place(self.path, STUDY)
+
+    @property
     def replacement(self) -> Self:
         """Where `--overwrite` searches, while this study stays as it is."""
-        return type(self)(self.path.with_name(f".{self.name}.replacement"))
+        return type(self)(self.place.aside)
 
     @property
     def database(self) -> Path:
@@ -156,18 +171,37 @@ class StudyFolder:
     def record(self) -> StudyRecord:
         return typed(StudyRecord, read_record(self.record_file, STUDY_FORMAT), self.record_file)
 
+    def identity(self) -> str | None:
+        """None without a sound record, which is only a copy of the database."""
+        try:
+            return self.record().identity
+        except PhraseMatchError:
+            return None
+
     def confirmation(self) -> Confirmation | None:
         """None unless the present winner has been confirmed."""
-        file, best = self.confirmation_file, self.record().best
-        if not (best and file.exists()):
+        file, record = self.confirmation_file, self.record()
+        if not (record.best and file.exists()):
             return None
-        confirmation = typed(Confirmation, read_record(file, STUDY_FORMAT), file)
-        return confirmation if confirmation.trial == best.number else None
+        stored = read_record(file, STUDY_FORMAT)
+        confirmation = typed(Confirmation, stored, file)
+        if stored["format"] == 1 and confirmation.trial < len(record.trials):
+            # It numbered the trials by their places, whatever their retries.
+            winner = record.trials[confirmation.trial]
+            confirmation = replace(
+                confirmation, trial=winner.number, base_trial=record.first.number
+            )
+        return confirmation if confirmation.trial == record.best.number else None
+
+    def clear_conclusions(self) -> None:
+        """When the study has been replaced. Its other files are simply written again."""
+        for path in (self.best_file, self.confirmation_file, self.confirmation_runs):
+            self.place.clear(path.name)
 
     def recommended(self) -> TrialRecord | None:
         """The winner, or the settings as given if it lost its confirmation to them."""
         record, confirmation = self.record(), self.confirmation()
-        return record.trials[0] if confirmation and confirmation.difference < 0 else record.best
+        return record.first if confirmation and confirmation.difference < 0 else record.best
 
 
 def as_toml(settings: Mapping[str, Any]) -> str:

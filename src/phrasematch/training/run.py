@@ -15,7 +15,9 @@ from phrasematch.metrics import evaluate, shown
 from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import console, muted
 from phrasematch.store import locks
+from phrasematch.store.kinds import PREDICTIONS
 from phrasematch.store.notes import noting_stops
+from phrasematch.store.places import Place
 from phrasematch.store.runs import FULL, Fold, FoldResult, Replacement, Run
 from phrasematch.training.extra import ExtraSources
 from phrasematch.training.fold import FoldTask, fold_task
@@ -128,7 +130,7 @@ def _train_fold(task: FoldTask) -> None:
             log.info("fold %s is finished, and skipped. --overwrite retrains it.", task.fold)
             task.complete()
         else:
-            locks.spare_predictions(task.run, task.fold)
+            Place(task.run.oof_folder, PREDICTIONS).spare(task.run.oof(task.fold).name)
             task.world.broadcast(task.fold)
             with noting_stops(task.run, task.fold):
                 result = task.train()

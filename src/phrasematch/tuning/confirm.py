@@ -26,6 +26,8 @@ class Confirmer:
     """Its trainings are ordinary runs in the study's folder, so they resume and are shared."""
 
     folder: StudyFolder
+    base: TrialRecord
+    """The trial with the settings as given."""
     winner: TrialRecord
     folds: list[int]
     seeds: int
@@ -50,18 +52,20 @@ class Confirmer:
                     time.sleep(1)
 
     def untrained(self, job: Job) -> list[tuple[int, Job, int]]:
+        """Each with its trial's number and its fold."""
+        trials = [self.base] if self.winner == self.base else [self.base, self.winner]
         return [
-            (number, variant, fold)
+            (trial.number, variant, fold)
             for fold in self.folds
-            for number in sorted({0, self.winner.number})
-            for variant in self._variants(job, number)
+            for trial in trials
+            for variant in self._variants(job, trial)
             if not self._run(variant).oof(fold).exists()
         ]
 
     def conclude(self, job: Job) -> Confirmation:
         """The statistics are those of `compare`."""
-        variants = self._variants(job, 0) + self._variants(job, self.winner.number)
-        tables = [self._run(one).read_oof(self.folds).sort_values("id") for one in variants]
+        variants = self._variants(job, self.base) + self._variants(job, self.winner)
+        tables = [run.read_oof(self.folds).sort_values("id") for run in map(self._run, variants)]
         columns = np.column_stack([table["prediction"] for table in tables])
         paired = paired_difference(tables[0], columns, self.seeds)
         if paired is None:
@@ -77,14 +81,15 @@ class Confirmer:
             difference=paired.gain,
             interval=paired.interval,
             noise=paired.seed_noise,
+            base_trial=self.base.number,
         )
         content = {"format": STUDY_FORMAT, **asdict(confirmation)}
         atomic.write_json(self.folder.confirmation_file, content)
         return confirmation
 
-    def _variants(self, job: Job, number: int) -> list[Job]:
+    def _variants(self, job: Job, trial: TrialRecord) -> list[Job]:
         """A trial's settings with each seed."""
-        side = job.changed(**self.winner.params) if number else job
+        side = job if trial == self.base else job.changed(**trial.params)
         return [side.changed(seed=side.config.seed + more) for more in range(self.seeds)]
 
     def _run(self, variant: Job) -> Run:

@@ -2,14 +2,15 @@
 
 import warnings
 from dataclasses import asdict
+from pathlib import Path
 
 import optuna
-import pandas as pd
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from phrasematch.config import validated
-from phrasematch.runtime import atomic
+from phrasematch.data.outputs import as_plain_text
+from phrasematch.runtime import atomic, receipts
 from phrasematch.store.studies import (
     STUDY_FORMAT,
     Definition,
@@ -18,6 +19,8 @@ from phrasematch.store.studies import (
     TrialRecord,
     as_toml,
 )
+from phrasematch.tuning.attempts import latest_attempts
+from phrasematch.tuning.storage import MARK
 
 # With fewer, the best quarter is a single trial.
 TRIALS_FOR_IMPORTANCE = 8
@@ -25,20 +28,36 @@ COLUMNS = ("number", "value", "datetime_start", "datetime_complete", "duration",
 
 
 def export(study: optuna.Study, folder: StudyFolder, definition: Definition) -> StudyRecord:
-    trials, identity = study.trials, study.user_attrs["phrasematch"]["identity"]
+    """The caller holds the storage's lock."""
+    trials, identity = latest_attempts(study), study.user_attrs[MARK]["identity"]
     record = StudyRecord(identity, definition, list(map(_record, trials)), importance(trials))
-    for path in (folder.trials_file, folder.best_file, folder.record_file):
-        atomic.sweep(path)
-    table = study.trials_dataframe(attrs=(*COLUMNS, "user_attrs", "state"))
-    table = table.map(_as_text) if trials else pd.DataFrame(columns=["number", "state"])
-    atomic.write_text(folder.trials_file, table.to_csv(index=False, lineterminator="\n"))
+    if folder.identity() not in (None, identity):  # another machine has replaced the study
+        folder.clear_conclusions()
+    atomic.sweep(folder.record_file)
     atomic.write_json(folder.record_file, {"format": STUDY_FORMAT, **asdict(record)})
+    _write_result(folder, folder.trials_file, _table(study, trials))
     if best := folder.recommended():
         heading = f"# Trial {best.number} of the study {folder.name}.\n"
         # Every setting, so that no preset fills one in.
         settings = validated({**definition.settings, **best.params}).recipe()
-        atomic.write_text(folder.best_file, heading + as_toml(settings))
+        _write_result(folder, folder.best_file, heading + as_toml(settings))
     return record
+
+
+def _write_result(folder: StudyFolder, file: Path, text: str) -> None:
+    """People annotate these files, and the search must go on all the same."""
+    folder.place.spare(file.name)
+    atomic.sweep(file)
+    with receipts.staged(file, "tune") as draft:
+        draft.write_bytes(text.encode("utf-8"))
+
+
+def _table(study: optuna.Study, trials: list[FrozenTrial]) -> str:
+    if not trials:
+        return "number,state\n"
+    table = study.trials_dataframe(attrs=(*COLUMNS, "user_attrs", "state"))
+    table = table[table["number"].isin([trial.number for trial in trials])]
+    return str(table.map(as_plain_text).to_csv(index=False, lineterminator="\n"))
 
 
 def importance(trials: list[FrozenTrial]) -> dict[str, float]:
@@ -67,11 +86,6 @@ def importance(trials: list[FrozenTrial]) -> dict[str, float]:
         evaluator = PedAnovaImportanceEvaluator(target_quantile=0.25)
         shares = get_param_importances(ranked, evaluator=evaluator)
     return {name: float(share) for name, share in shares.items()}
-
-
-def _as_text(cell: object) -> object:
-    """People open trials.csv in a spreadsheet, which would run a backbone's name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
 
 def _record(trial: FrozenTrial) -> TrialRecord:

@@ -22,13 +22,12 @@ from phrasematch.training.job import Job
 from phrasematch.training.teacher import Teacher
 from phrasematch.training.trainer import Trainer
 from phrasematch.training.transfer import untrained
+from phrasematch.tuning.attempts import RUNGS, latest_attempts
 
 log = logging.getLogger(__name__)
 
-# A trial goes on past step 1, 3, 9 and 27 if it is in the best third of those that came so far.
-REDUCTION = 3
 # Scoring takes time, so within the first fold it is done only where the pruner decides.
-CHECKS = (1, REDUCTION)
+CHECKS = tuple(step for step in RUNGS if step < FOLD_STEPS)
 # The system kills a process that takes too much memory, so such a trial must not return for ever.
 MOST_KILLS = 3
 # Tokens are kept for this many backbones and lengths, in case the space varies them.
@@ -40,7 +39,7 @@ class SearchOver(Exception):
 
 
 @dataclass
-class Objective:
+class TrialObjective:
     job: Job
     folds: list[int]
     hardware: Hardware
@@ -48,13 +47,13 @@ class Objective:
     splits: dict[tuple[object, ...], Split] = field(default_factory=dict)
     soft_labels: dict[int, Floats] = field(default_factory=dict)
 
-    def __call__(self, trial: Trial, number: int) -> float:
+    def __call__(self, trial: Trial) -> float:
         """The mean Pearson over the folds. A retry skips those that the trial had finished."""
         job = self.job.changed(**trial.params)
+        number, progress = trial.number, _Progress(trial, len(self.folds))
         stated = ", ".join(f"{name} {value}" for name, value in trial.params.items())
-        log.info("trial %d: %s", number, stated if number else "the settings as given")
+        log.info("trial %d: %s", number, "the settings as given" if progress.is_first else stated)
         torch.cuda.empty_cache()
-        progress = _Progress(trial, number, len(self.folds))
         kills = trial.user_attrs.get("kills", 0)
         trial.set_user_attr("kills", kills + 1)  # taken back below, unless the process is killed
         try:
@@ -98,7 +97,7 @@ class Objective:
                 progress.report(_defined(pearson), checks.pop(0))
             clock = time.perf_counter()
 
-        label = f"trial {progress.number}, fold {fold}"
+        label = f"trial {progress.trial.number}, fold {fold}"
         result, _ = fit(
             scorer, split, job.config, self.hardware, label, own_loss=job.own_loss, watch=watch
         )
@@ -122,9 +121,10 @@ class Objective:
 
 
 class _Progress:
-    def __init__(self, trial: Trial, number: int, folds: int) -> None:
-        self.trial, self.number, self.folds = trial, number, folds
-        self.reported = set(trial.study.trials[number].intermediate_values)
+    def __init__(self, trial: Trial, folds: int) -> None:
+        self.trial, self.folds = trial, folds
+        self.is_first = latest_attempts(trial.study)[0].number == trial.number
+        self.reported = set(trial.study.trials[trial.number].intermediate_values)
         finished = trial.user_attrs.get("folds", {"scores": [], "seconds": 0.0})
         self.scores: list[float] = finished["scores"]
         self.seconds: float = finished["seconds"]
@@ -133,8 +133,9 @@ class _Progress:
     def report(self, pearson: float, step: int) -> None:
         if step not in self.reported:
             self.trial.report(pearson, step)
+        is_last_step = step == FOLD_STEPS * self.folds
         # The first trial is what the others are measured against, so it runs to its end.
-        if step < FOLD_STEPS * self.folds and self.trial.should_prune() and self.number:
+        if not (self.is_first or is_last_step) and self.trial.should_prune():
             raise TrialPruned
 
     def fold_ended(self, pearson: float) -> None:

@@ -22,9 +22,9 @@ TPE_DRAWS = 10
 def propose(base: Config, space: Space, trials: list[FrozenTrial]) -> dict[str, Any] | None:
     """Changes to `base` that no trial has had. None if the space has no more."""
     if not trials:
-        own = base.recipe()
+        recipe = base.recipe()
         # A value outside the space cannot be a parameter, but stays in force from `base`.
-        return {name: own[name] for name in space if contains(space[name], own[name])}
+        return {name: recipe[name] for name in space if contains(space[name], recipe[name])}
     tried = [trial.params for trial in trials if trial.params.keys() == space.keys()]
     if len(tried) >= size(space):
         return None

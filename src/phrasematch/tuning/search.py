@@ -1,32 +1,38 @@
-"""What each worker does: `study.optimize`, until the study has its total or the time is up."""
+"""What each worker does: one trial after another, until the study has its total or time is up."""
 
 import logging
 import time
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
 
-import optuna
+from optuna import Study
 from optuna.exceptions import UpdateFinishedTrialError
-from optuna.pruners import NopPruner, SuccessiveHalvingPruner
-from optuna.storages import RetryHeartbeatStaleTrialCallback, fail_stale_trials
-from optuna.trial import FrozenTrial, Trial, TrialState, create_trial
+from optuna.pruners import NopPruner
+from optuna.storages import RetryHeartbeatStaleTrialCallback
+from optuna.trial import Trial, TrialState, create_trial
 
 from phrasematch.config import validated
-from phrasematch.errors import TrainingFailedError
+from phrasematch.errors import PhraseMatchError, TrainingFailedError
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.studies import Definition, StudyFolder, StudyRecord
 from phrasematch.training.job import Job
+from phrasematch.tuning.attempts import (
+    HalvingPruner,
+    latest_attempts,
+    queue_retries,
+    running_trials,
+)
 from phrasematch.tuning.export import export
-from phrasematch.tuning.objective import REDUCTION, Objective, SearchOver
+from phrasematch.tuning.objective import SearchOver, TrialObjective
 from phrasematch.tuning.proposals import propose
 from phrasematch.tuning.space import Space
-from phrasematch.tuning.storage import Database, Storage
+from phrasematch.tuning.storage import Database, Storage, identity_of
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 1
+WAITING = "Waiting for the trials of other workers."
 
 
 @dataclass(frozen=True)
@@ -37,124 +43,101 @@ class Search:
     storage: Storage
     total: int
     deadline: float
-    study_id: int = 0
-    """Known once the search has begun."""
+    identity: str = ""
+    """Of its study, known once the search has begun."""
 
-    @contextmanager
-    def opened(self) -> Iterator["Study"]:
-        with self.storage.opened() as database:
-            yield Study(self, database)
+    def locate(self, database: Database) -> tuple[Study, StudyFolder]:
+        """Under the storage's lock, since any command may move a replacement in."""
+        pruner = HalvingPruner() if self.definition.pruning else NopPruner()
+        for folder in (self.folder.replacement, self.folder):
+            study = database.study(folder.name, pruner)
+            if study and identity_of(study) == self.identity:
+                return study, folder
+        raise PhraseMatchError(
+            f"another command has replaced the study {self.folder.name}.",
+            "Give this search another --name.",
+        )
 
     def export(self) -> StudyRecord:
-        with self.opened() as study:
-            return study.export()
+        with self.storage.opened() as database:
+            return self._export(database)
 
     def work(self, job: Job, machine: Hardware) -> None:
-        objective = Objective(job, self.definition.folds, machine, self.deadline)
-
-        def export_trials(*_: object) -> None:
-            study.export()
-
-        with self.opened() as study:
-            while True:
-                try:
-                    study.optimize(
-                        lambda trial: objective(trial, study.number_of(trial)),
-                        catch=TrainingFailedError,
-                        callbacks=[export_trials],
-                        gc_after_trial=True,
-                    )
-                except SearchOver:
-                    return
-                except AssertionError as error:  # Optuna's, when it cannot store a trial's end
-                    raise error.__context__ or error from None
-                except (ValueError, UpdateFinishedTrialError) as error:
-                    if isinstance(error, ValueError) and "Cannot tell a FAIL" not in str(error):
-                        raise
-                    log.info("This worker was silent for too long, and another took its trial.")
-
-
-class Study(optuna.Study):
-    """Optuna fails an interrupted trial, and retries it under a new number.
-
-    Here the retry stands in its place, so that the budget, the sampler, the pruner and the files
-    see a search that was never interrupted.
-    """
-
-    def __init__(self, search: Search, database: Database) -> None:
-        halving = SuccessiveHalvingPruner(min_resource=1, reduction_factor=REDUCTION)
-        pruner = halving if search.definition.pruning else NopPruner()
-        with search.storage.lock():  # another command may be renaming it
-            name = database.get_study_name_from_id(search.study_id)
-            super().__init__(name, database, pruner=pruner)
-        self.search, self.database = search, database
-
-    def get_trials(
-        self, deepcopy: bool = True, states: Container[TrialState] | None = None
-    ) -> list[FrozenTrial]:
-        latest: dict[int, FrozenTrial] = {}
-        for trial in super().get_trials():
-            trial.number = trial.system_attrs.get("failed_trial", len(latest))
-            if trial.state == TrialState.FAIL and "failure" not in trial.user_attrs:
-                trial.state, trial.datetime_complete = TrialState.WAITING, None
-            latest[trial.number] = trial
-        return [trial for trial in latest.values() if states is None or trial.state in states]
-
-    def number_of(self, trial: Trial) -> int:
-        return next(one.number for one in self.trials if one._trial_id == trial._trial_id)
-
-    def ask(self, fixed_distributions: Any = None) -> Trial:
-        """The budget is checked here, since `MaxTrialsCallback` lets each worker overshoot it."""
-        search = self.search
+        objective = TrialObjective(job, self.definition.folds, machine, self.deadline)
         watched: set[int] = set()
-        while time.time() < search.deadline:
-            with search.storage.lock():
-                if super().get_trials(False, [TrialState.WAITING]) or self._enqueue():
-                    return super().ask()
-                running = running_trials(self, self.database, watched)
-                if not running and not self._interrupted():
-                    break
-            time.sleep(POLL_SECONDS)  # it stays, to take over if another worker is killed
-        raise SearchOver
+        is_waiting = False
+        with self.storage.opened() as database, suppress(SearchOver):
+            while time.time() < self.deadline:
+                # Optuna's `MaxTrialsCallback` would let each worker overshoot the total. So the
+                # lock is held from the count until the trial has begun.
+                with ExitStack() as turn:
+                    turn.enter_context(self.storage.lock())
+                    study, _ = self.locate(database)
+                    running = running_trials(study, database, watched)
+                    has_trial = self._queue(study)
+                    if has_trial:
+                        _run_trial(study, objective, begun=turn.close)
+                if has_trial:
+                    self._export(database)
+                elif running:  # it stays, to take over if another worker is killed
+                    if not is_waiting:
+                        log.info(WAITING)
+                    time.sleep(POLL_SECONDS)
+                else:
+                    return
+                is_waiting = not has_trial
 
-    def export(self) -> StudyRecord:
-        with self.search.storage.lock():  # so that newer files are never replaced with older ones
-            return export(self, self.search.folder, self.search.definition)
+    def _export(self, database: Database) -> StudyRecord:
+        with self.storage.lock():  # so that newer files are never replaced with older ones
+            study, folder = self.locate(database)
+            queue_retries(study)
+            return export(study, folder, self.definition)
 
-    def _interrupted(self) -> list[FrozenTrial]:
-        trials = self.trials[: self.search.total]
-        return [trial for trial in trials if trial.state == TrialState.WAITING]
-
-    def _enqueue(self) -> bool:
-        """Queue a retry, or else a new trial. False if there is neither."""
-        if interrupted := self._interrupted():
-            trial = interrupted[0]
-            log.info("trial %d was interrupted, and is run again.", trial.number)
-            if "folds" not in trial.user_attrs:  # it starts afresh, and so does the pruner
-                trial.system_attrs, trial.intermediate_values = {}, {}
-            RetryHeartbeatStaleTrialCallback(inherit_intermediate_values=True)(self, trial)
+    def _queue(self, study: Study) -> bool:
+        """See that a retry is waiting, or else a new trial. False if there is neither."""
+        queue_retries(study)
+        trials = latest_attempts(study)
+        waiting = [trial for trial in trials[: self.total] if trial.state == TrialState.WAITING]
+        if waiting:
+            upcoming = min(waiting, key=lambda trial: trial.number)
+            if earlier := RetryHeartbeatStaleTrialCallback.retry_history(upcoming):
+                message = "trial %d was interrupted, and is run again as trial %d."
+                log.info(message, earlier[-1], upcoming.number)
             return True
-        search, trials = self.search, self.trials
-        if len(trials) >= search.total:
+        if len(trials) >= self.total:
             return False
-        params = propose(validated(search.definition.settings), search.space, trials)
+        params = propose(validated(self.definition.settings), self.space, trials)
         if params is None:
             return False
         # With its parameters in one transaction, so that a kill cannot leave half a trial.
-        distributions = {name: search.space[name] for name in params}
-        self.add_trial(
+        distributions = {name: self.space[name] for name in params}
+        study.add_trial(
             create_trial(state=TrialState.WAITING, params=params, distributions=distributions)
         )
         return True
 
 
-def running_trials(study: optuna.Study, database: Database, watched: set[int]) -> set[int]:
-    """The ids of those whose heartbeat is not stale. They are added to `watched`."""
-    fail_stale_trials(study)
-    running = {trial._trial_id for trial in study.get_trials(states=[TrialState.RUNNING])}
-    if running and not watched:
-        log.info("Waiting for the trials of other workers.")
-    for trial_id in running - watched:
-        database.record_heartbeat(trial_id)  # one killed before its first would never go stale
-    watched |= running
-    return running
+def _run_trial(study: Study, objective: TrialObjective, begun: Callable[[], None]) -> None:
+    """Through `optimize`, which alone keeps up a trial's heartbeat."""
+    # Optuna refuses the result of a trial that it has already failed with a bare ValueError. One
+    # that comes before the trial, or from within it, is a real fault.
+    is_real_fault = True
+
+    def attempt(trial: Trial) -> float:
+        nonlocal is_real_fault
+        begun()
+        is_real_fault = False
+        try:
+            return objective(trial)
+        except ValueError:
+            is_real_fault = True
+            raise
+
+    try:
+        study.optimize(attempt, n_trials=1, catch=TrainingFailedError, gc_after_trial=True)
+    except AssertionError as error:  # Optuna's, when it cannot store a trial's end
+        raise error.__context__ or error from None
+    except (ValueError, UpdateFinishedTrialError):
+        if is_real_fault:
+            raise
+        log.info("This worker was silent for too long, and another took its trial.")

@@ -13,7 +13,7 @@ from optuna.distributions import (
 )
 
 from phrasematch.config import MACHINE_SETTINGS, Config, read_toml, validated
-from phrasematch.errors import PhraseMatchError, suggestion
+from phrasematch.errors import InvalidSettingsError, PhraseMatchError, suggestion
 
 Space = dict[str, BaseDistribution]
 
@@ -27,6 +27,7 @@ def default_space(base: Config) -> Space:
         return FloatDistribution(short(value / down), short(value * up), log=True)
 
     tokens = base.batch_tokens
+    batches = sorted({math.ceil(tokens / 2), tokens, tokens * 2})
     return {
         "learning_rate": around(base.learning_rate, 3, 2.5),
         "head_learning_rate": around(base.head_learning_rate, 5, 5),
@@ -34,7 +35,7 @@ def default_space(base: Config) -> Space:
         "warmup": FloatDistribution(0.02, 0.2),
         # Not `constant`, which looks best when trials are pruned and ends worst.
         "schedule": CategoricalDistribution(["linear", "cosine"]),
-        "batch_tokens": CategoricalDistribution(sorted({-(-tokens // 2), tokens, tokens * 2})),
+        "batch_tokens": CategoricalDistribution(batches),
         "dropout": FloatDistribution(0, 0.2),
         "weight_decay": FloatDistribution(0.001, 0.3, log=True),
         "loss": CategoricalDistribution(["mse", "bce", "pearson"]),
@@ -49,6 +50,8 @@ def read_space(path: Path) -> Space:
     for name, entry in read_toml(path, EXAMPLE).items():
         try:
             space[name] = _distribution(name, entry)
+        except InvalidSettingsError as error:
+            problems += error.problems
         except PhraseMatchError as error:
             problems.append(str(error))
     if problems or not space:
@@ -139,7 +142,4 @@ def _range(name: str, entry: Mapping[str, Any]) -> BaseDistribution:
 
 
 def _value(name: str, value: Any) -> Any:
-    try:
-        return getattr(validated({name: value}, ""), name)
-    except PhraseMatchError as error:
-        raise PhraseMatchError(str(error).removeprefix(": ")) from None
+    return getattr(validated({name: value}), name)

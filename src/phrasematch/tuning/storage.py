@@ -13,6 +13,8 @@ import optuna
 import sqlalchemy
 from filelock import FileLock
 from optuna.exceptions import ExperimentalWarning, StorageInternalError
+from optuna.pruners import BasePruner
+from optuna.samplers import RandomSampler
 from optuna.storages import RDBStorage
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
@@ -27,6 +29,8 @@ GRACE_SECONDS = 20
 LOCK_KEY = int.from_bytes(b"phrasema")
 FORM = "postgresql://USER:PASSWORD@HOST/DATABASE"
 ERRORS = (SQLAlchemyError, sqlite3.Error, StorageInternalError)
+# The attribute of an Optuna study that holds our format, identity and definition.
+MARK = "phrasematch"
 
 
 class Database(RDBStorage):
@@ -34,6 +38,21 @@ class Database(RDBStorage):
         """Its thread would print a traceback and end. The trial reports a lasting failure."""
         with suppress(*ERRORS):
             super().record_heartbeat(trial_id)
+
+    def study(self, name: str, pruner: BasePruner | None = None) -> optuna.Study | None:
+        """Its sampler is never asked: proposals.py chooses each trial's settings."""
+        try:
+            return optuna.load_study(
+                study_name=name, storage=self, sampler=RandomSampler(), pruner=pruner
+            )
+        except KeyError:
+            return None
+
+
+def identity_of(study: optuna.Study) -> str | None:
+    """It tells a study from an earlier one of the same name. None for another program's."""
+    identity: str | None = study.user_attrs.get(MARK, {}).get("identity")
+    return identity
 
 
 @dataclass(frozen=True)

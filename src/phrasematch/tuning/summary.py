@@ -9,14 +9,15 @@ from phrasematch.store.studies import Confirmation, StudyRecord
 
 def counts(record: StudyRecord) -> str:
     outcomes = Counter(trial.outcome for trial in record.trials)
-    text = f"{len(record.trials)} trials: " + ", ".join(f"{n} {o}" for o, n in outcomes.items())
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+    text = f"{len(record.trials)} trials: {tally}"
     if outcomes["pruned"]:
         text += f". Pruning saved about {record.saved_by_pruning:.0%} of the training time"
     return f"{text}."
 
 
 def winner(record: StudyRecord) -> str:
-    best, first = record.best, record.trials[0]
+    best, first = record.best, record.first
     assert best
     where = _folds(record.definition.folds)
     if record.definition.sample:
@@ -25,17 +26,17 @@ def winner(record: StudyRecord) -> str:
     if best is first:
         text += " Those are the settings as given: no trial beat them."
     elif first.outcome == "complete":
-        text += f" The settings as given, trial 0, score {first.pearson:.4f}."
+        text += f" The settings as given, trial {first.number}, score {first.pearson:.4f}."
     return f"{text}\nThe best score is optimistic: it was selected on these same rows."
 
 
 def confirmed(result: Confirmation) -> str:
     lines = [f"On {_folds(result.folds)}, which the search never scored, seed by seed:"]
-    for number, scores in {0: result.base, result.trial: result.winner}.items():
+    for number, scores in {result.base_trial: result.base, result.trial: result.winner}.items():
         lines.append(f"  trial {number}: " + ", ".join(f"{score:.4f}" for score in scores))
     if result.noise is not None:
         lines.append(f"Noise between seeds: a standard deviation of {result.noise:.4f}.")
-    if result.trial:
+    if result.trial != result.base_trial:
         ends = span(result.interval, "+.4f")
         spread = f" (95% interval over anchors {ends})" if ends else ""
         lines.append(f"The winner differs by {result.difference:+.4f}{spread}. {_verdict(result)}")

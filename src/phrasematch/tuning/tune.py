@@ -12,7 +12,6 @@ from optuna.distributions import CategoricalDistribution
 
 from phrasematch.config import Config, ConfigSource
 from phrasematch.data.tables import TableLike
-from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import as_command, console
@@ -20,7 +19,7 @@ from phrasematch.store.studies import Definition, StudyFolder, StudyRecord, Tria
 from phrasematch.training.extra import ExtraSources
 from phrasematch.training.job import Job
 from phrasematch.training.transfer import untrained
-from phrasematch.training.workers import Task, check_workers, gpus, side_by_side
+from phrasematch.training.workers import WorkerTask, check_workers, gpus, side_by_side
 from phrasematch.tuning import registry, summary
 from phrasematch.tuning.confirm import Confirmer
 from phrasematch.tuning.search import Search
@@ -104,51 +103,59 @@ def tune(
     )
     log.info("Searching: %s.", ", ".join(searched))
     log.info("To watch it: %s", as_command(["optuna-dashboard", str(kept)]))
-    search = registry.begin(search, overwrite)
-    job = job.pinned(search.definition.revisions)
-    finished = sum(trial.finished for trial in search.export().trials[:trials])
-    try:
-        _share(search.work, min(workers, trials - finished), job, machine)
-    except KeyboardInterrupt:
-        search.export()
-        raise
-    record = search.export()
-    if search.folder != folder and record.best:
-        search = registry.replace_study(folder, search)
-    best = _conclude(search, record)
+    with folder.place.in_use():
+        search = registry.begin(search, overwrite)
+        job = job.pinned(search.definition.revisions)
+        record = _search(search, job, machine, workers)
+        best = _conclude(search, record)
+        if fresh and (obstacle := _obstacle(record, seeds or 1, deadline)):
+            log.info("Nothing is confirmed, as %s.", obstacle)
+        elif fresh:
+            confirmer = Confirmer(folder, record.first, best, fresh, seeds or 1)
+            _share(confirmer.train, min(workers, len(confirmer.untrained(job))), job, machine)
+            log.info("%s", summary.confirmed(confirmer.conclude(job)))
+            search.export()  # best.toml follows the confirmation
+        elif best != record.first and unscored and not folder.confirmation():
+            log.info(
+                "To test it against trial %d on fold %d, which the search never scored, repeat "
+                "this command with --confirm. Add --seeds 3 to see how much is noise.",
+                record.first.number,
+                unscored[0],
+            )
+        if record.finished >= trials:
+            registry.settle(search)  # only now, or resuming a confirmation would discard its search
 
-    if fresh and (obstacle := _obstacle(record, seeds or 1, deadline)):
-        log.info("Nothing is confirmed, as %s.", obstacle)
-    elif fresh:
-        confirmer = Confirmer(folder, best, fresh, seeds or 1)
-        _share(confirmer.train, min(workers, len(confirmer.untrained(job))), job, machine)
-        log.info("%s", summary.confirmed(confirmer.conclude(job)))
-        search.export()  # best.toml follows the confirmation
-    elif best.number and unscored and not folder.confirmation():
-        log.info(
-            "To test it against trial 0 on fold %d, which the search never scored, repeat this "
-            "command with --confirm. Add --seeds 3 to see how much is noise.",
-            unscored[0],
-        )
-    if record.finished >= trials:
-        registry.settle(search)  # only now, or resuming a confirmation would discard its search
-    given = {"--input": input, "--folds-file": folds_file, "--cpc-titles": cpc_titles}
-    given["--teacher"] = teacher
-    files = {flag: str(file) for flag, file in given.items() if isinstance(file, str | Path)}
-    reading = job.source.reading.model_dump(exclude_defaults=True)
-    files |= {f"--{flag}": str(value) for flag, value in reading.items()}
     chosen = folder.recommended() or best
     if chosen.number != best.number:
-        log.info(
-            "Trial %d lost its confirmation, so best.toml has trial 0's settings.", best.number
-        )
-    log.info("To train it: %s", _train_command(folder, chosen.number, files, job))
+        message = "Trial %d lost its confirmation, so best.toml has trial %d's settings."
+        log.info(message, best.number, chosen.number)
+    sources = {
+        "--input": input,
+        "--folds-file": folds_file,
+        "--cpc-titles": cpc_titles,
+        "--teacher": teacher,
+    }
+    log.info("To train it: %s", _train_command(folder, chosen.number, sources, job))
     if loss:
         log.info("That lacks your loss. From Python, give `train` the same file and your `loss`.")
     return folder.best_file
 
 
-def _share(task: Task, workers: int, job: Job, machine: hardware.Hardware) -> None:
+def _search(search: Search, job: Job, machine: hardware.Hardware, workers: int) -> StudyRecord:
+    """Run the trials that are left. A replacement with a winner takes the old study's place."""
+    finished = sum(trial.finished for trial in search.export().trials[: search.total])
+    try:
+        _share(search.work, min(workers, search.total - finished), job, machine)
+    except KeyboardInterrupt:
+        search.export()
+        raise
+    record = search.export()
+    if record.best:
+        registry.switch(search)
+    return record
+
+
+def _share(task: WorkerTask, workers: int, job: Job, machine: hardware.Hardware) -> None:
     if workers > 1:
         side_by_side([task] * workers, job, machine)
     else:
@@ -163,9 +170,12 @@ def _conclude(search: Search, record: StudyRecord) -> TrialRecord:
     elif done < total:
         log.info("The space has only %d different trials, and all were tried.", size(search.space))
     if not record.best:
+        aside = search.folder.replacement
+        folder = aside if aside.identity() == record.identity else search.folder
         raise PhraseMatchError(
-            f"no trial is complete, so there is no winner. See {search.folder.trials_file}; give "
-            "a longer --timeout, more --trials, or settings with which `train` succeeds."
+            "no trial is complete, so there is no winner.",
+            f"See {folder.trials_file}; give a longer --timeout, more --trials, or settings with "
+            "which `train` succeeds.",
         )
     log.info("%s", summary.winner(record))
     for name in record.definition.space:
@@ -179,10 +189,10 @@ def _conclude(search: Search, record: StudyRecord) -> TrialRecord:
 def _obstacle(record: StudyRecord, seeds: int, deadline: float) -> str | None:
     if time.time() > deadline:
         return "the time is up"
-    if record.trials[0].failed:
-        return "trial 0 failed, and cannot be compared with"
-    if record.best is record.trials[0] and seeds == 1:
-        return "trial 0 is itself the winner"
+    if record.first.failed:
+        return f"trial {record.first.number} failed, and cannot be compared with"
+    if record.best is record.first and seeds == 1:
+        return f"trial {record.first.number} is itself the winner"
     return None
 
 
@@ -195,13 +205,14 @@ def _searched(space: Space, flags: list[str]) -> Space:
     return {name: space[name] for name in Config.model_fields if name in free}
 
 
-def _folds(given: Folds, known: list[int]) -> list[int]:
-    if str(given).lower() == "all":
+def _folds(wanted: Folds, known: list[int]) -> list[int]:
+    if str(wanted).lower() == "all":
         return known
-    names = str(given).split(",") if isinstance(given, int | str) else list(map(str, given))
-    if not names or not {name.strip() for name in names} <= set(map(str, known)):
+    names = str(wanted).split(",") if isinstance(wanted, int | str) else list(map(str, wanted))
+    choices = list(map(str, known))
+    if not names or any(name.strip() not in choices for name in names):
         raise PhraseMatchError(
-            f"there is no fold {given}. Choose from {', '.join(map(str, known))}, with commas."
+            f"there is no fold {wanted}.", f"Choose from {', '.join(choices)}, with commas."
         )
     return sorted(set(map(int, names)))
 
@@ -245,13 +256,6 @@ def _check_trainable(job: Job, backbones: list[str], folds: list[int]) -> None:
 
 def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Definition:
     manifest = job.manifest
-    data = digest(
-        manifest.data_digest,
-        *manifest.anchor_folds.items(),
-        *sorted(manifest.titles.items()),
-        *filter(None, [manifest.weights_digest]),
-        *((file.digest, file.weight, file.teacher) for file in manifest.extra),
-    )
     rated = job.changed(rating_weight=1.0) if "rating_weight" in space else job
     return Definition(
         settings=manifest.settings,
@@ -260,7 +264,7 @@ def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Defi
         pruning=pruning,
         source=manifest.source,
         sample=manifest.sample,
-        data=data,
+        data=manifest.study_digest,
         revisions=manifest.revisions,
         request=manifest.request,
         ratings_digest=rated.manifest.ratings_digest,
@@ -269,12 +273,15 @@ def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Defi
     )
 
 
-def _train_command(folder: StudyFolder, trial: int, files: Mapping[str, str], job: Job) -> str:
+def _train_command(folder: StudyFolder, trial: int, sources: Mapping[str, object], job: Job) -> str:
     words = ["phrasematch", "train", "--fold", "all"]
     words += ["--config", f"studies/{folder.name}/best.toml"]
     words += ["--name", f"{folder.name[:88]}-trial{trial}"]
-    for flag, file in files.items():
-        words += [flag, file]
+    for flag, place in sources.items():
+        if isinstance(place, str | Path):
+            words += [flag, str(place)]
+    for flag, value in job.source.reading.model_dump(exclude_defaults=True).items():
+        words += [f"--{flag}", str(value)]
     for source, weight in job.extra.sources if job.extra else []:
         if source.path:
             words += ["--extra", str(source.path), f"{weight:g}"]
