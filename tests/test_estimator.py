@@ -78,7 +78,7 @@ def test_a_pickle_outlives_the_estimator_and_its_folder(model):
 
 
 def draws():
-    gpus = [f"cuda:{at}" for at in range(torch.cuda.device_count())]
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
     tensors = [torch.rand(1, device=device).item() for device in ["cpu", *gpus]]
     return random.random(), np.random.rand(), tensors
 
@@ -96,9 +96,9 @@ def test_the_caller_s_random_state_is_as_it_was(device, model):
 def test_a_config_s_device_holds_and_a_pickle_does_not_need_its_gpu(monkeypatch):
     devices, load = [], Matcher.load
 
-    def noting(name, *, device, threads):
+    def noting(name, *, device, **options):
         devices.append(device)
-        return load(name, device=device, threads=threads)
+        return load(name, device=device, **options)
 
     monkeypatch.setattr(Matcher, "load", noting)
     fitted = PhraseRegressor({"member": "lexical", "device": "cpu"}).fit(X, Y)

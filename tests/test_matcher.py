@@ -156,3 +156,37 @@ def test_evaluate_says_when_it_has_seen_the_anchors(matcher, caplog):
 def test_bad_arguments_are_explained(call, message, matcher):
     with pytest.raises(PhraseMatchError, match=message):
         call(matcher)
+
+
+@pytest.fixture
+def rated(matcher, monkeypatch):
+    """Its model gives each target the probabilities that its text states."""
+
+    def predict(grouping, orders=1, independent=False):
+        cells = [target.split() for group in grouping.groups for target in group.targets]
+        synonym, antonym, unrelated = np.array(cells, dtype=float).T
+        ratings = {"3": synonym, "1a": antonym, "0": unrelated}
+        return Predictions(synonym, ratings).take(grouping.pair_of_row)
+
+    model = SimpleNamespace(tokenizer=None, predict=predict)
+    monkeypatch.setattr(matcher, "_loaded", dict.fromkeys(matcher._loaded, model))
+    monkeypatch.setattr(matcher, "_has_ratings", True)
+    return matcher
+
+
+def test_where_no_relation_is_likely_the_pair_is_only_related(rated):
+    targets = [".5 .3 .2", ".45 .35 .2", ".3 .3 .4", ".1 .1 .8"]
+    pairs = pd.DataFrame({"anchor": "tap", "target": targets}, index=list("abcd"))
+    found = rated.relations(pairs)
+    assert found.relation.tolist() == ["synonym", "related", "related", "unrelated"]
+    assert found.probability.tolist() == pytest.approx([0.5, 0.8, 0.6, 0.8])
+    assert rated.rank("tap", targets, relations=True).relation.tolist() == found.relation.tolist()
+    judged = rated.judge(pairs)
+    assert judged[["relation", "probability"]].equals(found)
+    assert judged.antonym.tolist() == [0.3, 0.35, 0.3, 0.1] and not judged.narrower.any()
+    assert list(rated.judge(pairs[:0])) == list(judged)
+
+
+def test_a_model_without_ratings_judges_by_its_score_alone(matcher):
+    pairs = pd.DataFrame({"anchor": "tap", "target": TARGETS})
+    assert matcher.judge(pairs).equals(matcher.predict(pairs, independent=True).to_frame())

@@ -84,13 +84,26 @@ def test_western_signs_among_english_words_are_read_rightly(caplog):
     rows = ["check valve;5 \u00b5m filter", "check valve;café filter", "pipe joint;90° elbow"]
     targets = read("\r\n".join(["anchor;target", *rows]), "cp1252").target
     assert targets.tolist() == ["5 \u03bcm filter", "café filter", "90° elbow"]
-    assert "read as cp1252" in caplog.text
+    assert "which gives '\u00b5m'" in caplog.text
 
 
-def test_a_code_page_that_is_too_close_to_call_is_asked_for():
-    with pytest.raises(PhraseMatchError, match=r"line 2: .*mł tank.*m³ tank.*--encoding cp1252"):
-        read("anchor,target\nm³ tank,¼ turn", "cp1252")
-    assert read_pairs("own.csv", encoding="cp1252").anchor[0] == "m3 tank"
+MIXED = "anchor,target\nMÖLLER ÅSA,valve\n".encode() + "Gehäuse für,15° tilt\n".encode("cp1252") * 9
+
+
+@pytest.mark.parametrize(
+    "rest", ["", "réacteur nucléaire,débit\n" * 200, "обратный,клапан\n" * 200]
+)
+def test_mixed_encodings_are_refused_whatever_the_guess(rest):
+    Path("own.csv").write_bytes(MIXED + rest.encode("cp1251" if "клапан" in rest else "cp1252"))
+    message = "line 3: 'Gehäuse' is not UTF-8, while 'MÖLLER' on line 2 is.*--encoding mixed"
+    with pytest.raises(PhraseMatchError, match=message):
+        read_pairs("own.csv")
+
+
+def test_mixed_encodings_are_read_on_request():
+    Path("own.csv").write_bytes(MIXED)
+    pairs = read_pairs("own.csv", encoding="Mixed")
+    assert [*pairs.anchor[:2], pairs.target[1]] == ["MÖLLER ÅSA", "Gehäuse für", "15° tilt"]
 
 
 def test_a_given_encoding_is_taken_without_a_word(caplog):

@@ -6,8 +6,10 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -97,6 +99,9 @@ BAD = {
     "anchor,target,score\na,b,1\n\na,,1\n": "line 4: the target is empty",
     'anchor,target,score\na,"b\nc",1\na,b,4\n': "line 4: the score '4' is not a number from 0 to 1",
     "anchor,target,score\na,b,nan\n": "line 2: the score 'nan'",
+    "anchor,target,score\na,b,1\na,c,hihg\na,d,0\n": "line 3: the score 'hihg' .* or remove the",
+    "anchor,target,score\na,b,neutral\na,c,entailment\n": "line 2: the labels are class names "
+    ".'entailment', 'neutral'., and phrasematch predicts one number for a pair",
     "anchor,target,score\na,b,0,5\n": "line 2: 4 cells",
     "anchor,target,score\na,b\n": "line 2: 2 cells",
     '"Found ""tap""";;\nNo;Title;CPC\n1;tap;"F16\nF04\nA61"\n': "line 2: no column is named",
@@ -118,10 +123,45 @@ def test_bad_files_name_the_file_the_place_and_the_cause(content, message):
 
 def test_damaged_utf_8_is_refused_with_a_remedy_that_keeps_the_rest():
     content = "anchor,target,score\narms \u2013 two,b,1\ntilt of 15°,c,0\n".encode()
+    damaged = content.replace(b"\xc2\xb0", b"\xb0")
     for reading in ({}, {"encoding": "utf-8"}):
-        with pytest.raises(PhraseMatchError, match=r"line 3: the byte 0xB0 after .*of 15'.*retype"):
-            read(content.replace(b"\xc2\xb0", b"\xb0"), partial(read_pairs, **reading))
-    assert read(content).anchor.tolist() == ["arms \u2013 two", "tilt of 15°"]
+        with pytest.raises(PhraseMatchError, match=r"line 3: .*mixed"):
+            read(damaged, partial(read_pairs, **reading))
+    anchors = read(damaged, partial(read_pairs, encoding="mixed")).anchor
+    assert anchors.tolist() == ["arms \u2013 two", "tilt of 15°"]
+
+
+@pytest.mark.parametrize("labels", [("True", "false "), (True, False), ("TRUE", "0")])
+def test_true_and_false_are_1_and_0(labels):
+    frame = pd.DataFrame({"anchor": "a", "target": ["b", "c"], "score": labels})
+    rows = [list(frame), *frame.to_numpy().tolist()]
+    assert read_training_pairs(frame).score.tolist() == [1, 0]
+    for content in (text(rows), workbook(rows), frame.to_parquet()):
+        assert read(content).score.tolist() == [1, 0]
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("loaded"),)
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "kind"),
+    [
+        ("oof.pkl", pd.DataFrame.to_pickle, "a Python pickle"),
+        ("oof.pkl.gz", pd.DataFrame.to_pickle, "a Python pickle"),
+        ("oof.zip", lambda frame, path: frame.to_pickle(path, compression=None), "a Python pickle"),
+        ("oof.csv", lambda frame, path: frame.to_pickle(path, protocol=0), "a Python pickle"),
+        ("oof.pt", torch.save, "a zip that holds a Python pickle"),
+        ("oof.npy", lambda frame, path: np.save(path, frame), "a NumPy array"),
+        ("oof.npz", lambda frame, path: np.savez(path, frame), "a zip that holds a NumPy array"),
+    ],
+)
+def test_a_pickle_or_an_array_is_told_what_it_is_and_never_loaded(name, save, kind):
+    save(pd.DataFrame({"anchor": [Trap()], "target": "b"}), name)
+    with pytest.raises(PhraseMatchError, match=f"{name} is {kind}, .*to_csv"):
+        read_pairs(name)
+    assert not Path("loaded").exists()
 
 
 def test_a_formula_is_read_by_its_stored_value_and_refused_without_one():
@@ -183,8 +223,9 @@ def test_any_phrases_read_alike_however_they_were_saved(rows, separator, encodin
 @given(st.sampled_from(sorted(SAME)), st.integers(0, 10_000), st.binary(max_size=4), st.booleans())
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(form, place, noise, cut):
     content = SAME[form] if isinstance(SAME[form], bytes) else SAME[form].encode()
-    at = place % len(content)
+    start = place % len(content)
+    rest = b"" if cut else content[start + len(noise) :]
     try:
-        assert len(read(content[:at] + noise + (b"" if cut else content[at + len(noise) :])))
+        assert len(read(content[:start] + noise + rest))
     except PhraseMatchError as error:
         assert "pairs.csv" in str(error)

@@ -23,6 +23,21 @@ PARQUET_ROWS = 256
 WORKBOOK = "xl/workbook.xml"
 UNCALCULATED = "\0formula"
 """In place of a workbook's formula whose value was never stored."""
+# By their first bytes. A pickle is never loaded, since that would run any code in it.
+NOT_TABLES = {
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"(ccopy_reg\n|c(pandas|numpy)[\w.]*\n|\([dl]p\d+\n)": "a Python pickle",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"ARROW1\x00": "a Feather file",
+}
+# A compressed one shows only by its name.
+PICKLE_NAME = re.compile(r"\.(pkl|pickle|joblib)(\.(gz|bz2|xz|zst|z))?$", re.IGNORECASE)
+# By the files in a zip.
+NOT_TABLE_MEMBERS = {
+    ".pkl": "a Python pickle",
+    ".pickle": "a Python pickle",
+    ".npy": "a NumPy array",
+}
 
 Row = tuple[int, tuple[str, ...]]
 """Tuples, since the garbage collector would walk a million lists again and again."""
@@ -84,6 +99,8 @@ def sheets_of(
     content: bytes, origin: str, names: set[str], member: str, reading: Reading, depth: int = 0
 ) -> list[Sheet]:
     """The wanted columns' `names` pick the separator, and `member` the table in a zip."""
+    if PICKLE_NAME.search(origin):
+        raise _not_a_table(origin, "a Python pickle")
     if content.startswith(b"PAR1"):
         return [_parquet(content, origin)]
     if content.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
@@ -101,6 +118,9 @@ def sheets_of(
     def pick(files: list[str]) -> list[str]:
         tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
         chosen = [name for name in tables if is_named(name, member)] or tables
+        for name in [] if tables else files:
+            if kind := NOT_TABLE_MEMBERS.get(PurePosixPath(name).suffix.lower()):
+                raise _not_a_table(origin, f"a zip that holds {kind}")
         if len(chosen) != 1 or depth > 1:
             raise PhraseMatchError(
                 f"{origin} holds {quoted_list(tables) or 'no table'}, and not one {member}.csv. "
@@ -113,9 +133,21 @@ def sheets_of(
 
 
 def _text(content: bytes, origin: str, reading: Reading) -> str:
-    rows, cells = (max(map(content.count, marks)) for marks in (b"\n\r", b",\t;|"))
+    for start, kind in NOT_TABLES.items():
+        if re.match(start, content):
+            raise _not_a_table(origin, kind)
+    rows = max(map(content.count, b"\n\r"))
+    cells = max(map(content.count, b",\t;|"))
     limits.check_shape(rows, cells, origin)
     return decode(content, origin, reading.encoding)
+
+
+def _not_a_table(origin: str, kind: str) -> PhraseMatchError:
+    return PhraseMatchError(
+        f"{origin} is {kind}, which phrasematch never loads.",
+        "Save a table with named columns instead, as with `DataFrame.to_csv` or `to_parquet`. "
+        "For predictions, those are id and prediction.",
+    )
 
 
 def _delimited(text: str, origin: str, names: set[str], separator: str) -> Sheet:
@@ -194,8 +226,10 @@ def _workbook(content: bytes, origin: str, has_formulas: bool) -> list[Sheet]:
 
     try:
         sheets, written = [], pages(data_only=False) if has_formulas else []
-        for at, page in enumerate(pages(data_only=True)):
-            values = _values(page, written[at]) if written else page.iter_rows(values_only=True)
+        for position, page in enumerate(pages(data_only=True)):
+            values = (
+                _values(page, written[position]) if written else page.iter_rows(values_only=True)
+            )
             rows = list(_filled(values, origin))
             width = max((len(row) for _, row in rows), default=0)
             numbered = [(n, row + ("",) * (width - len(row))) for n, row in rows]

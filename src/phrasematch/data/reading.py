@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from phrasematch.data.text import MIXED
+
 ROLES = ("id", "anchor", "target", "context", "score", "weight", "rating", "text")
 DOCUMENT_ROLES = ("title", "abstract", "claims", "description", "date", "cpc", "ipc", "link")
 
@@ -18,7 +20,7 @@ class Reading(BaseModel):
     scale: float = Field(default=1.0, gt=0)
     """The highest possible score, such as 5. Scores are divided by it."""
     encoding: str = ""
-    """The file's encoding, such as cp1250, if it is not detected rightly."""
+    """The file's encoding, such as cp1250 or `mixed`, if it is not detected rightly."""
     separator: str = ""
     """The character between cells, or `tab`, if it is not detected rightly."""
 
@@ -55,6 +57,8 @@ class Reading(BaseModel):
     @field_validator("encoding")
     @classmethod
     def _check_encoding(cls, name: str) -> str:
+        if name.lower() == MIXED:
+            return MIXED
         try:
             "a".encode(name or "utf-8")
         except LookupError:

@@ -1,5 +1,6 @@
 """From bytes to text, and from text to the form in which phrases are compared."""
 
+import codecs
 import hashlib
 import logging
 import re
@@ -9,14 +10,16 @@ from phrasematch.errors import PhraseMatchError, quoted
 
 log = logging.getLogger(__name__)
 
-WESTERN = "cp1252"
 UTFS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 WINDOWS_PAGES = [f"cp{page}" for page in range(1250, 1258)]
-ENCODINGS = [*UTFS, *WINDOWS_PAGES, "cp874", "cp932", "cp949", "gb18030", "big5"]
-# A few words of French or Italian can pass for Czech, but not by this margin.
-MARGIN = 1.5
+EAST_ASIAN = ["cp932", "cp949", "gb18030", "big5", "big5hkscs"]
+ENCODINGS = [*UTFS, *WINDOWS_PAGES, "cp874", *EAST_ASIAN]
+MIXED = "mixed"
+"""The --encoding for UTF-8 with Western European bytes in it, as some databases export it."""
 LINE_END = re.compile(r"\r\n?|\n")
 """As an editor counts lines. `splitlines` also splits at form feeds and U+2028."""
+
+_WORD = re.compile(rb'[^\s,;|"]+')
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]|\x1b\\[[0-9;]*m")
 # The accents of Latin, Greek and Cyrillic. In other scripts a mark makes another letter.
 _ACCENT = re.compile("[\u0300-\u036f]")
@@ -28,71 +31,73 @@ _BETWEEN_WORDS = re.compile("[ .\u3002\\-\u058a\u05be\u2010-\u2015\u2043\u2212\u
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
-def decode(content: bytes, origin: str, given: str = "") -> str:
-    encoding = given or _detected(content, origin)
+def decode(content: bytes, origin: str, stated: str = "") -> str:
+    """chardet names the encoding, unless the user has."""
+    encoding = stated or _detected(content)
+    is_guess = not stated and encoding not in UTFS and not content.isascii()
+    if is_guess:
+        _check_unmixed(content, origin, encoding)
     try:
-        text = content.decode(encoding).removeprefix("\ufeff")
+        text = content.decode("utf-8", MIXED) if encoding == MIXED else content.decode(encoding)
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(encoding, "replace")
-        if encoding.lower().startswith("utf") and _is_mostly_utf_8(content):
-            raise PhraseMatchError(
-                f"{_place(origin, before)}: the byte 0x{error.object[error.start]:02X} after "
-                f"{quoted(before[-25:])} is not UTF-8, as the rest is. Open the file as UTF-8 and "
-                "retype that character. Another encoding would garble the rest."
-            ) from None
         raise PhraseMatchError(
-            f"{_place(origin, before)}: this is not valid {encoding} text. Save the file as UTF-8, "
-            "or for a table give its --encoding."
+            f"{origin}, line {_line(before)}: this is not valid {encoding} text.",
+            "Save the file as UTF-8, or for a table give its --encoding, which is "
+            f"`{MIXED}` for UTF-8 with Western European bytes in it.",
         ) from None
-    if not (given or text.isascii() or encoding.startswith("utf")):
+    if is_guess:
         word = next(word for word in re.split(r"[\s,;|]", text, flags=re.A) if not word.isascii())
         log.warning(
             f"{origin} is not UTF-8, and is read as {encoding}, which gives {quoted(word)}. If "
             "that is wrong, save it as UTF-8, or for a table give its --encoding."
         )
-    return text
+    return text.removeprefix("\ufeff")
 
 
-def _detected(content: bytes, origin: str) -> str:
-    """chardet's choice. Where that is too close to call, the user must choose."""
+def _detected(content: bytes) -> str:
     import chardet  # Kaggle's image may lack it, and the kernel names its file's encoding
 
-    guesses = chardet.detect_all(
-        content,
-        ignore_threshold=True,
-        max_bytes=len(content) + 1,
-        include_encodings=ENCODINGS,
-        compat_names=False,
+    guess = chardet.detect(
+        content, max_bytes=len(content) + 1, include_encodings=ENCODINGS, compat_names=False
     )
-    best = guesses[0]["encoding"] or "utf-8"
-    if best.startswith("utf"):
-        return best
-    if _is_mostly_utf_8(content):
-        return "utf-8"  # so that the stray byte is refused
-    one, other = content.decode(best, "replace"), content.decode(WESTERN, "replace")
-    if one == other:
-        return WESTERN
-    confidence = {guess["encoding"]: guess["confidence"] for guess in guesses}
-    if MARGIN * confidence.get(WESTERN, 0) <= confidence[best]:
-        return best
-    at = next(at for at, letter in enumerate(one) if letter != other[at])
-    near = slice(max(at - 10, 0), at + 10)
+    return guess["encoding"] or "utf-8"
+
+
+def _check_unmixed(content: bytes, origin: str, encoding: str) -> None:
+    """Refuse a file that is partly UTF-8, since any one encoding would garble the other part."""
+    words = [word for word in _WORD.finditer(content) if not word[0].isascii()]
+    utf_8 = [word for word in words if _is_utf_8(word[0])]
+    others = [word for word in words if not _is_utf_8(word[0])]
+    # In East Asian encodings, a short word is often valid UTF-8 by chance.
+    by_chance = len(others) if encoding in EAST_ASIAN else 0
+    if not others or len(utf_8) <= by_chance:
+        return
+    good, bad = utf_8[0], others[0]
+    good_line = _line(content[: good.start()].decode("latin-1"))
+    bad_line = _line(content[: bad.start()].decode("latin-1"))
     raise PhraseMatchError(
-        f"{_place(origin, one[:at])}: this is not UTF-8, and may be {quoted(one[near])} or "
-        f"{quoted(other[near])}. Save the file as UTF-8, or for a table give --encoding {best} "
-        f"for the first or --encoding {WESTERN} for the second."
+        f"{origin}, line {bad_line}: {quoted(bad[0].decode('utf-8', MIXED))} is not UTF-8, "
+        f"while {quoted(good[0].decode())} on line {good_line} is.",
+        f"If both read rightly here, give a table --encoding {MIXED}. Otherwise retype the first "
+        "in an editor, or give the one --encoding that the file has.",
     )
 
 
-def _is_mostly_utf_8(content: bytes) -> bool:
-    """Text in a code page seldom forms a valid UTF-8 letter by chance."""
-    valid = content.decode("utf-8", "ignore")
-    stray = len(content) - len(valid.encode())
-    return 0 < stray <= len(valid) - len(valid.encode("ascii", "ignore"))
+def _is_utf_8(word: bytes) -> bool:
+    return word.decode("utf-8", "ignore").encode() == word
 
 
-def _place(origin: str, before: str) -> str:
-    return f"{origin}, line {len(LINE_END.findall(before)) + 1}"
+def _line(before: str) -> int:
+    return len(LINE_END.findall(before)) + 1
+
+
+def _as_western(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(MIXED, _as_western)
 
 
 def tidy(text: str) -> str:

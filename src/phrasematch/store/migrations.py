@@ -89,6 +89,11 @@ def preset(name: str, today: Mapping[str, Any], version: int) -> dict[str, Any]:
     return {"backbone": today["backbone"], **then}
 
 
+def presets_found_by_backbone(names: list[str], version: int) -> list[str]:
+    """Up to config format 4, the backbones of two presets did not bring those presets' settings."""
+    return names if version > 4 else [name for name in names if name not in ("best", "cpu-best")]
+
+
 def first_folds(pairs: pd.DataFrame, count: int) -> list[int]:
     """The folds of model formats 1 to 5, in which each spelling was an anchor of its own."""
     spellings = [canonical(anchor) for anchor in pairs["anchor"].tolist()]

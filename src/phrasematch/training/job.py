@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +51,9 @@ NEIGHBOURS_ACCUMULATION = 8
 # So few pairs make so few steps that the usual rates would spoil what `pretrained` knows.
 FEW_PAIRS, CORRECTING_RATES = 1000, {"learning_rate": 2e-5, "head_learning_rate": 2e-5}
 
+# A run that reaches one of these by its backbone is called after the backbone.
+RANKED_PRESETS = ("best", "cpu-best")
+
 # By a GPU's least gigabytes: the peak measured on a CPU, and a margin.
 GPU_PRESETS = {14: "deberta-v3-large", 4.5: "deberta-v3-base"}
 
@@ -80,7 +82,7 @@ def resolve(source: ConfigSource | None, flags: Mapping[str, Any]) -> tuple[Conf
         name = Path(file).stem
     elif config.start_from:
         name = f"{start_run(config.start_from).name}-continued"
-    elif config.backbone == validated(base).backbone:
+    elif config.backbone == validated(base).backbone and (source or preset not in RANKED_PRESETS):
         name = preset
     else:
         place = Path(config.backbone).expanduser().resolve()
@@ -104,9 +106,9 @@ def _base(
         log.info("Settings: those of the run %s, from which it starts.", run.name)
         return run.name, lasting_settings(run.manifest())
     elif has_backbone:
-        preset = preset_for_backbone(asked.backbone)
+        preset = preset_for_backbone(asked.backbone, version)
         log.info("Settings: those of the preset %s, which suit %s.", preset, asked.backbone)
-        if asked.backbone.removeprefix("FacebookAI/") not in _presets_by_backbone():
+        if not _preset_naming(asked.backbone, version):
             kind = read_architecture(backbone_folder(asked.backbone))["model_type"]
             # AWP's size does not carry from one backbone to another.
             usual = Config().model_dump(include={"awp", "awp_start"})
@@ -128,15 +130,15 @@ def _for_corrections(config: Config, pairs: int, stated: Mapping[str, Any]) -> C
     return config.model_copy(update=CORRECTING_RATES)
 
 
-@cache
-def _presets_by_backbone() -> dict[str, str]:
-    # Not these two: a run that is given their backbone by name is called after the backbone.
-    stated = {name: read_settings(name) for name in set(preset_names()) - {"best", "cpu-best"}}
-    return {
-        settings["backbone"].removeprefix("FacebookAI/"): name
-        for name, settings in stated.items()
-        if "member" not in settings
-    }
+def _preset_naming(backbone: str, version: int) -> str | None:
+    """The preset that trains this very backbone, for a config of this format."""
+    for name in migrations.presets_found_by_backbone(preset_names(), version):
+        settings = read_settings(name)
+        named = settings.get("backbone", "")
+        # The hub knows RoBERTa by both names.
+        if backbone in (named, named.removeprefix("FacebookAI/")) and "member" not in settings:
+            return name
+    return None
 
 
 def preset_for_memory(gpu_gigabytes: float) -> str:
@@ -144,9 +146,9 @@ def preset_for_memory(gpu_gigabytes: float) -> str:
     return next(fitting, "minilm-l6")
 
 
-def preset_for_backbone(backbone: str) -> str:
+def preset_for_backbone(backbone: str, version: int = CONFIG_FORMAT) -> str:
     """The preset of this very backbone, or else that of the nearest in family and size."""
-    if preset := _presets_by_backbone().get(backbone.removeprefix("FacebookAI/")):
+    if preset := _preset_naming(backbone, version):
         return preset
     architecture = read_architecture(backbone_folder(backbone))
     width, depth = architecture.get("hidden_size", 768), architecture.get("num_hidden_layers", 12)
@@ -235,7 +237,7 @@ class Job:
             weights_digest=digest(*weights) if weights else "",
             anchor_folds=_by_anchor(pairs, pairs["fold"].tolist()),
             aliases=aliases_of(pairs["anchor"].tolist()),
-            columns=source.reading.renamed,
+            columns={**source.remembered, **source.reading.renamed},
             scale=source.reading.scale,
             group=source.group,
             anchor_blocks={} if blocks is None else _by_anchor(pairs, blocks.tolist()),
