@@ -19,11 +19,13 @@ def read_candidates(source: Source) -> pd.DataFrame:
     """The column target, and id if there is one. Rows without a phrase are left out."""
     table = _list(source, COLUMNS) or _table(source)
     [cells] = (table.columns[name] for name in COLUMNS if name in table.columns)
-    phrases, ids = list(map(tidy, cells)), table.columns.get("id")
+    phrases = list(map(tidy, cells))
     for row, phrase in enumerate(phrases):
         if len(phrase) > PHRASE_LETTERS:
             raise table.error(row, f"the phrase is over {PHRASE_LETTERS:,} characters. Shorten it.")
-    rows = pd.DataFrame({"target": phrases, **({} if ids is None else {"id": ids})})
+    rows = pd.DataFrame({"target": phrases})
+    if "id" in table.columns:
+        rows["id"] = table.columns["id"]
     rows.index = pd.Index(table.lines, name=table.unit)
     if not any(phrases):
         raise PhraseMatchError(f"{source} has no candidates. Write one on each line.")
@@ -80,14 +82,16 @@ def _list(source: Source, names: Sequence[str]) -> Table | None:
 
 def _has_header(lines: list[str], names: Sequence[str]) -> bool:
     """Two known names make a header. One, as in `target, sputtering`, may be part of a phrase."""
-    for at, line in enumerate(lines[:HEADER_SEARCH_ROWS]):
+    for position, line in enumerate(lines[:HEADER_SEARCH_ROWS]):
+        is_first = position == 0
         for mark in ",;|\t":
             cells = {canonical(cell).strip('"') for cell in line.split(mark)}
-            if len(cells) < 2 or not cells & {*names}:
+            if len(cells) < 2 or cells.isdisjoint(names):
                 continue
             known = cells & {*ROLES, *names}
-            if len(known) > 1 and (at == 0 or cells & {"id", "context"}):
+            if len(known) > 1 and (is_first or cells & {"id", "context"}):
                 return True
-            if at == 0 and f"{mark} " not in line and all(mark in other for other in lines):
+            is_prose = f"{mark} " in line
+            if is_first and not is_prose and all(mark in other for other in lines):
                 return True
     return False

@@ -98,13 +98,17 @@ def _official_entries(path: Path) -> list[tuple[str, str]]:
         return [name for name in sorted(names) if _OFFICIAL_FILE.fullmatch(name)]
 
     if path.is_dir():
-        contents = [read_file(path / n) for n in pick([file.name for file in path.iterdir()])]
+        names = pick([file.name for file in path.iterdir()])
+        contents = [read_file(path / name) for name in names]
     elif zipfile.is_zipfile(path):
         contents = list(zip_members(read_file(path), str(path), pick).values())
     elif path.is_file() and (path.suffix.lower() in (".txt", ".tsv")):
         contents = [read_file(path)]
     else:
         return []
-    texts = [decode(content, str(path)).replace("\r", "\n").strip() for content in contents]
-    # The official files have no header: they begin with their section.
-    return [e for text in texts if _OFFICIAL_LINE.match(text) for e in _OFFICIAL_LINE.findall(text)]
+    entries = []
+    for content in contents:
+        text = decode(content, str(path)).replace("\r", "\n").strip()
+        if _OFFICIAL_LINE.match(text):  # the official files have no header, and begin with a title
+            entries += _OFFICIAL_LINE.findall(text)
+    return entries

@@ -78,7 +78,7 @@ def zip_members(
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             # macOS adds a hidden twin of every file.
-            names = [n for n in archive.namelist() if not PurePosixPath(n).name.startswith(".")]
+            names = [name for name in archive.namelist() if PurePosixPath(name).name[:1] != "."]
             sizes = {name: archive.getinfo(name).file_size for name in pick(names)}
             limits.check_unpacked(sum(sizes.values()), origin)
             # No further than the stated size, which a damaged archive understates.
@@ -118,8 +118,9 @@ def sheets_of(
     def pick(files: list[str]) -> list[str]:
         tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
         chosen = [name for name in tables if is_named(name, member)] or tables
-        for name in [] if tables else files:
-            if kind := NOT_TABLE_MEMBERS.get(PurePosixPath(name).suffix.lower()):
+        for name in files:
+            kind = NOT_TABLE_MEMBERS.get(PurePosixPath(name).suffix.lower())
+            if kind and not tables:
                 raise _not_a_table(origin, f"a zip that holds {kind}")
         if len(chosen) != 1 or depth > 1:
             raise PhraseMatchError(
@@ -152,21 +153,11 @@ def _not_a_table(origin: str, kind: str) -> PhraseMatchError:
 
 def _delimited(text: str, origin: str, names: set[str], separator: str) -> Sheet:
     lines = io.StringIO(text, newline="").readlines()
-
-    first = list(islice(filter(str.strip, lines), HEADER_SEARCH_ROWS)) or [""]
-
-    def rating(line: str, mark: str) -> int:
-        return named((cell.strip('" \r\n') for cell in line.split(mark)), names)
-
-    def likelihood(mark: str) -> tuple[float, ...]:
-        """Where no header decides, a tab on every line does, or else what most lines have most."""
-        best = max(rating(line, mark) for line in first)
-        counts = [line.count(mark) for line in first]
-        return best, mark == "\t" and all(counts), min(counts), 0 if best else median(counts)
-
-    separator = separator or max(",\t;|", key=likelihood)
-    heading = max(first, key=lambda line: rating(line, separator))
-    header = heading if rating(heading, separator) else ""
+    first_lines = list(islice(filter(str.strip, lines), HEADER_SEARCH_ROWS)) or [""]
+    separator = separator or _likeliest_separator(first_lines, names)
+    # The header or, where no line names a wanted column, the first line.
+    heading = max(first_lines, key=lambda line: _named_in(line, separator, names))
+    header = heading if _named_in(heading, separator, names) else ""
     start = lines.index(heading) if heading else 0
     # Spaces are part of an id, unless the header shows that they follow every separator.
     spaced = f"{separator} " in header
@@ -187,6 +178,24 @@ def _delimited(text: str, origin: str, names: set[str], separator: str) -> Sheet
         if not may_lack_quoting:
             raise
     return Sheet(origin, list(_split(lines, origin, separator, spaced, quotes=False)))
+
+
+def _named_in(line: str, separator: str, names: set[str]) -> int:
+    cells = (cell.strip('" \r\n') for cell in line.split(separator))
+    return named(cells, names)
+
+
+def _likeliest_separator(lines: list[str], names: set[str]) -> str:
+    """Where no header decides, a tab on every line does, or else what most lines have most."""
+
+    def evidence(mark: str) -> tuple[float, ...]:
+        columns_named = max(_named_in(line, mark, names) for line in lines)
+        counts = [line.count(mark) for line in lines]
+        is_always_tabbed = mark == "\t" and all(counts)
+        usual_count = 0 if columns_named else median(counts)
+        return columns_named, is_always_tabbed, min(counts), usual_count
+
+    return max(",\t;|", key=evidence)
 
 
 def _swallows_cells(rows: list[Row], lines: list[str]) -> bool:
@@ -232,7 +241,7 @@ def _workbook(content: bytes, origin: str, has_formulas: bool) -> list[Sheet]:
             )
             rows = list(_filled(values, origin))
             width = max((len(row) for _, row in rows), default=0)
-            numbered = [(n, row + ("",) * (width - len(row))) for n, row in rows]
+            numbered = [(number, row + ("",) * (width - len(row))) for number, row in rows]
             sheets.append(Sheet(f"{origin}, sheet {page.title!r}", numbered, "row"))
     except (PhraseMatchError, MemoryError):
         raise
@@ -263,7 +272,8 @@ def _filled(rows: Iterable[Sequence[object]], origin: str) -> Iterator[Row]:
         cells = [unescape(cell_text(value)) for value in values]  # such as _x000D_
         while cells and not cells[-1]:
             cells.pop()
-        count, width = count + bool(cells), max(width, len(cells))
+        count += bool(cells)
+        width = max(width, len(cells))
         limits.check_shape(number, count * width, origin)
         if cells:
             yield number, tuple(cells)

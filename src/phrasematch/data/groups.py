@@ -42,6 +42,7 @@ class Grouping:
 def group_pairs(pairs: pd.DataFrame, titles: Mapping[str, str]) -> Grouping:
     anchors, contexts, targets = (pairs[name].tolist() for name in ("anchor", "context", "target"))
     words = describe(contexts, titles)
+    # Both by the group's anchor and context. `rows` then goes by the target.
     rows: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     codes: dict[tuple[str, str], set[str]] = defaultdict(set)
     for row, (anchor, context, target) in enumerate(zip(anchors, contexts, targets, strict=True)):
@@ -49,10 +50,14 @@ def group_pairs(pairs: pd.DataFrame, titles: Mapping[str, str]) -> Grouping:
         rows[key][canonical(target)].append(row)
         codes[key].add(context)
 
-    groups, pair_of_row, pair = [], [0] * len(pairs), 0
+    groups = []
+    pair_of_row = [0] * len(pairs)
+    pair = 0
     for key in sorted(rows):
-        groups.append(Group(*key, sorted(rows[key]), pair, max(map(section_of, codes[key]))))
-        for target in groups[-1].targets:
+        section = max(map(section_of, codes[key]))
+        group = Group(*key, targets=sorted(rows[key]), first=pair, section=section)
+        groups.append(group)
+        for target in group.targets:
             for row in rows[key][target]:
                 pair_of_row[row] = pair
             pair += 1
@@ -64,5 +69,6 @@ def whole_anchors(anchors: Iterable[str], size: int) -> list[NDArray[np.intp]]:
     keys = np.array(list(map(canonical, anchors)), dtype=object)
     anchor_of_row, _ = pd.factorize(keys, sort=True)
     counts = np.bincount(anchor_of_row)
-    part_of_row = ((counts.cumsum() - counts) // size)[anchor_of_row]
+    rows_before = counts.cumsum() - counts
+    part_of_row = (rows_before // size)[anchor_of_row]
     return [np.flatnonzero(part_of_row == part) for part in np.unique(part_of_row)]

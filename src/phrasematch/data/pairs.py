@@ -175,19 +175,22 @@ def checked_pairs(table: Table, scale: float = 1.0) -> pd.DataFrame:
 
 
 def checked_columns(table: Table, scale: float = 1.0) -> dict[str, list[Any]]:
-    rows = len(table.lines)
-    columns = {"id": [str(row) for row in range(rows)], "context": [""] * rows, **table.columns}
-    text = {name: list(map(tidy, columns[name])) for name in ("anchor", "target", "context")}
-    for name, cells in text.items():  # as they will be stored: NFKC can make a text much longer
+    count = len(table.lines)
+    defaults = {"id": [str(row) for row in range(count)], "context": [""] * count}
+    columns = {**defaults, **table.columns}
+    texts = {name: list(map(tidy, columns[name])) for name in ("anchor", "target", "context")}
+    for name, cells in texts.items():  # as they will be stored: NFKC can make a text much longer
         for row, cell in enumerate(cells):
             if len(cell) > PHRASE_LETTERS:
                 problem = f"has {len(cell):,} characters, and the limit is {PHRASE_LETTERS:,}"
                 raise table.error(row, f"the {name} {problem}. Shorten it.")
+    # An id is returned as it came, so it is tidied only for this check.
+    tidied = {"id": list(map(tidy, columns["id"])), **texts}
     for name in ("id", "anchor", "target"):
-        for row, cell in enumerate(text.get(name) or map(tidy, columns[name])):
-            if not cell:
-                raise table.error(row, f"the {name} is empty. Fill it in or remove the row.")
-    pairs: dict[str, list[Any]] = {"id": columns["id"], **text}
+        if "" in tidied[name]:
+            row = tidied[name].index("")
+            raise table.error(row, f"the {name} is empty. Fill it in or remove the row.")
+    pairs: dict[str, list[Any]] = {"id": columns["id"], **texts}
     if "score" in columns:
         pairs["score"] = _scores(table, scale)
     return pairs

@@ -89,12 +89,12 @@ def _is_header(line: str) -> bool:
 
 
 def _from_text(path: Path, file: io.TextIOWrapper) -> Iterator[tuple[str, Vector]]:
-    lines = ((at, line) for at, line in enumerate(file, 1) if line.strip())
+    lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
     if (first := next(lines, None)) is None:
         return
     headed = _is_header(first[1])
     width = int(first[1].split()[1]) if headed else len(first[1].split()) - 1
-    for at, line in chain([] if headed else [first], lines):
+    for number, line in chain([] if headed else [first], lines):
         # From the right, since some of GloVe's words have spaces in them.
         cells = line.rsplit(None, width)
         try:
@@ -103,7 +103,8 @@ def _from_text(path: Path, file: io.TextIOWrapper) -> Iterator[tuple[str, Vector
             vector = np.empty(0, dtype=np.float32)
         if width < 2 or len(vector) != width or not np.isfinite(vector).all():
             raise PhraseMatchError(
-                f"{path}, line {at}: this is not a word and {max(width, 2)} numbers. {REMEDY}."
+                f"{path}, line {number}: this is not a word and {max(width, 2)} numbers.",
+                f"{REMEDY}.",
             )
         if len(cells) > width:  # or the word is itself a kind of space
             yield cells[0], vector

@@ -54,12 +54,13 @@ def write_workbook(
         for title, rows in escaped.items():
             sheet = book.create_sheet(title[:TITLE_LETTERS])
             sheet.freeze_panes = "B2" if title in wrapped else "A2"
-            for at, name in enumerate(sheets[title].columns, 1):
+            for number, name in enumerate(sheets[title].columns, 1):
                 width = WRAPPED_WIDTH if title in wrapped else WIDTHS.get(name, 12)
-                sheet.column_dimensions[get_column_letter(at)].width = width
+                sheet.column_dimensions[get_column_letter(number)].width = width
             for row in rows:
                 sheet.append([_cell(sheet, value, title in wrapped) for value in row])
-        book.save(content := io.BytesIO())  # openpyxl ends untidily if the disk is full
+        content = io.BytesIO()  # openpyxl ends untidily if the disk is full
+        book.save(content)
         draft.write_bytes(content.getvalue())
 
 
@@ -67,7 +68,7 @@ def _escaped(table: pd.DataFrame, path: Path) -> list[list[object]]:
     """The header and the rows, if a sheet can hold them whole."""
     if len(table) >= SHEET_ROWS:
         raise PhraseMatchError(
-            f"{path}: {len(table):,} rows do not fit a sheet. Give --output another suffix."
+            f"{path.name}: {len(table):,} rows do not fit a sheet. Give --output another suffix."
         )
 
     def escape(value: Any) -> object:
@@ -78,8 +79,8 @@ def _escaped(table: pd.DataFrame, path: Path) -> list[list[object]]:
         text = _ESCAPED.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
         if len(text) > CELL_LETTERS:
             raise PhraseMatchError(
-                f"{path}: {quoted(value)} is longer than a cell, which holds {CELL_LETTERS:,} "
-                "characters. Give --output another suffix."
+                f"{path.name}: {quoted(value)} is longer than a cell, which holds "
+                f"{CELL_LETTERS:,} characters. Give --output another suffix."
             )
         return text
 
