@@ -12,6 +12,7 @@ import phrasematch
 from phrasematch.cli.parser import build_parser
 from phrasematch.config import CONFIG_FORMAT, Config
 from phrasematch.kaggle.bundle import BUNDLE_FORMAT
+from phrasematch.sharing.folder import SHARED_FORMAT
 from phrasematch.store.exports import EXPORT_FORMAT
 from phrasematch.store.indexes import INDEX_FORMAT
 from phrasematch.store.runs import MODEL_FORMAT
@@ -23,6 +24,7 @@ from phrasematch.training.pretraining import PRETRAINING_FORMAT
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 PROMISES = PAGES[ROOT / "docs/promises.md"]
+DESCRIBED_IN_WORDS = ["PhraseMatchError", "Head", "TwoPassHead", "Pooling", "Template", "PairStates", "TokenStates"]
 FORMATS = {
     "model": MODEL_FORMAT,
     "checkpoint": CHECKPOINT_FORMAT,
@@ -33,6 +35,7 @@ FORMATS = {
     "config": CONFIG_FORMAT,
     "pretraining": PRETRAINING_FORMAT,
     "bundle": BUNDLE_FORMAT,
+    "shared": SHARED_FORMAT,
 }
 
 
@@ -59,9 +62,11 @@ def test_the_promised_functions_have_the_listed_arguments():
     for kind in (public.pop("Matcher"), public.pop("Index"), public["Reranker"]):
         methods = inspect.getmembers(kind)
         public |= {f"{kind.__name__}.{name}": method for name, method in methods if name[0] != "_"}
-    assert public.pop("PhraseMatchError").__name__ in PROMISES and set(listed) == set(public)
+    for name in DESCRIBED_IN_WORDS:
+        assert f"`{public.pop(name).__name__}`" in PROMISES
+    assert set(listed) == set(public)
     for name, function in public.items():
-        arguments = [each for each in inspect.signature(function).parameters if each != "self"]
+        arguments = [word for word in inspect.signature(function).parameters if word != "self"]
         assert re.findall(r"\w+", listed[name]) == arguments, name
 
 

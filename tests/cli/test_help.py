@@ -56,6 +56,9 @@ def test_help_shows_ten_settings_and_says_where_the_rest_are(command, cli):
     [
         ("train --fold 0 --epoch 3", "Did you mean --epochs?"),
         ("train --fold 0 --layer-decai 1", "Did you mean --layer-decay?"),
+        ("train --fold 0 --lr 1e-5", "Here that is --learning-rate."),
+        ("train --fold 0 --batch-size=16", "Here that is --batch-tokens. It counts tokens"),
+        ("train --fold 0 --import missing.py", "no file missing.py"),
         ("train --fold 0 --loss l1", "bce"),
         ("note run caf\udce9", "is not UTF-8"),
         ("search parts --anchor=\udcff", "is not UTF-8"),

@@ -99,6 +99,14 @@ def test_stored_work_of_any_kind_is_shared_whole(example):
     assert scores(share(folder, output="out")) == scores(folder)
 
 
+def test_a_folder_that_an_earlier_release_wrote_loads_and_is_known_as_ours(trained):
+    shutil.copytree(STORED / "shared-1", "out")
+    [source] = [path for path in STORED.rglob("model-3-trees") if path.is_dir()]
+    assert scores("out") == scores(source)
+    share("run", output="out", overwrite=True)
+    assert not list(Path("out").rglob("forest.json")) and scores("out") == scores("run")
+
+
 def test_an_edited_card_is_kept_and_pushed(trained, hub):
     share("run", output="out")
     Path("out/README.md").write_text(edited := card() + "My own words.\n", "utf-8")

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, get_args
 
 from pydantic import BaseModel
 
+from phrasematch import parts
 from phrasematch.config import Config
 from phrasematch.data.reading import Reading
 from phrasematch.data.text import tidy
@@ -38,6 +39,7 @@ METAVARS = {
     "generator": "HUB_NAME|DIR",
     "start_from": "RUN",
     "columns": "ROLE=NAME,...",
+    **dict.fromkeys(parts.SETTINGS, "PART"),
     "group": "COLUMN",
     "encoding": "NAME",
     "separator": "CHARACTER",

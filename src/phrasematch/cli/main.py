@@ -3,8 +3,10 @@
 import io
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import phrasematch
+from phrasematch import parts
 from phrasematch.cli import search_flags
 from phrasematch.cli.parser import build_parser
 from phrasematch.config import Config, validated
@@ -40,16 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         settings = [name for name in Config.model_fields if arguments.get(name) is not None]
         validated({name: arguments[name] for name in settings}, "flags")
         with console(), memory_advice():
-            if command in FUNCTIONS:
-                getattr(phrasematch, FUNCTIONS[command])(**arguments)
-            elif command in [name for name, _, _ in search_flags.COMMANDS]:
-                from phrasematch.cli import search_commands
-
-                getattr(search_commands, command)(**arguments)
-            else:
-                from phrasematch.cli import commands
-
-                getattr(commands, command)(**arguments)
+            for source in arguments.pop("imports", None) or []:
+                parts.import_code(source)
+            _function_of(command)(**arguments)
     except PhraseMatchError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -66,3 +61,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"\nInterrupted.{advice}", file=sys.stderr)
         return 130
     return 0
+
+
+def _function_of(command: str) -> Any:
+    """Only the command's own module is imported, since some take seconds."""
+    if command in FUNCTIONS:
+        return getattr(phrasematch, FUNCTIONS[command])
+    if command in [name for name, _, _ in search_flags.COMMANDS]:
+        from phrasematch.cli import search_commands
+
+        return getattr(search_commands, command)
+    from phrasematch.cli import commands
+
+    return getattr(commands, command)

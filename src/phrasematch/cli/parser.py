@@ -23,6 +23,11 @@ from phrasematch.cli.flags import (
 from phrasematch.config import Config, Pretraining, Teaching, preset_names
 from phrasematch.data.reading import TrainingReading
 
+# These neither train nor load a model that could have parts of the user's own.
+WITHOUT_MODELS = {
+    "pretrain", "index", "stack", "share", "download", "report", "compare", "runs", "presets", "note", "remove",
+}
+
 
 def build_parser() -> Parser:
     parser = Parser(prog="phrasematch", description="Score the similarity of patent phrases.")
@@ -51,7 +56,11 @@ def build_parser() -> Parser:
         ("note", _note, "Give a run or a stack a note, or its leaderboard score."),
         ("remove", _remove, "Delete a run, a stack, an export, a study or an index."),
     ):
-        add_flags(commands.add_parser(name, help=summary, description=summary))
+        command = commands.add_parser(name, help=summary, description=summary)
+        add_flags(command)
+        if name not in WITHOUT_MODELS:
+            about = "Python code that defines a model's own parts. May be repeated."
+            command.option("--import", "FILE|MODULE", about, dest="imports", action="append")
     return parser
 
 

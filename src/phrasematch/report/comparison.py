@@ -22,7 +22,7 @@ from phrasematch.metrics import (
     span,
 )
 from phrasematch.report import outside
-from phrasematch.report.listing import read_oof
+from phrasematch.report.listing import callbacks_of, read_oof
 from phrasematch.report.outside import OutsideFile, OutsideRows
 from phrasematch.report.slices import MovedRow, SharedRows, Slice, row_table, slice_table
 from phrasematch.runtime.console import console
@@ -226,13 +226,9 @@ def _changes(a: Contender, b: Contender) -> list[str]:
 
 def _between_runs(a: Run, b: Run, ignoring: Collection[str] = ()) -> list[str]:
     lines = recipes.differences(a.manifest(), b.manifest(), ignoring=ignoring)
-    return lines + changes({"callbacks": _callbacks(a)}, {"callbacks": _callbacks(b)})
-
-
-def _callbacks(run: Run) -> str:
-    """A callback may change the training, so two runs that differ by one are not seeds."""
-    names = {name for result in run.results() for name in result.callbacks}
-    return ", ".join(sorted(names)) or "none"
+    # A callback may change the training, so two runs that differ by one are not seeds.
+    was, now = ", ".join(callbacks_of(a)) or "none", ", ".join(callbacks_of(b)) or "none"
+    return lines + changes({"callbacks": was}, {"callbacks": now})
 
 
 def _outline_of_run(run: Run) -> dict[str, str]:

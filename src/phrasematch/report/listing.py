@@ -13,6 +13,7 @@ import pandas as pd
 from phrasematch.config import preset_names, read_settings, validated
 from phrasematch.errors import PhraseMatchError
 from phrasematch.metrics import pearson
+from phrasematch.runtime.console import as_command
 from phrasematch.stacking.held_out import keyed
 from phrasematch.stacking.record import StackRecord, held_out_rows
 from phrasematch.store import catalogue
@@ -106,6 +107,10 @@ def _rows_digest(oof: pd.DataFrame) -> str:
     return data_digest(oof.assign(id=""))
 
 
+def callbacks_of(run: Run) -> list[str]:
+    return sorted({name for result in run.results() for name in result.callbacks})
+
+
 def _of_folder(stored: Stored) -> dict[str, Any]:
     stats = []
     for file in stored.folder.rglob("*"):
@@ -141,8 +146,6 @@ def _against_preset(manifest: Manifest) -> tuple[str, str]:
     )
     words = [_as_flag(key, value) for key, value in changed_from[nearest].items()]
     words += [f"--extra {file}" for file in manifest.extra]
-    if manifest.own_loss:
-        words.append(f"loss={manifest.own_loss}")
     return nearest, " ".join(words)
 
 
@@ -150,7 +153,7 @@ def _as_flag(setting: str, value: object) -> str:
     flag = setting.replace("_", "-")
     if isinstance(value, bool):
         return f"--{flag}" if value else f"--no-{flag}"
-    return f"--{flag} {value}"
+    return as_command([f"--{flag}", str(value)])
 
 
 def _of_run(run: Run) -> dict[str, Any]:
@@ -159,6 +162,8 @@ def _of_run(run: Run) -> dict[str, Any]:
     notes = [f"student of {manifest.teaching['teacher']}"] if manifest.teaching else []
     if start := manifest.config.start_from:
         notes.append(f"started from {start}")
+    if callbacks := callbacks_of(run):
+        notes.append(f"callbacks: {', '.join(callbacks)}")
     if any(result.picked_on_held_out for result in results):
         notes.append("optimistic: best epoch picked on the held-out fold")
     notes += [f"fold {result.fold} collapsed" for result in results if result.collapsed]

@@ -5,12 +5,13 @@ from pathlib import Path
 import jinja2
 from huggingface_hub import ModelCardData
 
-from phrasematch import __version__, metrics
+from phrasematch import __version__, metrics, parts
 from phrasematch.stacking.ensemble import Ensemble
 from phrasematch.stacking.record import StackRecord, held_out_rows
 from phrasematch.store import catalogue, hub
 from phrasematch.store.exports import Export
 from phrasematch.store.notes import Note
+from phrasematch.store.readings import trained_reading
 from phrasematch.store.runs import FULL, Manifest, Stored
 
 TEMPLATE = Path(__file__).with_name("card.md")
@@ -36,6 +37,8 @@ def model_card(stored: Stored, ensemble: Ensemble, repo: str, credit: str | None
         repo=repo,
         version=__version__,
         export=stored.record() if isinstance(stored, Export) else None,
+        scale=trained_reading(stored).scale,
+        own_parts=_own_parts(stored, list(manifests.values())),
         is_stack=is_stack,
         members=[_member(ensemble, name) for name in manifests],
         evaluation=_evaluation(ensemble),
@@ -61,6 +64,13 @@ def _metadata(manifests: list[Manifest]) -> str:
         base_model=sorted(filter(hub.is_hub_name, backbones)) or None,
     )
     return data.to_yaml(line_break="\n")
+
+
+def _own_parts(stored: Stored, manifests: list[Manifest]) -> list[str]:
+    """Those that loading needs. An export has its head and its pooling in its graph."""
+    settings = ("template",) if isinstance(stored, Export) else parts.OF_MODEL
+    names = {getattr(manifest.config, setting) for manifest in manifests for setting in settings}
+    return sorted(filter(parts.is_own, names))
 
 
 def _member(ensemble: Ensemble, name: str) -> dict[str, str]:
