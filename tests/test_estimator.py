@@ -17,7 +17,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
 from transformers import set_seed
 
-from phrasematch import Matcher, PhraseMatchError, PhraseRegressor
+from phrasematch import Head, Matcher, PhraseMatchError, PhraseRegressor
 
 PAIRS = tiny.pairs(12)
 X, Y = PAIRS[["anchor", "target", "context"]], PAIRS.score
@@ -75,6 +75,24 @@ def test_a_pickle_outlives_the_estimator_and_its_folder(model):
     assert not folder.exists()
     np.testing.assert_array_equal(pickle.loads(content).predict(X), expected)
     assert pickle.loads(pickle.dumps(model)).get_params() == model.get_params()
+
+
+class Halved(Head):
+    def __init__(self, width):
+        super().__init__()
+        self.linear = torch.nn.Linear(3 * width, 1)
+
+    def forward(self, pairs):
+        return self.linear(pairs.features)[..., 0] / 2
+
+
+def test_parts_of_one_s_own_are_settings_that_clone_and_pickle(model):
+    plain = model.set_params(epochs=1).fit(X, Y).predict(X)
+    for part in ({"head": Halved}, {"loss": torch.nn.L1Loss()}, {"optimizer": torch.optim.SGD}):
+        fitted = clone(clone(model).set_params(**part)).fit(X, Y)
+        assert abs(fitted.predict(X) - plain).max() > 1e-3, part
+        found = pickle.loads(pickle.dumps(fitted)).predict(X)
+        np.testing.assert_array_equal(found, fitted.predict(X))
 
 
 def draws():

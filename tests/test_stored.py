@@ -9,11 +9,12 @@ import pandas as pd
 import pytest
 
 from phrasematch import Matcher, PhraseMatchError, read_oof
+from phrasematch.config import read_settings
 from phrasematch.data.sources import SAMPLE
 from phrasematch.kaggle.bundle import check_replaceable
 from phrasematch.store import catalogue
 from phrasematch.store.studies import StudyFolder
-from phrasematch.training.job import resolve
+from phrasematch.training.defaults import resolve
 from phrasematch.training.teacher import Teacher
 
 STORED = Path(__file__).parent / "stored"
@@ -160,3 +161,18 @@ def test_deberta_gets_awp_and_the_loss_on_each_token_from_format_4_on():
     Path("old.toml").write_text('format = 3\nbackbone = "microsoft/deberta-v3-large"\n')
     third = resolve("old.toml", {})[0]
     assert (third.token_weight, third.awp, third.loss, third.epochs) == (0, 0, "pearson", 6)
+
+
+def test_a_preset_s_backbone_brings_its_settings_from_format_5_on():
+    best = read_settings("cpu-best")
+    config, name, preset = resolve(None, {"backbone": best["backbone"]})
+    assert (config, name, preset) == (resolve("cpu-best", {})[0], "nli-deberta-v3-base", "cpu-best")
+    assert resolve(STORED / "config-5.toml", {})[0].learning_rate == best["learning_rate"]
+
+    # A local folder of that name stands in for the hub.
+    Path(best["backbone"]).mkdir(parents=True)
+    shape = {"model_type": "deberta-v2", "hidden_size": 768}
+    Path(best["backbone"], "config.json").write_text(json.dumps(shape))
+    Path("old.toml").write_text(f'format = 4\nbackbone = "{best["backbone"]}"\n')
+    fourth = resolve("old.toml", {})[0]
+    assert (fourth.learning_rate, fourth.awp) == (5e-5, 0)

@@ -24,12 +24,13 @@ from phrasematch.matcher import Matcher
 from phrasematch.runtime import hardware
 from phrasematch.runtime.cores import Device
 from phrasematch.store.runs import FULL, Run
+from phrasematch.training.defaults import resolve
 from phrasematch.training.fold import fold_task
-from phrasematch.training.job import Job, resolve
+from phrasematch.training.job import Job
 
 
 @contextmanager
-def _own_random_state() -> Iterator[None]:
+def _kept_random_state() -> Iterator[None]:
     """Training seeds the global generators, and loading a model draws from them."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     if torch.backends.mps.is_available():
@@ -45,13 +46,27 @@ def _own_random_state() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
+def _labelled(
+    frame: pd.DataFrame, scores: ArrayLike, weights: ArrayLike | None, scale: float
+) -> Source:
+    rows = pairs_from_frame(frame).drop(columns="id").set_axis(frame.index)
+    numbers = {"score": scores} if weights is None else {"score": scores, "weight": weights}
+    for name, values in numbers.items():
+        if np.shape(values) not in ((len(rows),), (len(rows), 1)):
+            raise PhraseMatchError(f"give one {name} for each of the {len(rows):,} rows.")
+        rows[name] = np.ravel(values)
+    reading = {"columns": {name: name for name in numbers}, "scale": scale}
+    return Source(rows, validated_as(Reading, reading, "PhraseRegressor"))
+
+
 class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Fits one model on all the rows of `X`, which has anchor, target and perhaps context.
 
-    `config` and `settings` are those of `train`. Split by anchor, as `GroupKFold` does: rows of
-    one anchor on both sides inflate a score. The model lives in a temporary folder for as long as
-    the estimator does, and a pickle holds all of it. With `scale`, `y` and the predictions run
-    from 0 to that number.
+    `config` and `settings` are those of `train`, parts of your own included.
+
+    Split by anchor, as `GroupKFold` does: rows of one anchor on both sides inflate a score. The
+    model lives in a temporary folder for as long as the estimator does, and a pickle holds all of
+    it. With `scale`, `y` and the predictions run from 0 to that number.
     """
 
     # Until `fit` sets them.
@@ -74,30 +89,22 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._settings = {**self._settings, **params}
         return self
 
-    @_own_random_state()
+    @_kept_random_state()
     def fit(self, X: pd.DataFrame, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        rows = pairs_from_frame(X).drop(columns="id").set_axis(X.index)
-        given = {"score": y} if sample_weight is None else {"score": y, "weight": sample_weight}
-        for name, values in given.items():
-            if np.shape(values) not in ((len(rows),), (len(rows), 1)):
-                raise PhraseMatchError(f"give one {name} for each of the {len(rows):,} rows.")
-            rows[name] = np.ravel(values)
         settings = dict(self._settings)
-        columns, scale = {name: name for name in given}, settings.pop("scale", 1)
-        reading = validated_as(Reading, {"columns": columns, "scale": scale}, "PhraseRegressor")
-        source = Source(rows, reading)
-        loss = settings.pop("loss") if callable(settings.get("loss")) else None
+        source = _labelled(X, y, sample_weight, settings.pop("scale", 1))
         callbacks = settings.pop("callbacks", ())
         config = resolve(self.config, settings)[0]
         job = Job.of(config, read_training_pairs(source).assign(fold=0), source, read_titles(), "")
-        job = job.requested(self.config, settings).with_code(loss, callbacks)
+        job = job.requested(self.config, settings).with_callbacks(callbacks)
         machine = hardware.set_up(config.device, config.precision, config.threads)
 
         folder = tempfile.TemporaryDirectory(prefix="phrasematch-")
         run = Run(Path(folder.name, "fitted"))
         run.write_manifest(job.manifest)
         fold_task(run, job, FULL, machine).train()
-        self._scale, self._device, self._threads = reading.scale, config.device, config.threads
+        self._scale = source.reading.scale
+        self._device, self._threads = config.device, config.threads
         self.n_features_in_ = X.shape[1]
         self.feature_names_in_ = np.array(list(map(str, X.columns)), dtype=object)
         self._open(folder, config.device)
@@ -109,11 +116,13 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(scores, dtype=np.float64)
 
     def _open(self, folder: "tempfile.TemporaryDirectory[str]", device: Device) -> None:
-        model, self._folder = Path(folder.name, "fitted"), folder
+        self._folder = folder
+        model = Path(folder.name, "fitted")
         self.matcher_ = Matcher.load(model, device=device, threads=self._threads, scale=self._scale)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k not in ("_folder", "matcher_")}
+        reopened = ("_folder", "matcher_")
+        state = {name: value for name, value in vars(self).items() if name not in reopened}
         if hasattr(self, "_folder"):
             root = Path(self._folder.name)
             files = filter(Path.is_file, root.rglob("*"))
@@ -122,14 +131,15 @@ class PhraseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             }
         return state
 
-    @_own_random_state()
+    @_kept_random_state()
     def __setstate__(self, state: dict[str, Any]) -> None:
         files = state.pop("files", None)
         self.__dict__.update(state)
         if files:
             folder = tempfile.TemporaryDirectory(prefix="phrasematch-")
             for name, content in files.items():
-                (file := Path(folder.name, name)).parent.mkdir(parents=True, exist_ok=True)
+                file = Path(folder.name, name)
+                file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(content)
             # The GPU that it was fitted on may be absent here. "auto" takes one if there is one.
             self._open(folder, "cpu" if self._device == "cpu" else "auto")

@@ -122,6 +122,9 @@ class Matcher:
     ) -> "Matcher":
         """Load a run, a stack or an export by its name in `models/`, or by the path of its folder.
 
+        A name such as `user/model` is fetched from the Hugging Face hub. A model with a part of
+        your own loads once you have imported the module that defines it.
+
         float32 is the default because its scores are the same on every machine. Without
         `keep_loaded`, every call loads the models again and holds one at a time in memory. `scale`
         is the highest score, and by default that of the labels that the model was trained on.

@@ -71,6 +71,16 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {**FIRST_DEFAULTS, **stored}
 
 
+def with_parts(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Model format 5 and study format 1 kept a user's loss beside the settings, by a bare name."""
+    upgraded = dict(record)
+    name, probe = upgraded.pop("own_loss", ""), upgraded.pop("own_loss_probe", [])
+    if name and isinstance(upgraded.get("settings"), dict):
+        upgraded["settings"] = {**upgraded["settings"], "loss": f"__main__.{name}"}
+        upgraded["part_probes"] = {"loss": probe}
+    return upgraded
+
+
 def fold(record: Mapping[str, Any]) -> dict[str, Any]:
     return dict(record) if "member" in record else {**_FIRST_PARTS, **record}
 

@@ -1,7 +1,6 @@
 """What `train`, `tune` and `distill` start from: the settings, and the rows with their folds."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,13 +11,10 @@ import torch
 
 from phrasematch import parts
 from phrasematch.config import (
-    CONFIG_FORMAT,
     MACHINE_SETTINGS,
     Config,
     ConfigSource,
-    format_of,
     preset_names,
-    read_settings,
     validated,
 )
 from phrasematch.data import contexts, sources
@@ -28,134 +24,26 @@ from phrasematch.data.reading import TrainingReading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, taken_from
-from phrasematch.metrics import Floats
-from phrasematch.model.families import family_named
-from phrasematch.model.hub import backbone_folder, newest_revisions, read_architecture
-from phrasematch.runtime import hardware
+from phrasematch.metrics import Floats, number_anchors
+from phrasematch.model.hub import newest_revisions
 from phrasematch.runtime.hardware import choose_device
-from phrasematch.store import catalogue, migrations
+from phrasematch.store import migrations
 from phrasematch.store.runs import Fold, Manifest, aliases_of, anchor_hash, data_digest
 from phrasematch.store.studies import Definition
+from phrasematch.training.defaults import (
+    for_corrections,
+    preset_for_backbone,
+    preset_for_memory,
+    resolve,
+    stated_settings,
+)  # noqa: F401
 from phrasematch.training.extra import Extra, ExtraSources
 from phrasematch.training.losses import PairLoss, own_total
 from phrasematch.training.probes import part_probes
 from phrasematch.training.teacher import Teacher
-from phrasematch.training.transfer import lasting_settings, start_run, with_priors
+from phrasematch.training.transfer import start_run, with_priors
 
 log = logging.getLogger(__name__)
-
-
-# A row costs a whole group's tokens there, so one batch would be a step on three or four rows.
-NEIGHBOURS_ACCUMULATION = 8
-
-# So few pairs make so few steps that the usual rates would spoil what `pretrained` knows.
-FEW_PAIRS, CORRECTING_RATES = 1000, {"learning_rate": 2e-5, "head_learning_rate": 2e-5}
-
-# A run that reaches one of these by its backbone is called after the backbone.
-RANKED_PRESETS = ("best", "cpu-best")
-
-# By a GPU's least gigabytes: the peak measured on a CPU, and a margin.
-GPU_PRESETS = {14: "deberta-v3-large", 4.5: "deberta-v3-base"}
-
-
-def stated_settings(source: ConfigSource | None, flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that the user wrote, in a file or as flags. A preset's are not among them."""
-    in_file = source not in (None, "", *preset_names())
-    return {
-        **(read_settings(source) if source is not None and in_file else {}),
-        **parts.adopted(flags),
-    }
-
-
-def resolve(source: ConfigSource | None, flags: Mapping[str, Any]) -> tuple[Config, str, str]:
-    """The config, the default name of its run, and the preset that filled its gaps."""
-    stated = stated_settings(source, flags)
-    file = None if isinstance(source, Mapping) or source in preset_names() else source
-    asked = validated(stated)
-    version = format_of(Path(file)) if file else CONFIG_FORMAT
-    preset, base = _base(source, asked, "backbone" in stated, version)
-    if asked.layout == "neighbours" and not {"batch_tokens", "accumulation"} & set(stated):
-        base["accumulation"] = NEIGHBOURS_ACCUMULATION
-    config = validated({**base, **stated})
-
-    if file and "backbone" not in flags:
-        name = Path(file).stem
-    elif config.start_from:
-        name = f"{start_run(config.start_from).name}-continued"
-    elif config.backbone == validated(base).backbone and (source or preset not in RANKED_PRESETS):
-        name = preset
-    else:
-        place = Path(config.backbone).expanduser().resolve()
-        name = place.stem if place.is_file() else place.name
-        if config.member == "frozen":
-            name = f"frozen-{name}"
-    return config, re.sub(r"[^\w.+-]+", "-", name)[:80].strip(".+-") or "run", preset
-
-
-def _base(
-    source: ConfigSource | None, asked: Config, has_backbone: bool, version: int
-) -> tuple[str, dict[str, Any]]:
-    """What fills the gaps in the stated settings, and its name."""
-    own: Mapping[str, Any] = {}
-    if source in preset_names():
-        preset = str(source)
-    elif asked.member != "network":
-        preset = asked.member
-    elif asked.start_from:
-        run = start_run(asked.start_from)
-        log.info("Settings: those of the run %s, from which it starts.", run.name)
-        return run.name, lasting_settings(run.manifest())
-    elif has_backbone:
-        preset = preset_for_backbone(asked.backbone, version)
-        log.info("Settings: those of the preset %s, which suit %s.", preset, asked.backbone)
-        if not _preset_naming(asked.backbone, version):
-            kind = read_architecture(backbone_folder(asked.backbone))["model_type"]
-            # AWP's size does not carry from one backbone to another.
-            usual = Config().model_dump(include={"awp", "awp_start"})
-            own = {**usual, **family_named(kind).settings}
-    else:
-        device = hardware.choose_device(asked.device)
-        gigabytes = hardware.gpu_gigabytes(device)
-        preset = preset_for_memory(gigabytes)
-        machine = f"a GPU with {gigabytes:.0f} GB" if gigabytes else "a CPU"
-        log.info("Preset: %s, chosen for %s. --config picks another.", preset, machine)
-    return preset, {**migrations.preset(preset, read_settings(preset), version), **own}
-
-
-def _for_corrections(config: Config, pairs: int, stated: Mapping[str, Any]) -> Config:
-    is_shipped = bool(config.start_from) and start_run(config.start_from) == catalogue.PRETRAINED
-    if not is_shipped or pairs >= FEW_PAIRS or CORRECTING_RATES.keys() & stated.keys():
-        return config
-    log.info("So few pairs are learnt at low rates. --learning-rate sets another.")
-    return config.model_copy(update=CORRECTING_RATES)
-
-
-def _preset_naming(backbone: str, version: int) -> str | None:
-    """The preset that trains this very backbone, for a config of this format."""
-    for name in migrations.presets_found_by_backbone(preset_names(), version):
-        settings = read_settings(name)
-        named = settings.get("backbone", "")
-        # The hub knows RoBERTa by both names.
-        if backbone in (named, named.removeprefix("FacebookAI/")) and "member" not in settings:
-            return name
-    return None
-
-
-def preset_for_memory(gpu_gigabytes: float) -> str:
-    fitting = (preset for least, preset in GPU_PRESETS.items() if gpu_gigabytes > least)
-    return next(fitting, "minilm-l6")
-
-
-def preset_for_backbone(backbone: str, version: int = CONFIG_FORMAT) -> str:
-    """The preset of this very backbone, or else that of the nearest in family and size."""
-    if preset := _preset_naming(backbone, version):
-        return preset
-    architecture = read_architecture(backbone_folder(backbone))
-    width, depth = architecture.get("hidden_size", 768), architecture.get("num_hidden_layers", 12)
-    if width <= 512:
-        return "minilm-l6" if depth <= 6 else "minilm-l12"
-    base, large = family_named(architecture["model_type"]).presets
-    return large if width >= 1024 else base
 
 
 Begun = Manifest | Definition
@@ -195,13 +83,14 @@ class Job:
         titles = contexts.read_titles(contexts.DESCRIPTIONS if cpc_titles is None else cpc_titles)
 
         chosen, name, preset = resolve(config, settings)
-        chosen = _for_corrections(chosen, len(pairs), stated_settings(config, settings))
+        chosen = for_corrections(chosen, len(pairs), stated_settings(config, settings))
         if folds_file is None:
             # A few corrections may have fewer anchors than folds, which the full model can bear.
             most = chosen.folds if holds_out else len(set(blocks_of(pairs)))
             pairs["fold"] = make_folds(pairs, min(chosen.folds, most))
         else:
-            pairs["fold"] = read_folds(folds := Source.of(folds_file), pairs)
+            folds = Source.of(folds_file)
+            pairs["fold"] = read_folds(folds, pairs)
             count = pairs["fold"].nunique()
             if settings.get("folds", count) != count:
                 raise PhraseMatchError(f"{folds} has {count} folds. Leave out --folds.")
@@ -217,30 +106,27 @@ class Job:
         config.check()
         if pairs["score"].nunique() < 2:
             raise PhraseMatchError(f"every score in {source} is the same. Add pairs that differ.")
-        weights = (
-            sorted(zip(pairs["id"], pairs["weight"], strict=True)) if "weight" in pairs else []
-        )
-        if weights and config.member != "network":
+        if "weight" in pairs and config.member != "network":
             raise PhraseMatchError(f"a {config.member} member takes no weights. Leave them out.")
         path = source.path
         sample = path is not None and path.resolve() == sources.SAMPLE.resolve()
-        blocks = pd.factorize(pd.Series(blocks_of(pairs)), sort=True)[0] if source.group else None
+        source_name = path.name if path else "a DataFrame"
         manifest = Manifest(
             settings=config.recipe(),
             part_probes=part_probes(config),
-            source="the bundled sample" if sample else path.name if path else "a DataFrame",
+            source="the bundled sample" if sample else source_name,
             sample=sample,
             rows=len(pairs),
             has_contexts=any(pairs["context"]),
             data_digest=data_digest(pairs),
             titles=titles,
-            weights_digest=digest(*weights) if weights else "",
+            weights_digest=_column_digest(pairs, "weight") if "weight" in pairs else "",
             anchor_folds=_by_anchor(pairs, pairs["fold"].tolist()),
             aliases=aliases_of(pairs["anchor"].tolist()),
             columns={**source.remembered, **source.reading.renamed},
             scale=source.reading.scale,
             group=source.group,
-            anchor_blocks={} if blocks is None else _by_anchor(pairs, blocks.tolist()),
+            anchor_blocks=_anchor_blocks(pairs) if source.group else {},
         )
         if config.start_from:
             manifest = with_priors(manifest, [start_run(config.start_from).manifest()])
@@ -302,6 +188,14 @@ class Job:
         # A preset's loss on each token would outweigh the user's.
         return job.changed(token_weight=0) if loss and "token_weight" not in self.stated else job
 
+    def with_callbacks(self, callbacks: Iterable[Callback]) -> "Job":
+        listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        if not all(map(callable, listed)):
+            raise PhraseMatchError("`callbacks` takes a list of functions.")
+        if listed and self.config.member != "network":
+            raise PhraseMatchError(f"a {self.config.member} member takes no callbacks.")
+        return replace(self, callbacks=listed)
+
     def pinned(self, revisions: dict[str, str] | None, *others: str) -> "Job":
         """With the revisions of work that was begun, or else the newest of each backbone."""
         if revisions is None:
@@ -319,7 +213,7 @@ class Job:
         if not self.config.rating_weight or "rating" in self.pairs:
             return self
         pairs = self.pairs.assign(rating=read_ratings(self.source))
-        rated = digest(*sorted(zip(pairs["id"], pairs["rating"], strict=True)))
+        rated = _column_digest(pairs, "rating")
         return replace(self, pairs=pairs, manifest=replace(self.manifest, ratings_digest=rated))
 
     def requested(self, source: ConfigSource | None, flags: Mapping[str, Any]) -> "Job":
@@ -327,7 +221,11 @@ class Job:
         stated = frozenset(stated_settings(source, flags)) - MACHINE_SETTINGS
         values = self.config.model_dump(include=set(stated))
         request = digest(source if source in preset_names() else "", *sorted(values.items()))
-        return replace(self, stated=stated, manifest=replace(self.manifest, request=request))
+        job = replace(self, stated=stated, manifest=replace(self.manifest, request=request))
+        if parts.is_own(self.config.loss) and "token_weight" not in stated:
+            # A preset's loss on each token would outweigh the user's.
+            return job.changed(token_weight=0)
+        return job
 
     def continuing(self, begun: Begun | None) -> "Job":
         """The same command goes on as it began, though a release has changed a preset or a rule."""
@@ -360,8 +258,9 @@ class Job:
 
     def describe_data(self) -> str:
         manifest = self.manifest
+        _, anchors = number_anchors(self.pairs["anchor"])
         line = (
-            f"Data: {manifest.source}, {manifest.rows:,} rows, {len(manifest.anchor_folds):,} "
+            f"Data: {manifest.source}, {manifest.rows:,} rows, {anchors:,} "
             f"anchors, {len(manifest.folds)} folds"
         )
         if manifest.group:
@@ -373,6 +272,15 @@ class Job:
         if manifest.extra:
             line += f". Extra: {', '.join(map(str, manifest.extra))}"
         return f"{line}."
+
+
+def _column_digest(pairs: pd.DataFrame, column: str) -> str:
+    return digest(*sorted(zip(pairs["id"], pairs[column], strict=True)))
+
+
+def _anchor_blocks(pairs: pd.DataFrame) -> dict[str, int]:
+    numbers, _ = pd.factorize(pd.Series(blocks_of(pairs)), sort=True)
+    return _by_anchor(pairs, numbers.tolist())
 
 
 def _by_anchor(pairs: pd.DataFrame, numbers: list[int]) -> dict[str, int]:
