@@ -24,7 +24,15 @@ from phrasematch.training.pretraining import PRETRAINING_FORMAT
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 PROMISES = PAGES[ROOT / "docs/promises.md"]
-DESCRIBED_IN_WORDS = ["PhraseMatchError", "Head", "TwoPassHead", "Pooling", "Template", "PairStates", "TokenStates"]
+DESCRIBED_IN_WORDS = [
+    "PhraseMatchError",
+    "Head",
+    "TwoPassHead",
+    "Pooling",
+    "Template",
+    "PairStates",
+    "TokenStates",
+]
 FORMATS = {
     "model": MODEL_FORMAT,
     "checkpoint": CHECKPOINT_FORMAT,

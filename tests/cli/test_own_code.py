@@ -53,7 +53,9 @@ def test_a_callback_is_a_difference(backbone):
     train(0, name="watched", callbacks=[watch], seed=1, **options)
     result = compare("plain", "watched")
     assert "same settings" not in result.verdict
-    assert result.changes[-1].startswith("callbacks: was none, now") and "watch" in result.changes[-1]
+    assert (
+        result.changes[-1].startswith("callbacks: was none, now") and "watch" in result.changes[-1]
+    )
     assert "callbacks:" in list_runs().set_index("name").notes["watched"]
     with pytest.raises(PhraseMatchError, match=r"differ by more than their seed \(callbacks"):
         compare("plain,watched", "plain")

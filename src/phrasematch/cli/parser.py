@@ -25,7 +25,17 @@ from phrasematch.data.reading import TrainingReading
 
 # These neither train nor load a model that could have parts of the user's own.
 WITHOUT_MODELS = {
-    "pretrain", "index", "stack", "share", "download", "report", "compare", "runs", "presets", "note", "remove",
+    "pretrain",
+    "index",
+    "stack",
+    "share",
+    "download",
+    "report",
+    "compare",
+    "runs",
+    "presets",
+    "note",
+    "remove",
 }
 
 
