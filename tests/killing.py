@@ -24,8 +24,9 @@ class Command:
 
     def __init__(self, arguments):
         ours, theirs = CONTEXT.Pipe(duplex=False)
-        given = [str(argument) for argument in arguments], Path.cwd(), dict(os.environ), theirs
-        self.process = CONTEXT.Process(target=_run_into, args=given)
+        words = [str(argument) for argument in arguments]
+        call = (words, Path.cwd(), dict(os.environ), theirs)
+        self.process = CONTEXT.Process(target=_run_into, args=call)
         with ours, theirs:
             self.process.start()
             self.stdout = os.fdopen(os.dup(ours.fileno()))
@@ -61,8 +62,9 @@ def _run_into(arguments, folder, environment, output):
 def run(arguments, folder, change=None, delay=0.0):
     """Die `delay` seconds after that many changes to files. Returns their number, or None."""
     ours, theirs = CONTEXT.Pipe(duplex=False)
-    given = [str(argument) for argument in arguments], os.path.realpath(folder), change, delay
-    process = CONTEXT.Process(target=_run, args=(*given, dict(os.environ), theirs))
+    words = [str(argument) for argument in arguments]
+    call = (words, os.path.realpath(folder), change, delay, dict(os.environ), theirs)
+    process = CONTEXT.Process(target=_run, args=call)
     process.start()
     process.join()
     assert process.exitcode in (0, -signal.SIGALRM, -signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Twenty kills at seeded moments. The environment's KILL_SEED draws others."""
+"""Kills at seeded moments, nearly all in the sweep. The environment's KILL_SEED draws others."""
 
 import os
 import random
@@ -18,15 +18,22 @@ if sys.platform == "win32":
 import killing
 
 pytestmark = pytest.mark.slow
+sweep = pytest.mark.sweep
 
 # These hold durations, or a new study's identity. A member's fold.json is compared by its scores.
 VARYING = ("fold.json", "*.metrics.jsonl", "study.*", "trials.csv")
 
 
+def steady_content(file):
+    if file.name == "best.toml":  # its heading has the winner's number, which a retry changes
+        return file.read_bytes().partition(b"\n")[2]
+    return None if any(map(file.match, VARYING)) else file.read_bytes()
+
+
 def visible(folder):
     files = (file.relative_to(folder) for file in Path(folder).rglob("*") if file.is_file())
     return {
-        file: None if any(map(file.match, VARYING)) else Path(folder, file).read_bytes()
+        file: steady_content(Path(folder, file))
         for file in files
         if not any(part.startswith(".") for part in file.parts)
     }
@@ -67,9 +74,10 @@ def check_whole(folder, unbroken, changing=()):
             Matcher.load(name)
 
 
-def test_train(training):
+@pytest.mark.parametrize("kills", [1, pytest.param(8, marks=sweep)])
+def test_train(kills, training):
     command = [*training, "--fold", "all", "--folds", 2, "--workers", 1]
-    for folder, unbroken in killed_copies(command, 8):
+    for folder, unbroken in killed_copies(command, kills):
         check_whole(folder, unbroken, ["*.checkpoint"])
         finished = {file: file.read_bytes() for file in folder.glob("models/run/fold?/fold.json")}
         killing.run(command, folder)
@@ -78,6 +86,7 @@ def test_train(training):
         assert not list(folder.glob("models/run/.fold*"))
 
 
+@sweep
 def test_stack(stacked):
     command = ["stack", "--name", "second"]
     for folder, unbroken in killed_copies(command, 5):
@@ -86,6 +95,7 @@ def test_stack(stacked):
         assert visible(folder) == unbroken
 
 
+@sweep
 def test_tune(training):
     command = ["tune", *training[1:], "--trials", 3]
 
@@ -106,6 +116,7 @@ def test_tune(training):
             assert found[column][finished.index].tolist() == finished[column].tolist()
 
 
+@sweep
 def test_kernel(trained):
     command = ["kernel", "run", "--owner", "ada", "--output", "bundle", "--no-wheels"]
     for folder, unbroken in killed_copies(command, 2):

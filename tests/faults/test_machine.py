@@ -11,6 +11,7 @@ from phrasematch.runtime import atomic
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_full_or_read_only_disk_is_named_and_loses_nothing(stacked, backbone, namespace, cli):
     settings = ["--backbone", backbone(), "--epochs", "2", "--device", "cpu", "--name", "new"]
     # With the bytes that are left free: enough to fail early, and in the middle of a save.

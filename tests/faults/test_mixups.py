@@ -86,9 +86,9 @@ def test_cut_weights_are_neither_finished_nor_stacked(again, cli):
 
 @pytest.mark.slow
 def test_a_member_that_is_retrained_meanwhile_is_not_stacked(again, cli, monkeypatch):
-    def retraining(*given, own=fit._fit):
+    def retraining(*arguments, fit_stack=fit._fit):
         cli(*again, "--overwrite")
-        return own(*given)
+        return fit_stack(*arguments)
 
     monkeypatch.setattr(fit, "_fit", retraining)
     assert "while it was being stacked" in cli("stack", "bert", "--name", "x", ok=False).err
@@ -138,10 +138,10 @@ def test_only_a_close_name_is_suggested():
 
 
 def test_lightgbm_without_openmp_names_it(monkeypatch):
-    def importing(name, *rest, own=builtins.__import__, **named):
+    def importing(name, *rest, real_import=builtins.__import__, **named):
         if name == "lightgbm":
             raise OSError("libgomp.so.1: cannot open shared object file")
-        return own(name, *rest, **named)
+        return real_import(name, *rest, **named)
 
     monkeypatch.setattr(builtins, "__import__", importing)
     for platform, library in (("linux", "libgomp1"), ("darwin", "libomp")):

@@ -8,6 +8,7 @@ import pytest
 from limiting import file_size_limit
 
 from phrasematch import list_runs
+from phrasematch.errors import TrainingFailedError
 from phrasematch.store.studies import StudyFolder
 from phrasematch.training.fold import NetworkFold
 from phrasematch.tuning.objective import TrialObjective
@@ -70,7 +71,7 @@ def test_a_train_that_fails_keeps_the_old_fold(both_folds, cli):
     assert changed == {"fold0", "fold0.metrics.jsonl"} and not drafts()
 
 
-@pytest.mark.parametrize("changes", [[], ["--seed", 1]])
+@pytest.mark.parametrize("changes", [pytest.param([], marks=pytest.mark.sweep), ["--seed", 1]])
 def test_a_stop_at_any_move_is_finished_by_the_same_command(changes, both_folds, cli, monkeypatch):
     command = [*both_folds, "--fold", 0, *changes, "--overwrite"]
     snapshots, move = [], Path.replace
@@ -127,7 +128,16 @@ def test_a_failed_write_keeps_the_old_work(first, changes, stacked, backbone, cl
 
 
 @pytest.fixture
-def searched(training, cli):
+def searched(training, cli, monkeypatch):
+    """A trial's score follows from its settings, with no training."""
+
+    def score(objective, job, fold, progress):
+        if job.config.learning_rate > 1:
+            raise TrainingFailedError("diverged", "the loss is not finite.")
+        progress.share = 1.0
+        return job.config.warmup
+
+    monkeypatch.setattr(TrialObjective, "_fold", score)
     command = ["tune", *training[1:], "--epochs", 1, "--no-pruning", "--trials", 2]
     cli(*command)
     return command

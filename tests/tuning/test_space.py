@@ -8,7 +8,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from optuna.trial import TrialState, create_trial
 
 from phrasematch import PhraseMatchError
-from phrasematch.config import Config, preset_names, read_settings, validated
+from phrasematch.config import CONFIG_FORMAT, Config, preset_names, read_settings, validated
 from phrasematch.store.studies import as_toml
 from phrasematch.tuning.export import importance
 from phrasematch.tuning.proposals import propose
@@ -25,9 +25,11 @@ def searched(space, count, score, base=None):
     """`score` gives a trial's value, or None if it fails."""
     trials = []
     while len(trials) < count and (params := propose(base or Config(), space, trials)) is not None:
-        value, own = score(params), {name: space[name] for name in params}
+        value, distributions = score(params), {name: space[name] for name in params}
         state = TrialState.FAIL if value is None else TrialState.COMPLETE
-        trials.append(create_trial(state=state, params=params, distributions=own, value=value))
+        trials.append(
+            create_trial(state=state, params=params, distributions=distributions, value=value)
+        )
     return trials
 
 
@@ -120,7 +122,7 @@ def test_the_search_homes_in_avoids_failures_and_finds_what_matters():
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\x7f")), st.floats(1e-12, 1e20))
 def test_best_toml_keeps_every_value(folder, rate):
     settings = {"backbone": folder, "learning_rate": rate, "overlap_marks": False}
-    assert tomllib.loads(as_toml(settings)) == {"format": 4, **settings}
+    assert tomllib.loads(as_toml(settings)) == {"format": CONFIG_FORMAT, **settings}
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ class _Clock:
 
 @pytest.mark.slow
 def test_the_winner_is_confirmed_on_other_folds_over_seeds(cli, tuning):
-    Path("space.toml").write_text("epochs = [2, 8]")
+    Path("space.toml").write_text("epochs = [2, 4]")
     command = [*tuning, 2, "--space", "space.toml", "--no-pruning", "--seeds", 2]
     output = cli(*command, "--confirm", "1,3").out
     assert "On folds 1, 3, which the search never scored" in output and "between seeds" in output

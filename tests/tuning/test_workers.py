@@ -55,14 +55,15 @@ def postgres(needs):
         run("pg_ctl", "stop", "-m", "immediate")
 
 
-def test_two_machines_share_postgresql_and_one_is_killed(postgres, cli, spawn, tuning, monkeypatch):
+@pytest.mark.sweep  # it waits out the real grace period
+def test_two_machines_share_postgresql_and_one_is_killed(postgres, cli, fork, tuning, monkeypatch):
     command = [*tuning, 5, "--epochs", 6, "--storage", postgres]
     root, workers = Path.cwd(), []
     for machine in ("doomed", "survivor"):
         shutil.copytree(root / "input", root / machine / "input")
         shutil.copy(root / "tiny.toml", root / machine)
         monkeypatch.chdir(root / machine)
-        workers.append(spawn(*command, "--no-pruning"))
+        workers.append(fork(*command, "--no-pruning"))
     monkeypatch.chdir(root)
     doomed, survivor = workers
 
@@ -94,8 +95,11 @@ def test_two_machines_share_postgresql_and_one_is_killed(postgres, cli, spawn, t
     assert not [f for f in root.rglob("*") if f.is_file() and b"hunter" in f.read_bytes()]
 
 
-def test_workers_and_the_dashboard_share_the_embedded_storage(spawn, tuning):
-    search = spawn(*tuning, 5, "--workers", 2, "--seeds", 2)
+def test_workers_with_one_s_own_loss_and_the_dashboard_share_the_embedded_storage(fork, tuning):
+    Path("mine.py").write_text(
+        "def cubed(scores, labels):\n    return (scores - labels).abs() ** 3"
+    )
+    search = fork(*tuning, 5, "--workers", 2, "--seeds", 2, "--loss", "mine.cubed")
     output = read_until(search, "To watch it: ")
     program, url = output.split("To watch it: ")[1].split()
     port = free_port()
@@ -116,7 +120,7 @@ def test_workers_and_the_dashboard_share_the_embedded_storage(spawn, tuning):
         finally:
             dashboard.kill()
     output += search.stdout.read()
-    assert search.returncode == 0 and "between seeds" in output, output
+    assert search.wait() == 0 and "between seeds" in output, output
     assert "Complete" in seen
     trials = table()
     assert len(trials) == 5 and set(trials.state) <= {"COMPLETE", "PRUNED"}
@@ -124,7 +128,11 @@ def test_workers_and_the_dashboard_share_the_embedded_storage(spawn, tuning):
 
 
 @pytest.mark.parametrize(
-    ("number", "left"), [("SIGKILL", ["RUNNING"]), ("SIGINT", ["FAIL", "WAITING"])]
+    ("number", "left"),
+    [
+        ("SIGKILL", ["RUNNING"]),
+        pytest.param("SIGINT", ["FAIL", "WAITING"], marks=pytest.mark.sweep),
+    ],
 )
 def test_an_interrupted_search_ends_as_an_unbroken_one(number, left, cli, fork, tuning):
     command = [*tuning, 3, "--epochs", 4, "--fold", "0,1", "--no-pruning", "--overwrite"]
@@ -164,7 +172,8 @@ def test_interruptions_are_not_counted_as_kills(cli, tuning, untrained, monkeypa
         for _ in range(4):
             cli(*tuning, 2, ok=False)
     assert table().state.tolist() == ["WAITING"]
-    assert "trial 4: the settings as given" in cli(*tuning, 2).out
+    output = cli(*tuning, 2).out
+    assert "trial 4: the settings as given" in output and "trial 0" not in output
     assert table().state.tolist() == ["COMPLETE"] * 2
 
 

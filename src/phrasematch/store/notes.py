@@ -39,12 +39,12 @@ def note(name: str | Path, text: str | None = None, *, leaderboard: float | None
     if leaderboard is not None and not (isinstance(leaderboard, Real) and -1 <= leaderboard <= 1):
         raise PhraseMatchError(f"{leaderboard!r} is no Pearson. Give a score such as 0.8512.")
     with model.lock():
-        own = Note.of(model)
+        noted = Note.of(model)
         if text is not None:
-            own = replace(own, text=tidy(str(text)))
+            noted = replace(noted, text=tidy(str(text)))
         if leaderboard is not None:
-            own = replace(own, leaderboard=float(leaderboard))
-        write_record(model.folder / NOTE, MODEL_FORMAT, asdict(own))
+            noted = replace(noted, leaderboard=float(leaderboard))
+        write_record(model.folder / NOTE, MODEL_FORMAT, asdict(noted))
 
 
 @contextmanager

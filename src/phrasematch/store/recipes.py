@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from typing import TypeVar
 
-import numpy as np
-
+from phrasematch import parts
 from phrasematch.config import validated
 from phrasematch.errors import changes
 from phrasematch.store.runs import Manifest
@@ -15,17 +14,17 @@ Recipe = TypeVar("Recipe", Manifest, Definition)
 
 def differences(old: Recipe, new: Recipe, *, ignoring: Collection[str] = ()) -> list[str]:
     """A line for each. `ignoring` names settings, and `Config.model_fields` leaves all out."""
-    lines = changes(_settings(old, ignoring), _settings(new, ignoring))
+    was, now = _settings(old, ignoring), _settings(new, ignoring)
+    was = parts.renamed(was, old.part_probes, now, new.part_probes)
+    lines = changes(was, now)
+    lines += parts.differences(was, old.part_probes, now, new.part_probes)
     if isinstance(old, Manifest):
         lines += _between_runs(old, new)
     else:
         lines += _between_studies(old, new)
-    lines += changes({"own loss": old.own_loss or "none"}, {"own loss": new.own_loss or "none"})
-    if old.own_loss == new.own_loss and not _same_probe(old.own_loss_probe, new.own_loss_probe):
-        lines.append(f"own loss: {new.own_loss} computes other values than it did")
     if old.ratings_digest and new.ratings_digest not in ("", old.ratings_digest):
         lines.append("the rows have other ratings")
-    return lines
+    return list(dict.fromkeys(lines))
 
 
 def _settings(recipe: Recipe, ignoring: Collection[str]) -> dict[str, object]:
@@ -60,6 +59,10 @@ def _between_studies(old: Definition, new: Definition) -> list[str]:
     lines = [f"the space of {change}" for change in changes(old.space, new.space)]
     lines += changes({"--fold": old.folds}, {"--fold": new.folds})
     lines += changes({"pruning": old.pruning}, {"pruning": new.pruning})
+    for setting, probes in new.choice_probes.items():
+        for name, probe in probes.items():
+            choice, old_probe = {setting: name}, old.choice_probes.get(setting, {}).get(name, [])
+            lines += parts.differences(choice, {setting: old_probe}, choice, {setting: probe})
     if old.data != new.data:
         lines.append(f"data: the rows, extra rows, folds or CPC titles differ from {old.source}'s")
     return lines
@@ -71,8 +74,3 @@ def _data(manifest: Manifest) -> str:
 
 def _extra(manifest: Manifest) -> str:
     return ", ".join(map(str, manifest.extra)) or "none"
-
-
-def _same_probe(old: list[float], new: list[float]) -> bool:
-    """The last digits differ between machines. A record without a probe is not held to one."""
-    return not old or (len(old) == len(new) and np.allclose(old, new, rtol=1e-4, atol=1e-6))

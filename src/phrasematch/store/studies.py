@@ -40,11 +40,16 @@ class Definition:
     ratings_digest: str = ""
     request: str = ""
     """As in a run's record."""
-    own_loss: str = ""
-    own_loss_probe: list[float] = field(default_factory=list)
+    part_probes: dict[str, list[float]] = field(default_factory=dict)
+    """As in a run's record."""
+    choice_probes: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    """Those of the user's own parts among the space's choices, by setting and name."""
 
-    def __post_init__(self) -> None:
-        self.settings.update(migrations.settings(self.settings))
+    @classmethod
+    def stored(cls, content: Mapping[str, Any], file: Path) -> Self:
+        """From a record or a database, of any format."""
+        definition = typed(cls, migrations.with_parts(content), file)
+        return replace(definition, settings=migrations.settings(definition.settings))
 
 
 @dataclass(frozen=True)
@@ -169,7 +174,10 @@ class StudyFolder:
         return self.path / "confirmation"
 
     def record(self) -> StudyRecord:
-        return typed(StudyRecord, read_record(self.record_file, STUDY_FORMAT), self.record_file)
+        content = read_record(self.record_file, STUDY_FORMAT)
+        record = typed(StudyRecord, content, self.record_file)
+        definition = Definition.stored(content["definition"], self.record_file)
+        return replace(record, definition=definition)
 
     def identity(self) -> str | None:
         """None without a sound record, which is only a copy of the database."""

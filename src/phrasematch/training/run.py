@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from phrasematch import parts
 from phrasematch.config import ConfigSource
 from phrasematch.data.tables import TableLike
 from phrasematch.errors import PhraseMatchError
@@ -23,7 +24,7 @@ from phrasematch.training.extra import ExtraSources
 from phrasematch.training.fold import FoldTask, fold_task
 from phrasematch.training.job import Callback, Job
 from phrasematch.training.transfer import clean_start, start_run
-from phrasematch.training.workers import check_workers, fold_workers, side_by_side
+from phrasematch.training.workers import allowed_workers, check_workers, fold_workers, side_by_side
 
 log = logging.getLogger(__name__)
 
@@ -50,23 +51,19 @@ def train(
     number of folds to train side by side. Returns the run's name, for `Matcher.load`.
 
     `extra` holds tables, each alone or as (table, weight), that are trained on and never scored.
-    `loss` may be a function of scores and labels, and of `groups` and `mask` if it names them.
+    `head`, `pooling`, `template`, `optimizer`, `schedule` and `loss` may be your own code.
     Each of the `callbacks` gets a dict for every step and epoch, and `state` if it names that.
     """
     check_workers(workers)
     distributed.take_own_gpu()
-    loss = settings.pop("loss") if callable(settings.get("loss")) else None
+    holds_out = str(fold).lower() != FULL
     with muted() if distributed.follows() else nullcontext():
-        job = Job.read(
-            config, input, folds_file, cpc_titles, settings, str(fold).lower() != FULL
-        ).with_code(loss, callbacks)
-        job = job.with_extra(extra, teacher)
-    if loss or job.callbacks:  # which live in this process
-        if workers not in (None, 1):
-            raise PhraseMatchError(
-                "your own loss and callbacks run in one process. Omit `workers`."
-            )
-        workers = 1
+        job = Job.read(config, input, folds_file, cpc_titles, settings, holds_out)
+        job = job.with_callbacks(callbacks).with_extra(extra, teacher)
+    local_code = parts.unshareable(job.config.recipe())
+    if job.callbacks:
+        local_code.append("callbacks")
+    workers = allowed_workers(workers, local_code)
     run = Run.named(job.default_name if name is None else name)
     wanted = wanted_folds(fold, job.manifest.folds)
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 
+from phrasematch import parts
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
 from phrasematch.model.hub import backbone_folder, read_architecture
@@ -28,7 +29,7 @@ def side_by_side(tasks: Sequence[WorkerTask], job: Job, machine: Hardware) -> No
     threads = job.config.threads or max(torch.get_num_threads() // len(tasks), 1)
     job = job.changed(device=machine.device.type, threads=threads)
     run_in_processes(
-        [partial(_run, task, job) for task in tasks],
+        [parts.carried(partial(_run, task, job)) for task in tasks],
         [environment(place, gpus(machine), threads) for place in range(len(tasks))],
     )
 
@@ -50,6 +51,18 @@ def environment(place: int, gpus: list[int], threads: int) -> dict[str, str]:
 def check_workers(workers: int | None) -> None:
     if workers is not None and workers < 1:
         raise PhraseMatchError(f"--workers is {workers}. Give 1 or more.")
+
+
+def allowed_workers(workers: int | None, local_code: Sequence[str]) -> int | None:
+    """`local_code` names what no other process could run, such as a notebook's class."""
+    if not local_code:
+        return workers
+    if workers not in (None, 1):
+        raise PhraseMatchError(
+            f"only this process has your {' and '.join(local_code)}.",
+            "Omit `workers` to train in one process.",
+        )
+    return 1
 
 
 def gpus(machine: Hardware) -> list[int]:

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 CHECKS = tuple(step for step in RUNGS if step < FOLD_STEPS)
 # The system kills a process that takes too much memory, so such a trial must not return for ever.
 MOST_KILLS = 3
-# Tokens are kept for this many backbones and lengths, in case the space varies them.
+# Tokens are kept for this many backbones, lengths and templates, in case the space varies them.
 KEPT_TOKENIZATIONS = 4
 
 
@@ -98,14 +98,12 @@ class TrialObjective:
             clock = time.perf_counter()
 
         label = f"trial {progress.trial.number}, fold {fold}"
-        result, _ = fit(
-            scorer, split, job.config, self.hardware, label, own_loss=job.own_loss, watch=watch
-        )
+        result, _ = fit(scorer, split, job.config, self.hardware, label, watch=watch)
         return _defined(None if result.collapsed else result.pearson)
 
     def _split(self, job: Job, fold: int, scorer: Scorer) -> Split:
         tokenizer = scorer.tokenizer
-        form = tokenizer.max_length, tokenizer.sections, tokenizer.arrangement
+        form = tokenizer.max_length, tokenizer.sections, tokenizer.arrangement, job.config.template
         key = (fold, job.config.backbone, form, tuple(job.pairs.columns))
         if key not in self.splits:
             if len(self.splits) >= KEPT_TOKENIZATIONS * len(self.folds):

@@ -15,7 +15,6 @@ import optuna
 from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import atomic
 from phrasematch.store.recipes import differences
-from phrasematch.store.records import typed
 from phrasematch.store.studies import STUDY_FORMAT, Definition, StudyFolder
 from phrasematch.tuning import storage
 from phrasematch.tuning.attempts import has_running_trials, running_trials
@@ -103,7 +102,7 @@ def _switch(current: "_Entry", replacement: "_Entry") -> None:
     )
     study = optuna.load_study(study_name=name, storage=database)
     current.folder.clear_conclusions()
-    export(study, current.folder, typed(Definition, study.user_attrs[MARK], Path(name)))
+    export(study, current.folder, Definition.stored(study.user_attrs[MARK], Path(name)))
     atomic.discard(replacement.folder.path)
     replacement.delete()
 
@@ -148,7 +147,7 @@ class _Entry:
                 raise PhraseMatchError(
                     f"the study {folder.name} has a newer format. Upgrade phrasematch."
                 )
-            stored = typed(Definition, mark, Path(folder.name))
+            stored = Definition.stored(mark, Path(folder.name))
             if lines := differences(stored, self.request.definition):
                 return "\n  ".join([f"the study {folder.name} exists with other settings:", *lines])
             # A missing or damaged record is only a copy, and is about to be written again.

@@ -12,6 +12,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
+from phrasematch import parts
 from phrasematch.config import MACHINE_SETTINGS, Config, read_toml, validated
 from phrasematch.errors import InvalidSettingsError, PhraseMatchError, suggestion
 
@@ -28,7 +29,7 @@ def default_space(base: Config) -> Space:
 
     tokens = base.batch_tokens
     batches = sorted({math.ceil(tokens / 2), tokens, tokens * 2})
-    return {
+    space: Space = {
         "learning_rate": around(base.learning_rate, 3, 2.5),
         "head_learning_rate": around(base.head_learning_rate, 5, 5),
         "layer_decay": FloatDistribution(short(min(base.layer_decay**3, 0.9)), 1),
@@ -40,6 +41,21 @@ def default_space(base: Config) -> Space:
         "weight_decay": FloatDistribution(0.001, 0.3, log=True),
         "loss": CategoricalDistribution(["mse", "bce", "pearson"]),
     }
+    # A part of the user's own is the idea that they are tuning for.
+    for setting in parts.SETTINGS:
+        if parts.is_own(getattr(base, setting)):
+            space.pop(setting, None)
+    return space
+
+
+def own_choices(space: Space) -> list[tuple[str, str]]:
+    """The user's own parts among the choices, each with its setting."""
+    found = []
+    for setting, distribution in space.items():
+        if setting in parts.SETTINGS and isinstance(distribution, CategoricalDistribution):
+            names = map(str, distribution.choices)
+            found += [(setting, name) for name in names if parts.is_own(name)]
+    return found
 
 
 def read_space(path: Path) -> Space:
@@ -50,6 +66,8 @@ def read_space(path: Path) -> Space:
     for name, entry in read_toml(path, EXAMPLE).items():
         try:
             space[name] = _distribution(name, entry)
+            for setting, part in own_choices({name: space[name]}):
+                parts.adopted({setting: part}, path.parent)  # which imports it
         except InvalidSettingsError as error:
             problems += error.problems
         except PhraseMatchError as error:

@@ -3,13 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from optuna.distributions import CategoricalDistribution
 
+from phrasematch import parts
 from phrasematch.config import Config, ConfigSource
 from phrasematch.data.tables import TableLike
 from phrasematch.errors import PhraseMatchError
@@ -19,11 +20,18 @@ from phrasematch.store.studies import Definition, StudyFolder, StudyRecord, Tria
 from phrasematch.training.extra import ExtraSources
 from phrasematch.training.job import Job
 from phrasematch.training.transfer import untrained
-from phrasematch.training.workers import WorkerTask, check_workers, gpus, side_by_side
+from phrasematch.training.workers import (
+    WorkerTask,
+    allowed_workers,
+    check_workers,
+    gpus,
+    side_by_side,
+)
 from phrasematch.tuning import registry, summary
+from phrasematch.tuning.command import training_command
 from phrasematch.tuning.confirm import Confirmer
 from phrasematch.tuning.search import Search
-from phrasematch.tuning.space import Space, default_space, entries, read_space, size
+from phrasematch.tuning.space import Space, default_space, entries, own_choices, read_space, size
 from phrasematch.tuning.storage import Storage
 
 log = logging.getLogger(__name__)
@@ -55,7 +63,7 @@ def tune(
 ) -> Path:
     """Search until the study has `trials` finished trials, as `phrasematch tune` does.
 
-    `settings` are held fixed, and `loss` may be a function, as in `train`.
+    `settings` are held fixed, and may name parts of your own, as in `train`.
     Returns the path of best.toml, which `train` takes as `config`.
     """
     deadline = time.time() + (math.inf if timeout is None else timeout)
@@ -68,10 +76,7 @@ def tune(
     stated = read_space(Path(space).expanduser()) if space else None
     shared = Storage.parse(storage) if storage is not None else None
 
-    loss = settings.pop("loss") if callable(settings.get("loss")) else None
-    if loss and workers not in (None, 1):
-        raise PhraseMatchError("your own loss runs in one process. Omit `workers`.")
-    job = Job.read(config, input, folds_file, cpc_titles, settings).with_code(loss, ())
+    job = Job.read(config, input, folds_file, cpc_titles, settings)
     job = job.with_extra(extra, teacher)
     if job.config.member != "network":
         raise PhraseMatchError(
@@ -83,9 +88,11 @@ def tune(
     folder = StudyFolder.named(job.default_name if name is None else name)
     with suppress(PhraseMatchError):  # there is no such study yet, or its record is damaged
         job = job.continuing(None if overwrite else folder.record().definition)
-    searched = _searched(
-        stated or default_space(job.config), [*settings, *(["loss"] if loss else [])]
-    )
+    searched = _searched(stated or default_space(job.config), list(settings))
+    local_parts = parts.unshareable(job.config.recipe())
+    for setting, part in own_choices(searched):
+        local_parts += parts.unshareable({setting: part})
+    workers = allowed_workers(workers, list(dict.fromkeys(local_parts)))
     scored = job.manifest.folds[:1] if fold is None else _folds(fold, job.manifest.folds)
     unscored = [number for number in job.manifest.folds if number not in scored]
     fresh = _fresh_folds(True if confirm is False and seeds else confirm, job, unscored)
@@ -97,7 +104,7 @@ def tune(
     search = Search(folder, definition, searched, kept, trials, deadline)
 
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
-    workers = 1 if loss else workers or max(len(gpus(machine)), 1)
+    workers = workers or max(len(gpus(machine)), 1)
     log.info(
         "Study %s: %s, on %s.\n%s", folder.name, job.config.backbone, machine, job.describe_data()
     )
@@ -135,9 +142,11 @@ def tune(
         "--cpc-titles": cpc_titles,
         "--teacher": teacher,
     }
-    log.info("To train it: %s", _train_command(folder, chosen.number, sources, job))
-    if loss:
-        log.info("That lacks your loss. From Python, give `train` the same file and your `loss`.")
+    recipe = {**definition.settings, **chosen.params}
+    log.info("To train it: %s", training_command(folder, chosen.number, recipe, sources, job))
+    if missing := parts.unshareable(recipe):
+        message = "Only this program has your %s. So give best.toml to `train` here, as `config`."
+        log.info(message, " and ".join(missing))
     return folder.best_file
 
 
@@ -257,6 +266,10 @@ def _check_trainable(job: Job, backbones: list[str], folds: list[int]) -> None:
 def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Definition:
     manifest = job.manifest
     rated = job.changed(rating_weight=1.0) if "rating_weight" in space else job
+    choice_probes: dict[str, dict[str, list[float]]] = {}
+    for setting, part in own_choices(space):
+        probes = job.changed(**{setting: part}).manifest.part_probes
+        choice_probes.setdefault(setting, {})[part] = probes[setting]
     return Definition(
         settings=manifest.settings,
         space=entries(space),
@@ -268,21 +281,6 @@ def _definition(job: Job, space: Space, folds: list[int], pruning: bool) -> Defi
         revisions=manifest.revisions,
         request=manifest.request,
         ratings_digest=rated.manifest.ratings_digest,
-        own_loss=manifest.own_loss,
-        own_loss_probe=manifest.own_loss_probe,
+        part_probes=manifest.part_probes,
+        choice_probes=choice_probes,
     )
-
-
-def _train_command(folder: StudyFolder, trial: int, sources: Mapping[str, object], job: Job) -> str:
-    words = ["phrasematch", "train", "--fold", "all"]
-    words += ["--config", f"studies/{folder.name}/best.toml"]
-    words += ["--name", f"{folder.name[:88]}-trial{trial}"]
-    for flag, place in sources.items():
-        if isinstance(place, str | Path):
-            words += [flag, str(place)]
-    for flag, value in job.source.reading.model_dump(exclude_defaults=True).items():
-        words += [f"--{flag}", str(value)]
-    for source, weight in job.extra.sources if job.extra else []:
-        if source.path:
-            words += ["--extra", str(source.path), f"{weight:g}"]
-    return as_command(words)
