@@ -51,8 +51,8 @@ def quality(given):
     fast = Index.load("targets", model="pretrained-fast")
 
     def by_cosine(index, anchor):
-        nearest = index._nearest(anchor, TOP).target
-        vectors = index._retriever.whole([anchor, *nearest])
+        nearest = index._content.nearest(anchor, TOP).target
+        vectors = index._content.retriever.whole([anchor, *nearest])
         return nearest.iloc[np.argsort(-vectors[1:] @ vectors[0])]
 
     for anchor, rows in held_out.groupby("anchor"):

@@ -64,7 +64,7 @@ def test_the_advice_on_extras_is_what_pyproject_has():
 @pytest.mark.parametrize(
     ("library", "command"),
     [
-        ("onnx", "export run"),
+        ("onnxscript", "export run"),
         ("kagglehub", "download"),
         ("psycopg", "tune --trials 1 --storage postgresql://ada@localhost/none"),
     ],

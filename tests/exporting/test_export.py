@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
 import pytest
 import tiny
@@ -16,7 +18,6 @@ from phrasematch import Matcher, PhraseMatchError, export, list_runs
 from phrasematch.cli.main import main
 from phrasematch.exporting import build, graph
 from phrasematch.features.batches import arrays, pack
-from phrasematch.runtime.extras import extra
 from phrasematch.runtime.hardware import Hardware
 
 pytestmark = pytest.mark.slow
@@ -60,7 +61,7 @@ def test_an_export_scores_as_its_original_does(exported):
         np.testing.assert_allclose(whole.predict(PAIRS, **options), expected, atol=1e-5)
         assert 1e-5 < abs(rounded.predict(PAIRS, **options) - expected).max() < 0.05
     assert whole.predict(PAIRS[:0]).empty
-    nodes = extra("onnx").load("models/run-int8/run/fold0/model.onnx").graph.node
+    nodes = onnx.load("models/run-int8/run/fold0/model.onnx").graph.node
     assert sum(node.op_type == "MatMulInteger" for node in nodes) == 12  # six in each layer
 
 
@@ -108,7 +109,7 @@ def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, g
         weight.data += 0.05 * torch.randn_like(weight)
     [group] = model.tokenizer(grouping.groups[:1])
     graph.write_graph(model, Path("model.onnx"))
-    session = extra("onnxruntime").InferenceSession("model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
     for alone in (False, True):
         expected = model.score([group], Hardware(torch.device("cpu")), 1, alone)
         for sequence in model.layout.for_scoring([group], 1, alone):
@@ -146,7 +147,7 @@ def test_the_check_is_recorded_and_can_fail(exported, same_graph, cli, monkeypat
     PAIRS.to_csv("pairs.csv", index=False)
     out = cli("export", "run", "--int8", "--name", "careful", "--input", "pairs.csv").out
     assert f"on {len(PAIRS)} rows" in out
-    nodes = extra("onnx").load("models/careful/run/fold0/model.onnx").graph.node
+    nodes = onnx.load("models/careful/run/fold0/model.onnx").graph.node
     assert sum(node.op_type == "MatMulInteger" for node in nodes) == 10
     assert not Path("models/x").exists()
 
@@ -193,9 +194,3 @@ def test_a_damaged_export_is_refused(exported):
     record.write_text(json.dumps({**unchecked, "source": "../run"}))
     with pytest.raises(PhraseMatchError, match="damaged"):
         Matcher.load("run-int8")
-
-
-def test_a_missing_extra_names_its_command(exported, cli, monkeypatch):
-    extra.cache_clear()
-    monkeypatch.setitem(sys.modules, "onnx", None)
-    assert 'pip install "onnx>=' in cli("export", "run", ok=False).err

@@ -2,14 +2,13 @@
 
 import textwrap
 
-import pandas as pd
 import pytest
 
 from phrasematch import PhraseMatchError
 from phrasematch.search.language.boolean import boolean_queries
-from phrasematch.search.language.matches import Anchor, Evidence, Sentence, runs
+from phrasematch.search.language.matches import Anchor, Quote, Sentence, runs
 from phrasematch.search.language.sentences import claim_elements, split_sentences
-from phrasematch.search.language.terms import document_terms, stem
+from phrasematch.search.language.terms import Term, definitions, document_terms, stem
 
 ELEMENTS = [
     "A pump for liquids, comprising:",
@@ -25,7 +24,8 @@ CLAIMS = (
 
 
 def terms(text):
-    return [term.wording for own in document_terms(split_sentences(text)) for term in own]
+    sentences = document_terms(split_sentences(text))
+    return [term.wording for sentence in sentences for term in sentence]
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,22 @@ def test_a_defined_abbreviation_stands_for_its_term_in_that_document():
     assert {(4, 8, "LED"), (4, 8, "light-emitting diode")} <= set(first)
     assert "light-emitting diode" in [sentences[1][start:end] for start, end, _ in second]
     assert "light-emitting diode" not in terms(sentences[0])
+
+
+@pytest.mark.parametrize(
+    "definition", ["hematopoietic stem cells (HSCs)", "HSCs (hematopoietic stem cells)"]
+)
+def test_an_abbreviation_is_defined_either_way_round(definition):
+    defining, later = document_terms(
+        [f"It uses human {definition} of a donor.", "The HSC is frozen."]
+    )
+    assert {term.wording for term in later} == {"HSC", "hematopoietic stem cell"}
+    assert "hematopoietic stem cell" in [term.wording for term in defining]
+
+
+@pytest.mark.parametrize("text", ["A LED (see the left end of the drawing)", "A CPU (not shown)"])
+def test_a_remark_in_brackets_defines_nothing(text):
+    assert not list(definitions(text))
 
 
 def test_sentences_survive_abbreviations_and_wrapping_and_none_is_endless():
@@ -100,29 +116,21 @@ def test_a_phrase_is_one_term_and_a_longer_text_has_several():
 
 
 def test_the_same_words_and_judged_wordings_are_marked():
-    sentence = Sentence("abstract", "Two one way valves led to a light.", [(28, 33, "light")])
+    sentence = Sentence("abstract", "Two one way valves led to a light.", [Term(28, 33, "light")])
     scores = {"one-way valve": {}, "lamp": {"light": 0.75}, "LED": {"light": 0.5}}
     weights = {stem(word): 1.0 for word in ("way", "valve", "lamp", "diode")}
-    evidence = Evidence.of(sentence, scores, weights)
-    assert evidence.summary() == "one-way valve; lamp = light"
-    assert evidence.coverage == 0.75
-    pieces = runs(sentence.text, evidence.marks())
+    quote = Quote.of(sentence, scores, weights)
+    assert quote.summary() == "one-way valve; lamp = light"
+    assert quote.coverage == 0.75
+    pieces = runs(sentence.text, quote.marks())
     assert [text for text, is_marked in pieces if is_marked] == ["one way valves", "light"]
     assert "".join(text for text, _ in pieces) == sentence.text
 
 
-def test_a_boolean_query_quotes_each_wording_and_leaves_out_what_would_mislead():
-    rows = [
-        ('2" and/or\\ valve*', "synonym", 0.9),
-        ("ball check valve", "narrower", 0.9),
-        ("valve", "", 0.0),
-        ("pump", "broader", 0.4),
-        ("non-return valve", "antonym", 0.4),
-        ("open pipe", "antonym", 0.8),
-        ("NEAR", "synonym", 0.9),
-    ]
-    table = pd.DataFrame(rows, columns=["target", "relation", "probability"])
-    queries = boolean_queries("Check valve", table)
+def test_a_boolean_query_quotes_each_wording_that_finds_more():
+    wordings = ['2" and/or\\ valve*', "ball check valve", "non-return valve", "NEAR", "near"]
+    queries = boolean_queries("Check valve", wordings)
     plain = '("check valve" OR "2 and or valve" OR "non-return valve" OR "near")'
     assert queries["Google Patents"] == queries["Lens"] == plain
     assert queries["Espacenet"] == plain.replace('("', '(ctxt="').replace('OR "', 'OR ctxt="')
+    assert boolean_queries("laser diode", ["laser"])["Lens"] == '("laser diode" OR "laser")'

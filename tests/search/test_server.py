@@ -14,7 +14,7 @@ import uvicorn
 from waiting import SECONDS, read_until, wait_until
 
 from phrasematch import Index, Matcher, PhraseMatchError
-from phrasematch.runtime.turns import Task, Turns, pause
+from phrasematch.runtime.turns import Ticket, Turns, pause
 from phrasematch.search.web import reranker, routes
 from phrasematch.search.web.server import Access
 
@@ -299,7 +299,7 @@ def test_a_small_request_overtakes_a_large_one_and_the_queue_has_a_bound(web, ma
 
 
 def test_a_task_that_fails_or_is_cancelled_gives_up_its_turn():
-    turns, task = Turns(), Task()
+    turns, task = Turns(), Ticket()
 
     def cancelled_halfway():
         turns.cancel(task)
@@ -308,14 +308,14 @@ def test_a_task_that_fails_or_is_cancelled_gives_up_its_turn():
     with pytest.raises(CancelledError):
         turns.run(task, cancelled_halfway)
     with pytest.raises(ZeroDivisionError):
-        turns.run(Task(), lambda: 1 / 0)
-    assert turns.run(Task(), lambda: "next") == "next"
+        turns.run(Ticket(), lambda: 1 / 0)
+    assert turns.run(Ticket(), lambda: "next") == "next"
 
 
 @pytest.mark.parametrize("model", ["model-4", "export-2"])
 def test_a_group_that_is_scored_in_one_call_pauses_between_its_batches(model):
     matcher = Matcher.load(Path(__file__).parents[1] / "stored" / model)
-    turns, task = Turns(), Task()
+    turns, task = Turns(), Ticket()
 
     def score_for_nobody():
         turns.cancel(task)

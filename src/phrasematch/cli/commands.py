@@ -137,12 +137,6 @@ def _load(run: Stored, flags: dict[str, Any]) -> "phrasematch.Matcher":
     return phrasematch.Matcher.load(run.folder, keep_loaded=False, **machine_flags(flags))
 
 
-def deliver(
-    results: pd.DataFrame, command: str, path: Path | None, json: bool, headings: bool = False
-) -> None:
-    show_results(results, path and Output(path, command), json, headings)
-
-
 def show_results(
     results: pd.DataFrame, output: Output | None, json: bool, headings: bool = False
 ) -> None:

@@ -7,14 +7,12 @@ from typing import Any
 import pandas as pd
 
 import phrasematch
-from phrasematch.cli.commands import deliver, machine_flags
+from phrasematch.cli.commands import machine_flags, show_results
 from phrasematch.data.candidates import read_queries
-from phrasematch.data.formats import read_lines
-from phrasematch.data.outputs import output_path, write_results
+from phrasematch.data.outputs import Output
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
 from phrasematch.errors import PhraseMatchError, quoted, taken_from
-from phrasematch.search.charts.writing import chart_path
 from phrasematch.search.index.files import StoredIndex
 from phrasematch.store import catalogue
 
@@ -29,36 +27,34 @@ def search(name: str, input: str | None, output: str | None, json: bool, **flags
     if input is not None:
         source = Source.of(input, reading)
         anchors, input_path = read_queries(source), source.path
-    path = output_path(output, "search", input_path, overwrite) if output else None
+    destination = (
+        Output.checked(output, "search", overwrite, inputs=[input_path]) if output else None
+    )
     loaded = _load(stored, flags)
-    results = loaded.search(anchors, **{key: v for key, v in flags.items() if v is not None})
-    if path or json or "sentence" not in results:
-        deliver(results, "search", path, json, headings=input is not None)
+    options = {flag: value for flag, value in flags.items() if value is not None}
+    results = loaded.search(anchors, **options)
+    if destination or json or "sentence" not in results:
+        show_results(results, destination, json, headings=input is not None)
     else:
         _print_documents(results, headings=input is not None)
 
 
 def synonyms(name: str, output: str | None, overwrite: bool, json: bool, **flags: Any) -> None:
     stored = StoredIndex.find(name)
-    path = output_path(output, "synonyms", None, overwrite) if output else None
+    destination = Output.checked(output, "synonyms", overwrite) if output else None
     loaded = _load(stored, flags)
     table = loaded.synonyms(**flags)
-    if path:
-        write_results(path, "synonyms", table)
+    if destination:
+        destination.write_table(table)
     if json:
         print(dumps({"results": table.to_dict("records"), "queries": table.attrs["queries"]}))
         return
-    if path and not path.is_file():  # a pipe, which carries the table itself
+    if destination and not destination.path.is_file():  # a pipe, which carries the table itself
         return
-    if path:
-        print(f"Wrote {len(table):,} rows to {path}")
-    elif table.empty:
-        print(f"These documents have no wording like {quoted(flags['anchor'])}.")
+    if destination:
+        print(f"Wrote {len(table):,} rows to {destination.path}")
     else:
-        for row in table.to_dict("records"):
-            count = "1 document" if row["documents"] == 1 else f"{row['documents']:,} documents"
-            print(f"{row['score']:.3f}  {_wording(row)}  in {count}")
-            print(f"       {row['id']}: {row['sentence']}")
+        _print_synonyms(table, flags["anchor"])
     print()
     for database, query in table.attrs["queries"].items():
         print(f"{database + ':':16}{query}")
@@ -66,18 +62,15 @@ def synonyms(name: str, output: str | None, overwrite: bool, json: bool, **flags
 
 def chart(name: str, claim: str, **flags: Any) -> None:
     stored, file = StoredIndex.find(name), Path(claim).expanduser()
-    path = chart_path(flags["output"], flags["overwrite"])
     if len(claim) > 250 or not file.exists():
         raise PhraseMatchError(f"there is no file {quoted(claim)}. Save the claim as a text file.")
-    if path.exists() and path.samefile(file):
-        raise PhraseMatchError(f"{path} is the claim, which would be lost. Change --output.")
-    text = "\n".join(read_lines(file))
     loaded = _load(stored, flags)
-    cells = loaded.chart(text, **flags)
-    for number, own in cells.groupby("id", sort=False):
-        answered = (own["sentence"] != "").sum()
-        print(f"{answered} of {len(own)} elements  {number}  {own['title'].iloc[0]}".rstrip())
-    print(f"Wrote {path}")
+    cells = loaded.chart(file, **flags)
+    for number, document_cells in cells.groupby("id", sort=False):
+        answered = (document_cells["sentence"] != "").sum()
+        title = document_cells["title"].iloc[0]
+        print(f"{answered} of {len(document_cells)} elements  {number}  {title}".rstrip())
+    print(f"Wrote {Path(flags['output']).expanduser()}")
 
 
 def serve(name: str | None, **options: Any) -> None:
@@ -88,6 +81,24 @@ def serve(name: str | None, **options: Any) -> None:
 
 def _load(stored: StoredIndex, flags: dict[str, Any]) -> "phrasematch.Index":
     return phrasematch.Index.load(stored.folder, model=flags.pop("model"), **machine_flags(flags))
+
+
+def _print_synonyms(table: pd.DataFrame, anchor: str) -> None:
+    matches, related = table[table["is_match"]], table[~table["is_match"]]
+    if matches.empty:
+        print(f"These documents have no wording that matches {quoted(anchor)}.")
+    for row in matches.to_dict("records"):
+        print(_counted_wording(row))
+        print(f"       {row['id']}: {row['sentence']}")
+    if not related.empty:
+        print("\nRelated, and left out of the queries:")
+    for row in related.to_dict("records"):
+        print(_counted_wording(row))
+
+
+def _counted_wording(row: dict[Any, Any]) -> str:
+    count = "1 document" if row["documents"] == 1 else f"{row['documents']:,} documents"
+    return f"{row['score']:.3f}  {_wording(row)}  in {count}"
 
 
 def _print_documents(results: pd.DataFrame, headings: bool) -> None:

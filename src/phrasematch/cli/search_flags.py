@@ -15,7 +15,7 @@ from phrasematch.cli.flags import (
     phrase,
 )
 
-MODEL_HELP = "Default: pretrained, or pretrained-fast for documents on a CPU."
+MODEL_HELP = "Default: pretrained, which runs in int8 for documents on a CPU."
 INDEX_HELP = "The name of an index, or the path of its folder."
 
 

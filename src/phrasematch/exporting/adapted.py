@@ -1,18 +1,17 @@
 """Runs `pretrained` with ONNX Runtime, which starts in a fraction of the time that torch takes."""
 
-import json
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer, normalizers
 
-from phrasematch.exporting.runtime import GraphScorer, checked, open_graph
+from phrasematch.exporting.runtime import GraphScorer, checked
 from phrasematch.model import folders
 from phrasematch.model.hub import pinned_folder
+from phrasematch.runtime.graphs import mapped_weights, open_graph, with_adapter
 from phrasematch.store.exports import CONSTANTS_GRAPH, GRAPH
 
 # Each call reads all the weights, so short sequences share one.
@@ -24,13 +23,28 @@ def load_adapted(folder: Path, threads: int) -> GraphScorer:
     return checked(folder, partial(_open, threads=threads), "install phrasematch again")
 
 
-def _open(folder: Path, record: dict[str, Any], threads: int) -> GraphScorer:
+def read_adapted(
+    folder: Path, record: dict[str, Any], threads: int
+) -> tuple[dict[str, NDArray[Any]], Tokenizer]:
+    """The weights that the graph takes, by the names of its inputs, and the tokenizer."""
     base = pinned_folder(**record["base"])
-    weights = load_file(folder / folders.HEAD) | _merged(base, folder / folders.LORA)
+    backbone = {
+        name.removeprefix("deberta."): weight
+        for name, weight in mapped_weights(base / "model.safetensors").items()
+    }
+    merged = with_adapter(backbone, folder / folders.LORA)
+    weights = {f"backbone.{name}": weight for name, weight in merged.items()}
+    weights |= load_file(folder / folders.HEAD)
     constants = open_graph(folder / CONSTANTS_GRAPH, threads)
-    results = constants.run(None, {one.name: weights[one.name] for one in constants.get_inputs()})
-    weights |= dict(zip((one.name for one in constants.get_outputs()), results, strict=True))
-    session, tokenizer = open_graph(folder / GRAPH, threads), _tokenizer(base)
+    inputs = {node.name: weights[node.name] for node in constants.get_inputs()}
+    names = [node.name for node in constants.get_outputs()]
+    weights |= dict(zip(names, constants.run(names, inputs), strict=True))
+    return weights, _tokenizer(base)
+
+
+def _open(folder: Path, record: dict[str, Any], threads: int) -> GraphScorer:
+    weights, tokenizer = read_adapted(folder, record, threads)
+    session = open_graph(folder / GRAPH, threads)
     return GraphScorer(session, tokenizer, record, weights=weights, row_length=ROW_LENGTH)
 
 
@@ -43,26 +57,3 @@ def _tokenizer(base: Path) -> Tokenizer:
         if isinstance(step, normalizers.Strip):
             step.left = False
     return tokenizer
-
-
-def _merged(base: Path, lora: Path) -> dict[str, NDArray[Any]]:
-    factors, weights = load_file(lora), {}
-    for stored, weight in _mapped(base / "model.safetensors").items():
-        name = stored.removeprefix("deberta.")
-        if f"{name}.up" in factors:
-            up, down = (factors[f"{name}.{side}"].astype(np.float32) for side in ("up", "down"))
-            change = up @ down
-            weight = np.add(change, weight, out=change)
-        weights[f"backbone.{name}"] = weight
-    return weights
-
-
-def _mapped(file: Path) -> dict[str, NDArray[Any]]:
-    """The float32 tensors. safetensors would copy 400 MB of embeddings, of which few are read."""
-    content = np.asarray(np.memmap(file, mode="r"))
-    start = 8 + int.from_bytes(content[:8], "little")
-    return {
-        name: content[start:][slice(*own["data_offsets"])].view(np.float32).reshape(own["shape"])
-        for name, own in json.loads(bytes(content[8:start])).items()
-        if own.get("dtype") == "F32"
-    }

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
+from onnxruntime.quantization import quantize_dynamic
 from torch import nn
 
 from phrasematch.errors import PhraseMatchError, first_line
+from phrasematch.exporting.rounding import round_by_token
 from phrasematch.features.batches import Batch, Inputs, pack
 from phrasematch.features.layouts import Sequence
 from phrasematch.model.folders import PROBE
@@ -24,7 +27,7 @@ from phrasematch.runtime.extras import extra
 LARGEST_GRAPH = 1536 * 2**20
 
 
-class Scores(nn.Module):
+class ExportedNetwork(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
@@ -37,8 +40,7 @@ class Scores(nn.Module):
 
 
 def write_graph(scorer: Scorer, path: Path) -> None:
-    for module in ("onnx", "onnxscript"):
-        extra(module)
+    extra("onnxscript")
     [group] = scorer.tokenizer([PROBE])
     # Several targets, since the exporter takes a size of 1 for a constant.
     length = len(group.prefix) + sum(map(len, group.targets))
@@ -53,7 +55,7 @@ def write_graph(scorer: Scorer, path: Path) -> None:
     with _quietly():
         try:
             program = torch.onnx.export(
-                Scores(scorer.network).eval(),
+                ExportedNetwork(scorer.network).eval(),
                 (example,),
                 dynamo=True,
                 dynamic_shapes=(shapes,),
@@ -76,7 +78,7 @@ def save_graph(graph: Any, path: Path) -> None:
     """Not by torch, which writes a large model's weights with numpy and so misses a full disk."""
     apart = sum(len(weight.raw_data) for weight in graph.graph.initializer) > LARGEST_GRAPH
     weights = path.with_name(f"{path.name}.data")
-    extra("onnx").save(graph, path, save_as_external_data=apart, location=weights.name)
+    onnx.save(graph, path, save_as_external_data=apart, location=weights.name)
     if apart:
         shutil.copymode(path, weights)  # onnx writes it for the owner alone
 
@@ -86,19 +88,23 @@ def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> 
 
     Its inputs have rare, very large values, beside which the others would be rounded away.
     """
-    network, graph = scorer.network, extra("onnx").load(source)
-    narrow = network.backbone.config.hidden_size
-    sizes = {size for layer in network.layers for w in layer.parameters() for size in w.shape}
-    shapes = {(narrow, size) for size in sizes} | {(size, narrow) for size in sizes if not careful}
+    network, graph = scorer.network, onnx.load(source)
+    width = network.backbone.config.hidden_size
+    layer_weights = [weight for layer in network.layers for weight in layer.parameters()]
+    sizes = {size for weight in layer_weights for size in weight.shape}
+    shapes = {(width, size) for size in sizes}
+    if not careful:
+        shapes |= {(size, width) for size in sizes}
     weights = {weight.name for weight in graph.graph.initializer if tuple(weight.dims) in shapes}
-    nodes = [n.name for n in graph.graph.node if n.op_type == "MatMul" and n.input[1] in weights]
+    products = [node for node in graph.graph.node if node.op_type == "MatMul"]
+    nodes = [node.name for node in products if node.input[1] in weights]
     graph.graph.ClearField("value_info")  # the quantiser infers shapes again, and trips over these
     if network.arrangement.isolated:
-        _round_by_token(graph, set(nodes))
+        round_by_token(graph, set(nodes))
         save_graph(graph, target)
         return
     with _quietly():
-        extra("onnxruntime.quantization").quantize_dynamic(
+        quantize_dynamic(
             graph,
             target,
             op_types_to_quantize=["MatMul"],
@@ -106,47 +112,6 @@ def round_to_int8(source: Path, target: Path, scorer: Scorer, careful: bool) -> 
             per_channel=True,
             reduce_range=True,  # with all eight bits, sums overflow on processors without VNNI
         )
-
-
-def _round_by_token(model: Any, products: set[str]) -> None:
-    """Each token has a scale of its own, so that a score stays free of the other targets.
-
-    ONNX Runtime's MatMulNBits does that too, but without VNNI it is slower than float32.
-    """
-    onnx, graph = extra("onnx"), model.graph
-    node, tensor = onnx.helper.make_node, onnx.numpy_helper.from_array
-    constants: dict[str, Any] = {"last": np.array([-1], np.int64), "zero": np.uint8(128)}
-    constants |= {"one": np.float32(1), "levels": np.float32(127), "least": np.float32(1e-12)}
-    graph.initializer.extend(tensor(np.asarray(value), name) for name, value in constants.items())
-    weights, nodes, rounded = {weight.name: weight for weight in graph.initializer}, [], set()
-    for old in graph.node:
-        if old.name not in products:
-            nodes.append(old)
-            continue
-        (x, w), [y] = old.input, old.output
-        if w not in rounded:
-            values = onnx.numpy_helper.to_array(weights[w])
-            scales = np.abs(values).max(axis=0).clip(1e-12) / 63  # seven bits, as above
-            weights[w].CopyFrom(tensor((values / scales).round().astype(np.int8), w))
-            graph.initializer.append(tensor(scales, f"{w}.scale"))
-        if x not in rounded:
-            nodes += [
-                node("Abs", [x], [f"{x}.size"]),
-                node("ReduceMax", [f"{x}.size", "last"], [f"{x}.largest"]),
-                node("Max", [f"{x}.largest", "least"], [f"{x}.range"]),
-                node("Div", [f"{x}.range", "levels"], [f"{x}.scale"]),
-                node("Div", [x, f"{x}.scale"], [f"{x}.scaled"]),
-                node("QuantizeLinear", [f"{x}.scaled", "one", "zero"], [f"{x}.uint8"]),
-            ]
-        rounded |= {x, w}
-        factors = [f"{x}.uint8", w, "one", f"{w}.scale", "zero"]
-        nodes += [
-            node("MatMulIntegerToFloat", factors, [f"{y}.sums"], domain="com.microsoft"),
-            node("Mul", [f"{y}.sums", f"{x}.scale"], [y]),
-        ]
-    graph.ClearField("node")
-    graph.node.extend(nodes)
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ from phrasematch.data.groups import Grouping
 from phrasematch.features.batches import Row, arrays, pack
 from phrasematch.model import folders
 from phrasematch.model.predictions import Predictions
+from phrasematch.runtime.cores import available_cores
+from phrasematch.runtime.graphs import open_graph
 from phrasematch.runtime.turns import pause
 from phrasematch.store.exports import GRAPH
 from phrasematch.store.migrations import GRAPH_INPUTS
-from phrasematch.store.records import check_files
-from phrasematch.store.runs import read_fold_record
+from phrasematch.store.records import check_files, file_checksums, write_record
+from phrasematch.store.runs import FOLD_RECORD, read_fold_record
 
 # An int8 score moves by a rounding step when another processor adds in another order.
 INT8_TOLERANCE = 0.05
@@ -68,15 +71,9 @@ class GraphScorer:
 
     def _run(self, row: Row) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         batch = arrays([row], self.tokenizer.specials.padding)
-        given = {name: getattr(batch.inputs, GRAPH_INPUTS.get(name, name)) for name in self.wanted}
-        scores, *ratings = self.session.run(None, given | self.weights)
-        return batch.pairs[0], np.vstack([scores, *(each[0].T for each in ratings)])
-
-
-def open_graph(file: Path, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        inputs = {name: getattr(batch.inputs, GRAPH_INPUTS.get(name, name)) for name in self.wanted}
+        scores, *ratings = self.session.run(None, inputs | self.weights)
+        return batch.pairs[0], np.vstack([scores, *(rating[0].T for rating in ratings)])
 
 
 def open_export(folder: Path, record: dict[str, Any], threads: int) -> GraphScorer:
@@ -108,3 +105,16 @@ def checked(
         scorer = opener(folder, record)
         folders.check_probe(folder, record, partial(folders.probe, scorer), tolerance)
     return scorer
+
+
+def seal(folder: Path) -> None:
+    """From now on, loading compares with the export's own scores."""
+    record = read_fold_record(folder)
+    record["probe"] = folders.probe(open_export(folder, record, available_cores()))
+    record["versions"]["onnxruntime"] = version("onnxruntime")
+    write_with_checksums(folder, record)
+
+
+def write_with_checksums(folder: Path, record: dict[str, Any]) -> None:
+    record["files"] = file_checksums(folder, FOLD_RECORD)
+    write_record(folder / FOLD_RECORD, record["format"], record)

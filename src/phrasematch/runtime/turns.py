@@ -21,51 +21,55 @@ def pause() -> None:
 
 
 @dataclass(eq=False)
-class Task:
+class Ticket:
+    """A job's place in the queue."""
+
     seconds: float = 0.0
     cancelled: bool = False
 
 
 class Turns:
-    """One task runs at a time: the one that has run least, so a small one soon ends."""
+    """One job runs at a time: the one that has run least, so a small one soon ends."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._waiting: list[Task] = []
-        self._running: Task | None = None
+        self._waiting: list[Ticket] = []
+        self._running: Ticket | None = None
         self._since = 0.0
 
-    def run(self, task: Task, work: Callable[[], Result]) -> Result:
+    def run(self, ticket: Ticket, work: Callable[[], Result]) -> Result:
         """Raises CancelledError from the first `pause` after `cancel`."""
-        token = _pause.set(partial(self._take_turn, task))
+        token = _pause.set(partial(self._take_turn, ticket))
         try:
-            self._take_turn(task)
+            self._take_turn(ticket)
             return work()
         finally:
             _pause.reset(token)
             with self._changed:
-                self._end_turn(task)
+                self._end_turn(ticket)
 
-    def cancel(self, task: Task) -> None:
+    def cancel(self, ticket: Ticket) -> None:
         with self._changed:
-            task.cancelled = True
+            ticket.cancelled = True
             self._changed.notify_all()
 
-    def _take_turn(self, task: Task) -> None:
+    def _take_turn(self, ticket: Ticket) -> None:
         with self._changed:
-            self._end_turn(task)
-            self._waiting.append(task)
-            self._changed.wait_for(lambda: task.cancelled or self._is_next(task))
-            self._waiting.remove(task)
-            if task.cancelled:
+            self._end_turn(ticket)
+            self._waiting.append(ticket)
+            self._changed.wait_for(lambda: ticket.cancelled or self._is_next(ticket))
+            self._waiting.remove(ticket)
+            if ticket.cancelled:
                 raise CancelledError
-            self._running, self._since = task, time.perf_counter()
+            self._running, self._since = ticket, time.perf_counter()
 
-    def _is_next(self, task: Task) -> bool:
-        return self._running is None and task is min(self._waiting, key=lambda one: one.seconds)
+    def _is_next(self, ticket: Ticket) -> bool:
+        return self._running is None and ticket is min(
+            self._waiting, key=lambda other: other.seconds
+        )
 
-    def _end_turn(self, task: Task) -> None:
-        if self._running is task:
-            task.seconds += time.perf_counter() - self._since
+    def _end_turn(self, ticket: Ticket) -> None:
+        if self._running is ticket:
+            ticket.seconds += time.perf_counter() - self._since
             self._running = None
         self._changed.notify_all()

@@ -3,11 +3,9 @@
 import logging
 from collections.abc import Iterable, Sequence
 from datetime import date
-from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from phrasematch.config import Config, validated
@@ -15,64 +13,51 @@ from phrasematch.data.candidates import read_queries
 from phrasematch.data.formats import read_lines
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
-from phrasematch.data.text import canonical
 from phrasematch.errors import PhraseMatchError, check_count, validated_as
-from phrasematch.matcher import Matcher
 from phrasematch.runtime.console import console
 from phrasematch.runtime.cores import Device, Precision
-from phrasematch.search.charts.writing import chart_path, write_chart
-from phrasematch.search.index import questions
+from phrasematch.search.charts.cells import best_answered_first, chart_cells, nearest_documents
+from phrasematch.search.charts.writing import chart_output, write_chart
 from phrasematch.search.index.collection import Collection
 from phrasematch.search.index.files import StoredIndex
-from phrasematch.search.index.ids import shown_rows
+from phrasematch.search.index.phrases import PhraseList
 from phrasematch.search.index.queries import query_encoder
-from phrasematch.search.language.boolean import boolean_queries
+from phrasematch.search.index.ranking import search_documents
+from phrasematch.search.index.synonyms import list_synonyms
 from phrasematch.search.language.sentences import claim_elements
-from phrasematch.store import catalogue
+from phrasematch.search.scoring import PairScorer, lazy_scorer
 
 log = logging.getLogger(__name__)
 
 # On a held-out fold, more candidates brought more false finds than true ones.
 CANDIDATES = 30
-# Vectors are widened to float32 this many at a time, which fits a processor's cache.
-SCANNED = 512
-COLUMNS = ["anchor", "context", "rank", "id", "target", "score"]
 
 
 class Index:
     """Phrases or documents, with their vectors. Make one with `Index.build` or `Index.load`."""
 
-    def __init__(self, stored: StoredIndex, model: str | Path | Matcher, asked: Config) -> None:
-        self._stored, self._asked, self._embedding_device = stored, asked, asked.device
-        self._model = model if isinstance(model, Matcher) else catalogue.find_any(model).folder
-        self._read()
+    def __init__(
+        self, stored: StoredIndex, model: str | Path | PairScorer | None, machine: Config
+    ) -> None:
+        self._stored, self._machine, self._embedding_device = stored, machine, machine.device
+        self._scorer = lazy_scorer(model, stored.record().has_documents, machine)
+        self._content = self._read()
 
-    def _read(self) -> None:
-        record = self._stored.record()
-        rows, owners = self._stored.rows(record), self._stored.owners(record)
-        self._retriever = query_encoder(self._stored.retriever(record), self._asked.threads)
-        self._collection = None
-        if record.has_documents:
-            self._collection = Collection(
-                self._stored.tables(record),
-                rows["target"].tolist(),
-                self._stored.vectors(record),
-                self._retriever.whole,
-                self._retriever.query,
-                lambda: self._matcher,
-            )
-        else:
-            self._vectors, self._owners = self._stored.vectors(record), owners
-            shown = shown_rows(rows).drop(columns="automatic")
-            self._rows = shown[shown["phrase"].isin(owners)]
-        name = self._stored.folder.name
+    def _read(self) -> Collection | PhraseList:
+        stored, record = self._stored, self._stored.record()
+        rows, vectors = stored.rows(record), stored.vectors(record)
+        retriever = query_encoder(stored.retriever(record), self._machine.threads)
+        name = stored.folder.name
         if record.unfinished:
             log.warning("%s is only partly indexed. Repeat its `index` command to finish.", name)
-        elif truncated := self._stored.truncated(record, rows, self._retriever.is_long):
+        elif truncated := stored.truncated(record, rows, retriever.is_long):
             log.warning(
                 f"{name} has {len(truncated):,} long text(s) of which only the opening can be "
                 "found. Repeat its `index` command, or add any phrase, to embed the rest."
             )
+        if record.has_documents:
+            return Collection(stored.tables(record), rows["target"].tolist(), vectors, retriever)
+        return PhraseList(rows, vectors, stored.owners(record), retriever)
 
     @classmethod
     @console()
@@ -95,11 +80,13 @@ class Index:
         """
         from phrasematch.search.index import indexing  # searching does without torch
 
-        asked = validated({"device": device, "precision": precision, "threads": threads})
+        machine = validated({"device": device, "precision": precision, "threads": threads})
         stored, how = StoredIndex.named(name), validated_as(Reading, reading, "Index.build")
-        indexing.add(stored, phrases, how, asked, str(retriever) if retriever else None, overwrite)
+        indexing.add(
+            stored, phrases, how, machine, str(retriever) if retriever else None, overwrite
+        )
         index = cls.load(stored.folder, threads=threads)
-        index._embedding_device = asked.device
+        index._embedding_device = machine.device
         return index
 
     @classmethod
@@ -107,30 +94,30 @@ class Index:
         cls,
         name: str | Path,
         *,
-        model: str | Path | Matcher | None = None,
+        model: str | Path | PairScorer | None = None,
         device: Device = "auto",
         precision: Precision = "fp32",
         threads: int = 0,
     ) -> "Index":
         """By its name in `indexes/`, or its folder. `model` reranks, and loads on first use."""
-        asked = validated({"device": device, "precision": precision, "threads": threads})
-        stored = StoredIndex.find(name)
-        usual = catalogue.search_model(stored.record().has_documents, asked.device, asked.precision)
-        return cls(stored, model or usual, asked)
+        machine = validated({"device": device, "precision": precision, "threads": threads})
+        return cls(StoredIndex.find(name), model, machine)
 
     def __len__(self) -> int:
-        return int(self._collection.is_indexed.sum()) if self._collection else len(self._rows)
+        if isinstance(self._content, PhraseList):
+            return len(self._content.rows)
+        return int(self._content.is_indexed.sum())
 
     @console()
     def add(self, phrases: TableLike | Iterable[str], **reading: Any) -> None:
         """Store more phrases or documents. Only those that are new are embedded."""
         from phrasematch.search.index import indexing
 
-        asked = self._asked.model_copy(
+        machine = self._machine.model_copy(
             update={"precision": "auto", "device": self._embedding_device}
         )
-        indexing.add(self._stored, phrases, validated_as(Reading, reading, "Index.add"), asked)
-        self._read()
+        indexing.add(self._stored, phrases, validated_as(Reading, reading, "Index.add"), machine)
+        self._content = self._read()
 
     def search(
         self,
@@ -155,33 +142,16 @@ class Index:
         """
         check_count("top", top)
         check_count("candidates", candidates)
-        queries = _queries(anchor, context)
-        is_joint = len(queries) > 1 and not isinstance(anchor, pd.DataFrame)
-        if self._collection or is_joint or before is not None or cpc is not None:
-            collection = self._documents("several anchors at once, --before and --cpc need")
-            allowed = collection.allowed(before, cpc)
-            return questions.search(
-                collection, queries, is_joint, allowed, top, candidates, relations
-            )
-        options: dict[str, Any] = {"top": top, "independent": independent, "relations": relations}
-
-        @cache
-        def best(text: str, code: str) -> pd.DataFrame:
-            """One query at a time, so that its scores do not depend on another's candidates."""
-            nearest = self._nearest(text, max(candidates, top))
-            ranked = self._matcher.rank(text, nearest, code, keep_rows=True, **options)
-            return ranked.assign(anchor=text, context=code, rank=np.arange(len(ranked)) + 1)
-
-        columns = ["query_id", *COLUMNS] if "id" in queries else COLUMNS
-        if relations:
-            columns = [*columns, "relation", "probability"]
-        results = [
-            best(query["anchor"], query["context"]).assign(query_id=query.get("id"))
-            for query in queries.to_dict("records")
-        ]
-        if not results:
-            return pd.DataFrame(columns=columns)
-        return pd.concat(results, ignore_index=True)[columns]
+        anchors, scorer = _anchors(anchor, context), self._scorer
+        is_joint = len(anchors) > 1 and not isinstance(anchor, pd.DataFrame)
+        is_filtered = before is not None or cpc is not None
+        if isinstance(self._content, PhraseList) and not (is_joint or is_filtered):
+            return self._content.search(scorer, anchors, top, candidates, independent, relations)
+        collection = self._documents("several anchors at once, --before and --cpc need")
+        allowed = collection.allowed(before, cpc)
+        return search_documents(
+            collection, scorer, anchors, is_joint, allowed, top, candidates, relations
+        )
 
     def synonyms(
         self,
@@ -194,15 +164,16 @@ class Index:
     ) -> pd.DataFrame:
         """The documents' wordings for the anchor, each with its count and an example.
 
-        The result's `attrs["queries"]` has a Boolean query for each patent database.
+        The matches come first, and `is_match` tells them from the wordings that are only related.
+        `attrs["queries"]` has the matches as a Boolean query for each patent database.
         """
         check_count("top", top)
         collection = self._documents("`synonyms` needs")
-        [query] = _queries([anchor], context).to_dict("records")
+        [query] = _anchors([anchor], context).to_dict("records")
         allowed = collection.allowed(before, cpc)
-        table = questions.synonyms(collection, query["anchor"], query["context"], allowed, top)
-        table.attrs["queries"] = boolean_queries(query["anchor"], table)
-        return table
+        return list_synonyms(
+            collection, self._scorer, query["anchor"], query["context"], allowed, top
+        )
 
     def chart(
         self,
@@ -224,55 +195,34 @@ class Index:
         """
         check_count("top", top)
         collection = self._documents("`chart` needs")
-        path = None if output is None else chart_path(output, overwrite)
+        destination = None if output is None else chart_output(output, overwrite, claim)
         text = "\n".join(read_lines(claim)) if isinstance(claim, Path) else claim
         elements = claim_elements(text, number)
-        [query] = _queries(" ".join(elements), context).to_dict("records")
+        [query] = _anchors(" ".join(elements), context).to_dict("records")
         if documents is None:
             allowed = collection.allowed(before, cpc)
-            chosen = questions.best_documents(collection, query["anchor"], allowed, top)
+            chosen = nearest_documents(collection, query["anchor"], allowed, top)
         elif before is not None or cpc is not None:
             raise PhraseMatchError("--documents names them all. Leave out --before and --cpc.")
         else:
             chosen = collection.named([documents] if isinstance(documents, str) else documents)
-        cells = questions.chart(collection, elements, chosen, query["context"])
-        if documents is None:  # the document that answers most comes first
-            totals = cells.groupby("id")["score"].transform("sum")
-            cells = cells.iloc[np.argsort(-totals, kind="stable")].reset_index(drop=True)
-        if path:
-            write_chart(path, cells)
+        cells = chart_cells(collection, self._scorer, elements, chosen, query["context"])
+        if documents is None:
+            cells = best_answered_first(cells)
+        if destination:
+            write_chart(destination, cells)
         return cells
 
     def _documents(self, needs: str) -> Collection:
-        if self._collection is None:
+        if not isinstance(self._content, Collection):
             raise PhraseMatchError(
                 f"{needs} an index of documents, and {self._stored.folder.name} holds phrases. "
                 "Index a patent export, or a folder of text files."
             )
-        return self._collection
-
-    @cached_property
-    def _matcher(self) -> Matcher:
-        if isinstance(self._model, Matcher):
-            return self._model
-        machine = self._asked.model_dump(include={"device", "precision", "threads"})
-        device, precision = self._asked.device, self._asked.precision
-        machine["device"] = catalogue.search_device(self._model, device, precision)
-        return Matcher.load(self._model, **machine)
-
-    def _nearest(self, anchor: str, count: int) -> pd.DataFrame:
-        """Every row of the `count` nearest phrases, by their nearest vectors. It is exact."""
-        query = self._retriever.query(canonical(anchor))
-        blocks = (p[at : at + SCANNED] for p in self._vectors for at in range(0, len(p), SCANNED))
-        cosines = np.concatenate([[], *(block.astype(np.float32) @ query for block in blocks)])
-        # Phrases are embedded in the order of their numbers, so these have no gaps.
-        nearest = np.full(self._owners.max(initial=-1) + 1, -np.inf)
-        np.maximum.at(nearest, self._owners, cosines)
-        phrases = np.argsort(-nearest)[:count]
-        return self._rows[np.isin(self._rows["phrase"].to_numpy(), phrases)]
+        return self._content
 
 
-def _queries(anchor: object, context: str | None) -> pd.DataFrame:
+def _anchors(anchor: object, context: str | None) -> pd.DataFrame:
     if isinstance(anchor, list | tuple) and not anchor:
         raise PhraseMatchError("the list of anchors is empty. Give one or more.")
     if not isinstance(anchor, pd.DataFrame):

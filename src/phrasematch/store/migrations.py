@@ -1,18 +1,13 @@
 """Upgrades what earlier formats stored, as it is read. No other module knows of them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import count, product, takewhile
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from phrasematch.config import Config
 from phrasematch.data.folds import balanced_folds
-from phrasematch.data.text import canonical, digest
-from phrasematch.errors import PhraseMatchError
+from phrasematch.data.text import canonical
 
 # A record that lacks one of these settings means this value, whatever the default is today.
 FIRST_DEFAULTS: dict[str, Any] = {
@@ -114,45 +109,3 @@ def hashed_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Those that go into a stored hash, which neither a new setting nor a new default may move."""
     first = Config(**FIRST_DEFAULTS).model_dump()
     return {name: value for name, value in stored.items() if value != first[name]}
-
-
-def index_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    """Format 1 did not record which ids are automatic. Only those that count from 0 can be."""
-    unknown = rows["automatic"].isna()
-    counted = takewhile(set(rows.loc[unknown, "id"]).__contains__, map(str, count()))
-    rows.loc[unknown & ~rows["id"].isin(list(counted)), "automatic"] = False
-    return rows
-
-
-def index_owners(vector_files: Sequence[Path]) -> NDArray[np.int64]:
-    """The phrase of each vector of format 1, which has one for each phrase and lists none."""
-    unlisted = [file for file in vector_files if not file.with_suffix(".phrases.npy").exists()]
-    return np.arange(sum(len(np.load(file, mmap_mode="r")) for file in unlisted))
-
-
-def truncated_phrases(
-    vector_files: Sequence[Path],
-    rows: pd.DataFrame,
-    owners: NDArray[np.int64],
-    is_long: Callable[[str], bool],
-) -> list[int]:
-    """The texts of which format 1 embedded only the first 64 tokens, and which lack the rest."""
-    old = index_owners(vector_files)
-    rows = rows[rows["phrase"].isin(np.setdiff1d(old, owners[len(old) :]))]
-    texts = dict(zip(rows["phrase"].tolist(), rows["target"].tolist(), strict=True))
-    # No token is shorter than a byte, which spares most phrases the tokenizer.
-    return [
-        at for at, text in texts.items() if len(text.encode()) > 60 and is_long(canonical(text))
-    ]
-
-
-def check_index_addition(name: str, record: Mapping[str, Any], rows: pd.DataFrame) -> None:
-    """Format 1 stored rows with their vectors, so only its own file can finish such an index."""
-    if record["format"] > 1 or not record["unfinished"]:
-        return
-    flags = product([False, True], [None, record["retriever"]])  # --overwrite and --retriever
-    if all(digest(*given, *rows.to_numpy().ravel()) != record["unfinished"] for given in flags):
-        raise PhraseMatchError(
-            f"{name} is only partly indexed, from another file. Repeat that `index` command "
-            "first, or start anew with --overwrite."
-        )

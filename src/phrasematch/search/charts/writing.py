@@ -1,5 +1,6 @@
 """Writes a claim chart as a page or a workbook, from the cells that `Index.chart` returns."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,14 +8,13 @@ import jinja2
 import pandas as pd
 
 from phrasematch import __version__
-from phrasematch.data.outputs import check_replaceable
+from phrasematch.data.outputs import Output
 from phrasematch.data.workbooks import Runs, write_workbook
 from phrasematch.errors import PhraseMatchError
-from phrasematch.runtime import atomic
 from phrasematch.search.language.matches import runs
 
 TEMPLATE = Path(__file__).with_name("chart.html")
-GENERATOR = b'<meta name="generator" content="phrasematch chart'
+ENDINGS = (".htm", ".html", ".xlsx")
 NOTICE = (
     "This chart shows like wording, which a program found in the indexed text. It does not judge "
     "novelty, and a document may disclose an element for which nothing was found."
@@ -24,30 +24,31 @@ NOTHING = "Nothing found"
 DOCUMENTS_ACROSS = 4
 
 
-def chart_path(given: str | Path, overwrite: bool) -> Path:
-    """Where the chart may be written. Call it before the work."""
-    path = Path(given).expanduser()
-    if path.suffix.lower() not in (".html", ".htm", ".xlsx"):
-        raise PhraseMatchError(f"`chart` cannot write {path}. End --output in .html or .xlsx.")
-    check_replaceable(path, "chart", lambda file: GENERATOR in file.read_bytes()[:500], overwrite)
-    return path
+def chart_output(path: str | Path, overwrite: bool, claim: str | Path) -> Output:
+    """Call it before the work."""
+    inputs = [claim] if isinstance(claim, Path) else []
+    output = Output.checked(path, "chart", overwrite, endings=ENDINGS, inputs=inputs)
+    if not output.ending:
+        raise PhraseMatchError(f"`chart` cannot write {path}.", "End --output in .html or .xlsx.")
+    return output
 
 
-def write_chart(path: Path, cells: pd.DataFrame) -> None:
-    if path.suffix.lower() != ".xlsx":
-        atomic.write_text(path, chart_page(cells))
+def write_chart(output: Output, cells: pd.DataFrame) -> None:
+    if output.ending != ".xlsx":
+        output.write_text(chart_page(cells))
         return
     documents = _documents(cells)
-    columns: list[list[object]] = [
-        ["Element", "", *(f"{cell['number']}. {cell['element']}" for cell in documents[0]), NOTICE]
-    ]
-    for own in documents:
-        about = "\n".join(filter(None, [own[0]["title"], own[0]["date"], own[0]["link"]]))
-        texts = [Runs(cell["runs"]) if cell["sentence"] else NOTHING for cell in own]
-        columns.append([own[0]["id"], about, *texts, ""])
+    elements = [f"{cell['number']}. {cell['element']}" for cell in documents[0]]
+    columns: list[list[object]] = [["Element", "", *elements, NOTICE]]
+    for document_cells in documents:
+        document = document_cells[0]
+        about = "\n".join(filter(None, [document["title"], document["date"], document["link"]]))
+        texts = [Runs(cell["runs"]) if cell["sentence"] else NOTHING for cell in document_cells]
+        columns.append([document["id"], about, *texts, ""])
     header, *rows = zip(*columns, strict=True)
     sheets = {"Chart": pd.DataFrame(rows, columns=header), "Cells": cells.drop(columns="marks")}
-    write_workbook(path, "chart", sheets, wrapped=["Chart"])
+    with output.writing() as draft:
+        write_workbook(draft, "chart", sheets, wrapped=["Chart"])
 
 
 def chart_page(cells: pd.DataFrame) -> str:
@@ -58,8 +59,8 @@ def chart_page(cells: pd.DataFrame) -> str:
         trim_blocks=True,
     )
     documents = _documents(cells)
-    tables = -(-len(documents) // DOCUMENTS_ACROSS)
-    across = -(-len(documents) // tables)  # five become three and two
+    tables = math.ceil(len(documents) / DOCUMENTS_ACROSS)
+    across = math.ceil(len(documents) / tables)  # five become three and two
     return template.render(
         version=__version__, documents=documents, across=across, notice=NOTICE, nothing=NOTHING
     )
@@ -69,4 +70,4 @@ def _documents(cells: pd.DataFrame) -> list[list[dict[Any, Any]]]:
     """Each document's cells, in the order of the elements."""
     marked = map(runs, cells["sentence"].tolist(), cells["marks"].tolist())
     cells = cells.assign(runs=pd.Series(list(marked), cells.index, dtype=object))
-    return [own.to_dict("records") for _, own in cells.groupby("id", sort=False)]
+    return [rows.to_dict("records") for _, rows in cells.groupby("id", sort=False)]

@@ -44,7 +44,8 @@ class IndexRecord:
         return bool(self.parts(".documents.parquet"))
 
     def parts(self, suffix: str) -> list[str]:
-        return list(takewhile(self.files.__contains__, (f"part{at}{suffix}" for at in count())))
+        names = (f"part{number}{suffix}" for number in count())
+        return list(takewhile(lambda name: name in self.files, names))
 
 
 class StoredIndex(IndexFolder):
@@ -68,9 +69,9 @@ class StoredIndex(IndexFolder):
         """Of an index of documents, and else none. `rows` has checked their files."""
         files = {name: self._parts(record, f".{name}.parquet") for name in TABLES}
         return {
-            name: pd.concat(map(pd.read_parquet, own), ignore_index=True)
-            for name, own in files.items()
-            if own
+            name: pd.concat(map(pd.read_parquet, parts), ignore_index=True)
+            for name, parts in files.items()
+            if parts
         }
 
     def vectors(self, record: IndexRecord) -> list[NDArray[np.float16]]:

@@ -23,11 +23,11 @@ def new_rows(rows: pd.DataFrame, known: pd.DataFrame, origin: str) -> pd.DataFra
 
 def shown_rows(rows: pd.DataFrame) -> pd.DataFrame:
     """With the ids that the user sees: no automatic one has the form of one of the user's."""
-    own, automatic = ~rows["automatic"].fillna(True), rows["automatic"].fillna(False)
-    if not (own.any() and automatic.any()):
+    named, automatic = ~rows["automatic"].fillna(True), rows["automatic"].fillna(False)
+    if not (named.any() and automatic.any()):
         return rows
     prefix = ""
-    while rows.loc[own, "id"].str.fullmatch(prefix + "[0-9]+").any():
+    while rows.loc[named, "id"].str.fullmatch(prefix + "[0-9]+").any():
         prefix += PREFIX
     # The user has given this phrase the very number that it was counted as.
     adopted = automatic & rows.duplicated(["id", "phrase"], keep=False)
@@ -37,7 +37,7 @@ def shown_rows(rows: pd.DataFrame) -> pd.DataFrame:
 def _numbered(rows: pd.DataFrame, earlier: dict[str, str], present: dict[str, int]) -> pd.DataFrame:
     """The first list counts from 0, even once it has grown. Another's new phrases count on."""
     texts = rows["text"].tolist()
-    if all(earlier.get(str(at), text) == text for at, text in enumerate(texts)):
+    if all(earlier.get(str(position), text) == text for position, text in enumerate(texts)):
         new = rows.iloc[len(earlier) :]
     else:
         new = rows[[text not in present for text in texts]].drop_duplicates("text")
@@ -46,12 +46,12 @@ def _numbered(rows: pd.DataFrame, earlier: dict[str, str], present: dict[str, in
 
 def _named(rows: pd.DataFrame, earlier: dict[str, str], origin: str) -> pd.DataFrame:
     held, wanted = dict(earlier), []
-    for at, (name, text) in enumerate(zip(rows["id"].tolist(), rows["text"].tolist(), strict=True)):
+    for position, (name, text) in enumerate(rows[["id", "text"]].to_numpy().tolist()):
         if name not in held and name.strip():
             held[name] = text
-            wanted.append(at)
+            wanted.append(position)
         elif held.get(name) != text:
-            place = f"{origin}, {rows.index.name} {rows.index[at]}"
+            place = f"{origin}, {rows.index.name} {rows.index[position]}"
             if not name.strip():
                 raise PhraseMatchError(f"{place}: the id is empty. Fill it in or remove the row.")
             other = ", or start anew with --overwrite" if name in earlier else ""

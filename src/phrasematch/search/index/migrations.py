@@ -38,17 +38,18 @@ def truncated_phrases(
     rows = rows[rows["phrase"].isin(np.setdiff1d(old, owners[len(old) :]))]
     texts = dict(zip(rows["phrase"].tolist(), rows["target"].tolist(), strict=True))
     # No token is shorter than a byte, which spares most phrases the tokenizer.
-    return [
-        at for at, text in texts.items() if len(text.encode()) > 60 and is_long(canonical(text))
-    ]
+    maybe_long = {phrase: text for phrase, text in texts.items() if len(text.encode()) > 60}
+    return [phrase for phrase, text in maybe_long.items() if is_long(canonical(text))]
 
 
 def check_index_addition(name: str, record: Mapping[str, Any], rows: pd.DataFrame) -> None:
     """Format 1 stored rows with their vectors, so only its own file can finish such an index."""
     if record["format"] > 1 or not record["unfinished"]:
         return
-    flags = product([False, True], [None, record["retriever"]])  # --overwrite and --retriever
-    if all(digest(*given, *rows.to_numpy().ravel()) != record["unfinished"] for given in flags):
+    cells = rows.to_numpy().ravel()
+    flags = product([False, True], [None, record["retriever"]])
+    requests = [digest(overwrite, retriever, *cells) for overwrite, retriever in flags]
+    if record["unfinished"] not in requests:
         raise PhraseMatchError(
             f"{name} is only partly indexed, from another file. Repeat that `index` command "
             "first, or start anew with --overwrite."

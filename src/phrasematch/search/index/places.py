@@ -13,8 +13,8 @@ Documents and sentences are numbered by their rows, through all of an index's pa
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from itertools import accumulate, groupby
+from collections import defaultdict
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -34,8 +34,8 @@ def new_documents(
     documents: pd.DataFrame, rows: pd.DataFrame, stored: Mapping[str, pd.DataFrame], origin: str
 ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
     """The phrases and the tables' rows that an index with these `rows` and tables lacks."""
-    texts = zip(*(documents[field] for field in FIELDS), strict=True)
-    documents = documents.assign(digest=[digest(*map(canonical, own)) for own in texts])
+    texts = documents[list(FIELDS)].itertuples(index=False)
+    documents = documents.assign(digest=[digest(*map(canonical, fields)) for fields in texts])
     first_document, first_sentence = 0, 0
     if stored:
         documents = _unknown(documents, stored["documents"], origin)
@@ -50,15 +50,16 @@ def new_documents(
             phrases.append((str(numbers[key]), text, numbers[key], True))
         return int(numbers[key])
 
-    for at, document in enumerate(documents.to_dict("records"), first_document):
-        fields = {field: split_sentences(document[field]) for field in FIELDS}
-        own = [sentence for field in FIELDS for sentence in fields[field]]
-        for sentence, terms in enumerate(document_terms(own), first_sentence + len(sentences)):
+    for document, record in enumerate(documents.to_dict("records"), first_document):
+        fields = {field: split_sentences(record[field]) for field in FIELDS}
+        all_sentences = [sentence for field in FIELDS for sentence in fields[field]]
+        next_sentence = first_sentence + len(sentences)
+        for sentence, terms in enumerate(document_terms(all_sentences), next_sentence):
             places += [(sentence, term.start, term.end, number(term.wording)) for term in terms]
-        sentences += [(at, field, text) for field in FIELDS for text in fields[field]]
-        words += [(at, number(word)) for word in content_words(" ".join(own))]
+        sentences += [(document, field, text) for field in FIELDS for text in fields[field]]
+        words += [(document, number(word)) for word in content_words(" ".join(all_sentences))]
         for part in (fields["title"] + fields["abstract"], fields["claims"], fields["description"]):
-            passages += [(at, number(passage)) for passage in _passages(part)]
+            passages += [(document, number(passage)) for passage in _passages(part)]
 
     kept = documents[["id", "title", "date", "classes", "link", "digest"]]
     tables = {
@@ -86,10 +87,12 @@ def _unknown(documents: pd.DataFrame, stored: pd.DataFrame, origin: str) -> pd.D
     return documents[held == ""]
 
 
-def _passages(sentences: list[str]) -> Iterator[str]:
+def _passages(sentences: list[str]) -> list[str]:
     """Whole sentences, in parts of about equal length."""
-    ends = list(accumulate(map(len, sentences)))
-    count = math.ceil(sum(ends[-1:]) / PASSAGE_LETTERS)
-    numbered = zip(ends, sentences, strict=True)
-    for _, part in groupby(numbered, lambda pair: (pair[0] - 1) * count // ends[-1]):
-        yield " ".join(sentence for _, sentence in part)
+    letters = sum(map(len, sentences))
+    count = math.ceil(letters / PASSAGE_LETTERS)
+    parts, end = defaultdict(list), 0
+    for sentence in sentences:
+        end += len(sentence)
+        parts[(end - 1) * count // letters].append(sentence)
+    return [" ".join(part) for part in parts.values()]

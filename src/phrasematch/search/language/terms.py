@@ -94,37 +94,44 @@ class Term(NamedTuple):
 def document_terms(sentences: Sequence[str]) -> list[list[Term]]:
     """Each sentence's. Where a defined abbreviation stands, its term is listed too."""
     defined = {short: term for sentence in sentences for short, term in definitions(sentence)}
-    terms = []
+    terms_of_sentences = []
     for sentence in sentences:
-        own = _noun_phrases(sentence) + [term for _, term in definitions(sentence)]
+        terms = set(_noun_phrases(sentence))
+        terms.update(term for _, term in definitions(sentence))
         for token in _TOKEN.finditer(sentence) if defined else ():
             if (short := token[0].removesuffix("s")) in defined:
-                own += [Term(*token.span(), short), Term(*token.span(), defined[short].wording)]
-        terms.append(sorted(set(own)))
-    return terms
+                terms |= {Term(*token.span(), short), Term(*token.span(), defined[short].wording)}
+        terms_of_sentences.append(sorted(terms))
+    return terms_of_sentences
 
 
-def _noun_phrases(sentence: str) -> list[Term]:
+def _noun_phrases(sentence: str) -> Iterator[Term]:
     tokens = list(_TOKEN.finditer(sentence))
     words = _spellings([token[0] for token in tokens], sentence)
-    tags, terms, start = _tags(words), [], 0
-    for at, tag in enumerate([*tags, "other"]):
+    tags = _tags(words)
+    for start, end in _noun_runs(words, tags):
+        wording = " ".join([*words[start : end - 1], singular(words[end - 1])])
+        # `wherein the receiving is`, but not `a housing`
+        is_named = _tag(wording) == "NN" and tags[start - 1 : start] == ["determiner"]
+        is_gerund = end - start == 1 and _is_gerund(wording) and not is_named
+        is_generic = wording in GENERIC or wording.split()[-1] in _EMPTY_HEADS
+        has_word = re.search(r"[^\W\d]{2}|\d[dD]$", wording)
+        if has_word and not (is_generic or is_gerund):
+            yield Term(tokens[start].start(), tokens[end - 1].end(), wording)
+
+
+def _noun_runs(words: list[str], tags: list[str]) -> Iterator[tuple[int, int]]:
+    """The start and end of each run of adjectives and nouns, up to its last noun."""
+    start = 0
+    for position, tag in enumerate([*tags, "other"]):
         if tag in ("noun", "adjective"):
             continue
-        end = at + 1 if tag == "plural" else at  # a plural is the last word of its term
+        end = position + 1 if tag == "plural" else position  # a plural is its term's last word
         while end > start and (tags[end - 1] == "adjective" or words[end - 1] in ("step", "steps")):
             end -= 1
-        start = max(start, end - TERM_WORDS)
         if end > start:
-            wording = " ".join([*words[start : end - 1], singular(words[end - 1])])
-            # `wherein the receiving is`, but not `a housing`
-            is_named = _tag(wording) == "NN" and tags[start - 1 : start] == ["determiner"]
-            is_gerund = end - start == 1 and _is_gerund(wording) and not is_named
-            is_generic = wording in GENERIC or wording.split()[-1] in _EMPTY_HEADS
-            if re.search(r"[^\W\d]{2}|\d[dD]$", wording) and not (is_generic or is_gerund):
-                terms.append(Term(tokens[start].start(), tokens[end - 1].end(), wording))
-        start = at + 1
-    return terms
+            yield max(start, end - TERM_WORDS), end
+        start = position + 1
 
 
 def is_phrase(text: str) -> bool:
@@ -188,12 +195,14 @@ def _tags(words: list[str]) -> list[str]:
     """For each word: noun, plural, adjective, determiner or other."""
     tags: list[str] = []
     opener = ""  # the word before the current noun phrase
-    for at, word in enumerate(words):
-        before, after = words[at - 1] if at else "", words[at + 1] if at + 1 < len(words) else "."
+    for position, word in enumerate(words):
+        before = words[position - 1] if position else ""
+        after = words[position + 1] if position + 1 < len(words) else "."
         previous = tags[-1] if tags else "other"
-        if previous not in ("noun", "adjective") and not (
-            previous == "determiner" and opener in _ARTICLES and before not in ("the", "said")
-        ):
+        # In `a first pump`, the article stays the opener.
+        follows_article = opener in _ARTICLES and before not in ("the", "said")
+        is_within = previous in ("noun", "adjective")
+        if not (is_within or (previous == "determiner" and follows_article)):
             opener = before
         tags.append(_role(word, before, after, previous, opener))
     return tags
@@ -247,11 +256,8 @@ def _role(word: str, before: str, after: str, previous: str, opener: str) -> str
         if opens:
             return "noun"
         if previous == "noun":
-            return (
-                "noun"
-                if tag == "NN" or (_tag(f"{word}s") == "NNS" and not takes_object)
-                else "other"
-            )
+            has_plural = _tag(f"{word}s") == "NNS"
+            return "noun" if tag == "NN" or (has_plural and not takes_object) else "other"
         follows_subject = previous == "plural" or before in _VERB_BEFORE
         is_verb = tag != "NN" or takes_object or (follows_subject and _can_be_verb(word))
         return "other" if is_verb else "noun"
@@ -321,22 +327,44 @@ def _can_be_verb(word: str) -> bool:
 
 
 def definitions(sentence: str) -> Iterator[tuple[str, Term]]:
+    """The abbreviations that it defines, each with its term."""
+    yield from _terms_before_brackets(sentence)
+    yield from _terms_in_brackets(sentence)
+
+
+def _terms_before_brackets(sentence: str) -> Iterator[tuple[str, Term]]:
     """`light-emitting diode (LED)`: the fewest words before it that hold its letters in order.
 
     That is Schwartz and Hearst's rule (Pacific Symposium on Biocomputing, 2003).
     """
-    for match in re.finditer(r" ?\([\"“]?([\w/-]+)[\"”]?\)", sentence):
-        if not _SHORT_FORM.fullmatch(match[1]):
+    for bracket in re.finditer(r" ?\([\"“]?([\w/-]+)[\"”]?\)", sentence):
+        if not _SHORT_FORM.fullmatch(bracket[1]):
             continue
-        short = match[1].removesuffix("s")
+        short = bracket[1].removesuffix("s")
         letters = re.compile(".*".join(filter(str.isalnum, short)), re.IGNORECASE)
-        clause = re.split(r"[,;:()]", sentence[: match.start()])[-1]
-        starts = [word.start() for word in re.finditer(r"\b\w", clause)][-len(short) - 2 :]
-        for start in reversed(starts):
-            if letters.match(clause, start):
-                start = clause.rfind(" ", 0, start) + 1
-                *words, last = clause[start:].lower().split()
-                wording = " ".join([*words, singular(last)])
-                if len(wording) > len(short) + 1 and _tag(wording.split()[0]) not in ("DT", "CC"):
-                    yield short, Term(match.start() - len(clause) + start, match.start(), wording)
-                break
+        clause = re.split(r"[,;:()]", sentence[: bracket.start()])[-1]
+        word_starts = [word.start() for word in re.finditer(r"\b\w", clause)]
+        nearest_first = reversed(word_starts[-len(short) - 2 :])
+        first_letter = next(
+            (start for start in nearest_first if letters.match(clause, start)), None
+        )
+        if first_letter is None:
+            continue
+        long_form = clause[clause.rfind(" ", 0, first_letter) + 1 :]
+        wording = _wording(long_form)
+        if len(wording) > len(short) + 1 and _tag(wording.split()[0]) not in ("DT", "CC"):
+            yield short, Term(bracket.start() - len(long_form), bracket.start(), wording)
+
+
+def _terms_in_brackets(sentence: str) -> Iterator[tuple[str, Term]]:
+    """`LED (light-emitting diode)`. Brackets hold many other things, so the initials must fit."""
+    for bracket in re.finditer(r"(?P<short>[\w/-]+) ?\((?P<long>\w[\w -]*\w)\)", sentence):
+        short = bracket["short"].removesuffix("s")
+        initials = "".join(word[0] for word in WORD.findall(bracket["long"]))
+        if _SHORT_FORM.fullmatch(short) and initials.lower() == short.lower():
+            yield short, Term(*bracket.span("long"), _wording(bracket["long"]))
+
+
+def _wording(long_form: str) -> str:
+    *words, last = long_form.lower().split()
+    return " ".join([*words, singular(last)])

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable
 from datetime import date
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -39,10 +40,10 @@ _DATE = re.compile(
 
 def export_columns(source: Source) -> dict[str, str] | None:
     """From each role to the file's column. None unless there are an id and a text."""
-    own = source.reading.names
+    stated = source.reading.names
     if source.reading.numbered:
-        return own if "id" in own and own.keys() & set(FIELDS) else None
-    taken = set(map(canonical, own.values()))
+        return stated if "id" in stated and stated.keys() & set(FIELDS) else None
+    taken = set(map(canonical, stated.values()))
     if isinstance(source.place, pd.DataFrame):
         headers = [tuple(map(str, source.place.columns))]
     else:
@@ -56,8 +57,8 @@ def export_columns(source: Source) -> dict[str, str] | None:
         columns = {}
         for role, names in COLUMNS.items():
             present = [spelled[name] for name in names if name in spelled and name not in taken]
-            if role in own or present:
-                columns[role] = own.get(role) or present[0]
+            if role in stated or present:
+                columns[role] = stated.get(role) or present[0]
         if "id" in columns and columns.keys() & set(FIELDS):
             return columns
     return None
@@ -131,8 +132,8 @@ def number_key(number: str) -> str:
 
 
 def _with_text(rows: pd.DataFrame, origin: str) -> pd.DataFrame:
-    texts = zip(*(rows[field] for field in FIELDS), strict=True)
-    worded = pd.Series([any(map(str.isalpha, "".join(own))) for own in texts], rows.index)
+    texts = ["".join(fields) for fields in rows[list(FIELDS)].itertuples(index=False)]
+    worded = pd.Series([any(map(str.isalpha, text)) for text in texts], rows.index)
     if not worded.any():
         raise PhraseMatchError(f"no document of {origin} has any text. Export the abstracts too.")
     if not worded.all():
@@ -152,7 +153,7 @@ def _classes(cpc: str, ipc: str) -> str:
 def _dates(table: Table, cells: list[str]) -> list[str]:
     """Each cell's earliest, as 2015-04-23. A spreadsheet may have saved them with slashes."""
     matches = [list(_DATE.finditer(cell)) for cell in cells]
-    slashed = [match for own in matches for match in own if match["mark"] == "/"]
+    slashed = [match for match in chain.from_iterable(matches) if match["mark"] == "/"]
     day_first = any(int(match["first"]) > 12 for match in slashed)
     is_known = day_first or any(int(match["second"]) > 12 for match in slashed)
 
@@ -167,11 +168,11 @@ def _dates(table: Table, cells: list[str]) -> list[str]:
         return date(int(year), int(month), int(day)).isoformat()
 
     dates = []
-    for row, (cell, own) in enumerate(zip(cells, matches, strict=True)):
+    for row, (cell, cell_matches) in enumerate(zip(cells, matches, strict=True)):
         try:
-            if tidy(cell) and not own:
+            if tidy(cell) and not cell_matches:
                 raise ValueError("it needs a day, a month and a year of four digits")
-            dates.append(min(map(parsed, own), default=""))
+            dates.append(min(map(parsed, cell_matches), default=""))
         except ValueError as error:
             problem = f"cannot read the date {quoted(cell)} ({error}). Write dates as 2015-04-23."
             raise table.error(row, problem) from None

@@ -1,8 +1,8 @@
 """Scores documents as rerankers do, and puts a model behind the methods of CrossEncoder."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ import numpy as np
 from phrasematch.data.limits import PHRASE_LETTERS
 from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError, check_count
-from phrasematch.matcher import Matcher
 from phrasematch.metrics import Floats
 from phrasematch.runtime.turns import pause
+from phrasematch.search.scoring import PairScorer, load_scorer
 
 # The characters that are scored in one call. In the server, another request may come between two.
 PART_CHARACTERS = 4_000
@@ -22,26 +22,31 @@ PART_CHARACTERS = 4_000
 # softmax, a model is read from its folder, and no code in that folder is ever run.
 TOLERATED = {"batch_size", "show_progress_bar", "num_workers", "chunk_size", "apply_softmax"}
 AT_LOADING = {"trust_remote_code", "local_files_only", "token", "cache_folder", "cache_dir"}
+MATCHER_OPTIONS = {"precision", "threads", "keep_loaded"}
 # Any other is refused, unless it is None, False, empty, or has this value.
 NEUTRAL = {"num_labels": 1, "backend": "torch"}
 
 
 def score_documents(
-    matcher: Matcher, queries: Sequence[str], documents: Sequence[str], context: str | None
+    scorer: PairScorer, queries: Sequence[str], documents: Sequence[str], context: str | None
 ) -> Floats:
     """Each pair alone. No document fails the rest: an empty one scores 0, and any length does."""
     pieces = []
-    for at, (query, document) in enumerate(zip(queries, documents, strict=True)):
+    for position, (query, document) in enumerate(zip(queries, documents, strict=True)):
         if not tidy(query):
             raise PhraseMatchError("the query is empty. Give a phrase.")
-        pieces += [(at, query, text) for text in textwrap.wrap(tidy(document), PHRASE_LETTERS)]
-    ends = np.cumsum([len(query) + len(text) for _, query, text in pieces])
+        for text in textwrap.wrap(tidy(document), PHRASE_LETTERS):
+            pieces.append((position, query, text))
+    parts, characters = defaultdict(list), 0
+    for position, query, text in pieces:
+        characters += len(query) + len(text)
+        parts[characters // PART_CHARACTERS].append((position, query, text))
     scores = np.zeros(len(documents))
-    for _, part in groupby(range(len(pieces)), key=lambda at: ends[at] // PART_CHARACTERS):
+    for part in parts.values():
         pause()
-        places, anchors, targets = zip(*(pieces[at] for at in part), strict=True)
-        part_scores = matcher.score(anchors, targets, context, independent=True)
-        np.maximum.at(scores, list(places), part_scores)
+        positions, anchors, targets = zip(*part, strict=True)
+        part_scores = scorer.score(anchors, targets, context, independent=True)
+        np.maximum.at(scores, list(positions), part_scores)
     return scores
 
 
@@ -83,9 +88,9 @@ class Reranker:
         if self.max_length is not None:
             check_count("max_length", self.max_length)
         device: Any = str(machine.pop("device", None) or "auto").removesuffix(":0")
-        own = {k: machine.pop(k) for k in ("precision", "threads", "keep_loaded") if k in machine}
+        options = {option: machine.pop(option) for option in MATCHER_OPTIONS & machine.keys()}
         _check_options(machine, AT_LOADING)
-        self._matcher, self._context = Matcher.load(name, device=device, **own), context
+        self._scorer, self._context = load_scorer(name, device=device, **options), context
         self.num_labels, self.model_card_data = 1, ModelCard()
 
     def predict(
@@ -102,14 +107,14 @@ class Reranker:
         inputs = tolerated.pop("sentences", inputs)
         activation_fn = tolerated.pop("activation_fct", None) or activation_fn or self.activation_fn
         _check_options(tolerated, TOLERATED)
-        given = list(inputs) if isinstance(inputs, Iterable) else [inputs]
-        single = bool(given) and isinstance(given[0], str)
-        pairs: list[Any] = [given] if single else given
+        listed = list(inputs) if isinstance(inputs, Iterable) else [inputs]
+        is_single = bool(listed) and isinstance(listed[0], str)
+        pairs: list[Any] = [listed] if is_single else listed
         if not all(map(_is_pair, pairs)):
             raise PhraseMatchError("expected pairs of texts, such as [(query, document), ...].")
         queries = [query for query, _ in pairs]
         documents = [first_words(document, self.max_length) for _, document in pairs]
-        scores: Any = score_documents(self._matcher, queries, documents, self._context)
+        scores: Any = score_documents(self._scorer, queries, documents, self._context)
         scores = (logits(scores) if activation_fn else scores).astype(np.float32)
         if activation_fn or convert_to_tensor or not convert_to_numpy:
             import torch
@@ -119,7 +124,7 @@ class Reranker:
                 scores = activation_fn(scores)
             if not convert_to_tensor:
                 scores = scores.numpy() if convert_to_numpy else list(scores)
-        return scores[0] if single else scores
+        return scores[0] if is_single else scores
 
     def rank(
         self,
@@ -135,9 +140,10 @@ class Reranker:
         texts = list(documents)
         scores = list(map(float, self.predict([(query, text) for text in texts], **options)))
         results: list[dict[str, Any]]
-        results = [{"corpus_id": at, "score": score} for at, score in enumerate(scores)]
+        results = [{"corpus_id": position, "score": score} for position, score in enumerate(scores)]
         if return_documents:
-            results = [{**one, "text": text} for one, text in zip(results, texts, strict=True)]
+            for result, text in zip(results, texts, strict=True):
+                result["text"] = text
         return sorted(results, key=lambda result: -result["score"])[:top_k]
 
 
@@ -147,7 +153,7 @@ def _is_pair(pair: object) -> bool:
     return len(pair) == 2 and all(isinstance(text, str) for text in pair)
 
 
-def _check_options(given: dict[str, Any], tolerated: set[str]) -> None:
-    for name, value in given.items():
+def _check_options(options: dict[str, Any], tolerated: set[str]) -> None:
+    for name, value in options.items():
         if name not in tolerated and value and value != NEUTRAL.get(name):
             raise PhraseMatchError(f"a Reranker takes no {name}. Leave it out.")

@@ -15,10 +15,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from phrasematch import __version__
 from phrasematch.errors import PhraseMatchError, quoted_list
-from phrasematch.matcher import Matcher
-from phrasematch.runtime.turns import Task, Turns
+from phrasematch.runtime.turns import Ticket, Turns
 from phrasematch.search.api import CANDIDATES, Index
 from phrasematch.search.charts.writing import chart_page
+from phrasematch.search.scoring import PairScorer
 from phrasematch.search.web.reranker import first_words, logits, score_documents
 
 LIMITS = {"bytes": 1_000_000, "texts": 1_000, "characters": 10_000, "requests": 64}
@@ -55,8 +55,8 @@ class Searching(Finding):
 
     @field_validator("anchor", mode="before")
     @classmethod
-    def _listed(cls, given: object) -> object:
-        return given if isinstance(given, list) else [given]
+    def _listed(cls, anchor: object) -> object:
+        return anchor if isinstance(anchor, list) else [anchor]
 
 
 class Synonyms(Finding):
@@ -87,13 +87,13 @@ class Reranking(BaseModel):
     return_text: bool | None = None
 
 
-def build_app(name: str, matcher: Matcher, index: Index | None, refuse: Refuse) -> FastAPI:
+def build_app(name: str, scorer: PairScorer, index: Index | None, refuse: Refuse) -> FastAPI:
     # No pages of documentation: they would load scripts from the internet.
     app = FastAPI(title="phrasematch", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(_guarded, refuse=refuse)
     for kind in (HTTPException, RequestValidationError, PhraseMatchError):
         app.add_exception_handler(kind, _explain)
-    queue = Queue()
+    queue = RequestQueue()
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
@@ -107,40 +107,40 @@ def build_app(name: str, matcher: Matcher, index: Index | None, refuse: Refuse) 
         }
 
     @app.post("/score")
-    async def score(asked: Scoring, request: Request) -> Response:
-        return await queue.answer(request, lambda: _score(matcher, asked))
+    async def score(body: Scoring, request: Request) -> Response:
+        return await queue.answer(request, lambda: _score(scorer, body))
 
     async def from_index(
-        request: Request, work: Callable[[Index, Any], Any], asked: Finding
+        request: Request, work: Callable[[Index, Any], Any], body: Finding
     ) -> Response:
         if index is None:
             return _refusal(404, "this server has no index. Start it with --index.")
-        return await queue.answer(request, lambda: work(index, asked))
+        return await queue.answer(request, lambda: work(index, body))
 
     @app.post("/search")
-    async def search(asked: Searching, request: Request) -> Response:
-        return await from_index(request, _search, asked)
+    async def search(body: Searching, request: Request) -> Response:
+        return await from_index(request, _search, body)
 
     @app.post("/synonyms")
-    async def synonyms(asked: Synonyms, request: Request) -> Response:
-        return await from_index(request, _synonyms, asked)
+    async def synonyms(body: Synonyms, request: Request) -> Response:
+        return await from_index(request, _synonyms, body)
 
     @app.post("/chart")
-    async def chart(asked: Charting, request: Request) -> Response:
-        return await from_index(request, _chart, asked)
+    async def chart(body: Charting, request: Request) -> Response:
+        return await from_index(request, _chart, body)
 
     @app.post("/rerank")
     @app.post("/v1/rerank")
     @app.post("/v2/rerank")
-    async def rerank(asked: Reranking, request: Request) -> Response:
-        if asked.documents is None and asked.texts is not None:
-            return await queue.answer(request, lambda: _rerank_texts(matcher, asked))
-        return await queue.answer(request, lambda: {"model": name, **_rerank(matcher, asked)})
+    async def rerank(body: Reranking, request: Request) -> Response:
+        if body.documents is None and body.texts is not None:
+            return await queue.answer(request, lambda: _rerank_texts(scorer, body))
+        return await queue.answer(request, lambda: {"model": name, **_rerank(scorer, body)})
 
     return app
 
 
-class Queue:
+class RequestQueue:
     """Requests take turns and share no batch, so that one's scores never depend on another's."""
 
     def __init__(self) -> None:
@@ -155,8 +155,8 @@ class Queue:
             refusal = _refusal(503, f"{len(self)} requests are waiting. Try again shortly.")
             refusal.headers["Retry-After"] = "1"
             return refusal
-        task = Task()
-        job = asyncio.wrap_future(self._threads.submit(self._turns.run, task, work))
+        ticket = Ticket()
+        job = asyncio.wrap_future(self._threads.submit(self._turns.run, ticket, work))
         self._jobs.add(job)
         job.add_done_callback(self._jobs.discard)
         # The body has been read, so the next message says that the client has gone.
@@ -165,74 +165,88 @@ class Queue:
             await asyncio.wait([job, gone], return_when=asyncio.FIRST_COMPLETED)
         finally:
             gone.cancel()
-            self._turns.cancel(task)
+            self._turns.cancel(ticket)
         if job.done():
             return _json(job.result())
         await asyncio.gather(job, return_exceptions=True)  # it stops at its next pause
         return Response(status_code=499)  # which nobody reads
 
 
-def _score(matcher: Matcher, asked: Scoring) -> dict[str, Any]:
-    query, alone = (asked.anchor, asked.targets, asked.context), asked.independent
-    if not asked.relations:
-        return {"scores": matcher.score(*query, independent=alone).tolist()}
-    top = LIMITS["texts"]
-    table = matcher.rank(*query, top=top, independent=alone, keep_rows=True, relations=True)
+def _score(scorer: PairScorer, body: Scoring) -> dict[str, Any]:
+    anchor, targets, context = body.anchor, body.targets, body.context
+    if not body.relations:
+        return {
+            "scores": scorer.score(anchor, targets, context, independent=body.independent).tolist()
+        }
+    table = scorer.rank(
+        anchor,
+        targets,
+        context,
+        top=LIMITS["texts"],
+        independent=body.independent,
+        keep_rows=True,
+        relations=True,
+    )
     table = table.sort_index()
     relations = table[["relation", "probability"]].to_dict("records")
     return {"scores": table["score"].tolist(), "relations": relations}
 
 
-def _search(index: Index, asked: Searching) -> dict[str, Any]:
-    return {"results": index.search(**asked.model_dump()).to_dict("records")}
+def _search(index: Index, body: Searching) -> dict[str, Any]:
+    return {"results": index.search(**body.model_dump()).to_dict("records")}
 
 
-def _synonyms(index: Index, asked: Synonyms) -> dict[str, Any]:
-    table = index.synonyms(**asked.model_dump())
+def _synonyms(index: Index, body: Synonyms) -> dict[str, Any]:
+    table = index.synonyms(**body.model_dump())
     return {"results": table.to_dict("records"), "queries": table.attrs["queries"]}
 
 
-def _chart(index: Index, asked: Charting) -> dict[str, Any]:
-    cells = index.chart(**asked.model_dump())
+def _chart(index: Index, body: Charting) -> dict[str, Any]:
+    cells = index.chart(**body.model_dump())
     return {"cells": cells.to_dict("records"), "html": chart_page(cells)}
 
 
-def _rerank(matcher: Matcher, asked: Reranking) -> dict[str, Any]:
-    if asked.documents is None:
+def _rerank(scorer: PairScorer, body: Reranking) -> dict[str, Any]:
+    if body.documents is None:
         raise PhraseMatchError("documents: Field required.")
     texts = []
-    for at, document in enumerate(asked.documents):
+    for position, document in enumerate(body.documents):
         if not isinstance(document, str):
-            document = _text_of(document, asked.rank_fields or ["text"], at)
-        texts.append(first_words(document, asked.max_tokens_per_doc))
-    scores = score_documents(matcher, [asked.query] * len(texts), texts, asked.context)
+            document = _text_of(document, body.rank_fields or ["text"], position)
+        texts.append(first_words(document, body.max_tokens_per_doc))
+    scores = score_documents(scorer, [body.query] * len(texts), texts, body.context)
     best = (-scores).argsort(kind="stable").tolist()
-    if asked.top_n and asked.top_n > 0:  # clients ask for all with 0 or -1
-        best = best[: asked.top_n]
-    results: list[dict[str, Any]] = [{"index": at, "relevance_score": scores[at]} for at in best]
-    if asked.return_documents:
+    if body.top_n and body.top_n > 0:  # clients ask for all with 0 or -1
+        best = best[: body.top_n]
+    results: list[dict[str, Any]] = [
+        {"index": position, "relevance_score": scores[position]} for position in best
+    ]
+    if body.return_documents:
         for result in results:
-            document = asked.documents[result["index"]]
+            document = body.documents[result["index"]]
             result["document"] = {"text": document} if isinstance(document, str) else document
-    words = sum(len(text.split()) for text in [asked.query, *texts])
+    words = sum(len(text.split()) for text in [body.query, *texts])
     return {"results": results, "usage": {"total_tokens": words}}
 
 
-def _text_of(document: dict[str, Any], fields: list[str], at: int) -> str:
+def _text_of(document: dict[str, Any], fields: list[str], position: int) -> str:
     if not any(field in document for field in fields):
         raise PhraseMatchError(
-            f"documents.{at} has no field {quoted_list(fields)}. Name the fields to read in rank_fields."
+            f"documents.{position} has no field {quoted_list(fields)}.",
+            "Name the fields to read in rank_fields.",
         )
     return "\n".join(str(document[field]) for field in fields if document.get(field) is not None)
 
 
-def _rerank_texts(matcher: Matcher, asked: Reranking) -> list[dict[str, Any]]:
-    texts = asked.texts or []
-    scores = score_documents(matcher, [asked.query] * len(texts), texts, asked.context)
-    if asked.raw_scores:
+def _rerank_texts(scorer: PairScorer, body: Reranking) -> list[dict[str, Any]]:
+    texts = body.texts or []
+    scores = score_documents(scorer, [body.query] * len(texts), texts, body.context)
+    if body.raw_scores:
         scores = logits(scores)
-    results = [{"index": at, "score": score} for at, score in enumerate(scores.tolist())]
-    if asked.return_text:
+    results = [
+        {"index": position, "score": score} for position, score in enumerate(scores.tolist())
+    ]
+    if body.return_text:
         results = [{**result, "text": texts[result["index"]]} for result in results]
     return sorted(results, key=lambda result: -result["score"])
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-import phrasematch
 from phrasematch.errors import PhraseMatchError, first_line, quoted
 from phrasematch.runtime.extras import extra
 from phrasematch.search.index.files import StoredIndex
@@ -37,11 +36,13 @@ def serve(
     access = Access.of(host, key, allow_hosts or (), no_key)
     # Before the models load, so that a port in use is reported at once.
     with _listen(host, port) as listening:
+        from phrasematch.search.api import Index
+        from phrasematch.search.scoring import load_scorer
         from phrasematch.search.web.routes import build_app
 
-        matcher = phrasematch.Matcher.load(model.folder, **machine)
-        loaded = phrasematch.Index.load(stored.folder, model=matcher, **machine) if stored else None
-        app = build_app(model.name, matcher, loaded, access.refusal)
+        scorer = load_scorer(model.folder, **machine)
+        loaded = Index.load(stored.folder, model=scorer, **machine) if stored else None
+        app = build_app(model.name, scorer, loaded, access.refusal)
         host, port = listening.getsockname()[:2]
         log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])
@@ -69,10 +70,10 @@ class Access:
                 "PHRASEMATCH_KEY, or pass --no-key to let anyone use the server."
             )
         names = set()
-        for given in allow_hosts:
-            if "*" in given or not (name := _host_name(given)):
+        for allowed in allow_hosts:
+            if "*" in allowed or not (name := _host_name(allowed)):
                 raise PhraseMatchError(
-                    f"--allow-host {quoted(given)} is no host name. Give each name in full, "
+                    f"--allow-host {quoted(allowed)} is no host name. Give each name in full, "
                     "such as search.example.org."
                 )
             names.add(name)

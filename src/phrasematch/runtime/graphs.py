@@ -1,0 +1,42 @@
+"""Opens ONNX graphs, and reads the weights of those that take them as inputs. No torch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from safetensors.numpy import load_file
+
+Weights = dict[str, NDArray[Any]]
+
+
+def open_graph(file: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+
+
+def mapped_weights(file: Path) -> Weights:
+    """The float32 tensors. safetensors would copy 400 MB of embeddings, of which few are read."""
+    content = np.asarray(np.memmap(file, mode="r"))
+    header_end = 8 + int.from_bytes(content[:8], "little")
+    header, tensors = json.loads(bytes(content[8:header_end])), content[header_end:]
+    weights = {}
+    for name, entry in header.items():
+        if entry.get("dtype") == "F32":
+            start, stop = entry["data_offsets"]
+            weights[name] = tensors[start:stop].view(np.float32).reshape(entry["shape"])
+    return weights
+
+
+def with_adapter(weights: Weights, adapter: Path) -> Weights:
+    """With the products of that file's LoRA factors added."""
+    factors, merged = load_file(adapter), dict(weights)
+    for name, weight in weights.items():
+        if f"{name}.up" in factors:
+            up, down = (factors[f"{name}.{side}"].astype(np.float32) for side in ("up", "down"))
+            change = up @ down
+            merged[name] = np.add(change, weight, out=change)
+    return merged
