@@ -12,10 +12,10 @@ from typing import NamedTuple
 # Tiny models gain nothing from threads, and test processes share the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 
+import hypothesis
 import pytest
 import tiny
 import torch
-from hypothesis import settings
 
 from phrasematch import parts
 from phrasematch.cli.main import main
@@ -33,8 +33,10 @@ STARTUP = Path(__file__).with_name("startup")
 os.environ["PYTHONPATH"] = str(STARTUP)
 runpy.run_path(STARTUP / "sitecustomize.py")
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("seeded")
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
@@ -85,8 +87,8 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture
 def scorer(backbone):
-    def make(family="bert", **given):
-        config = Config(backbone=backbone(family), **PLAIN | given)
+    def make(family="bert", **settings):
+        config = Config(backbone=backbone(family), **PLAIN | settings)
         torch.manual_seed(0)
         return Scorer.pretrained(config), config
 
@@ -109,9 +111,9 @@ def interrupted():
         files = Files(Path("checkpoint"), Path("metrics"))
 
         def trained(**options):
-            own = copy.deepcopy(scorer)
-            fit(own, split, config, cpu, "test", **options)
-            return own
+            model = copy.deepcopy(scorer)
+            fit(model, split, config, cpu, "test", **options)
+            return model
 
         with pytest.raises(KeyboardInterrupt):
             trained(files=files, watch=stop)

@@ -6,6 +6,7 @@ import json
 import random
 
 import pandas as pd
+import pytest
 import sentencepiece
 import torch
 import transformers as hf
@@ -46,6 +47,16 @@ DEBERTA_V2 = {
     "norm_rel_ebd": "layer_norm",
     "share_att_key": True,
 }
+
+
+def sweep(cases, *quick):
+    """For `parametrize`: all but the `quick` cases run only with `pytest -m sweep`."""
+    assert all(case in cases for case in quick)
+    values = [case if isinstance(case, tuple) else (case,) for case in cases]
+    return [
+        pytest.param(*value, marks=() if case in quick else pytest.mark.sweep)
+        for case, value in zip(cases, values, strict=True)
+    ]
 
 
 def pairs(anchors=20):
@@ -133,7 +144,7 @@ def sentence_pieces(folder):
 
 def train_pieces(file, specials, **options):
     """`specials` are numbered in their order."""
-    model, numbers = io.BytesIO(), {name: at for at, name in enumerate(specials)}
+    model, numbers = io.BytesIO(), {name: number for number, name in enumerate(specials)}
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(corpus()),
         model_writer=model,

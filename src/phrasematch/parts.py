@@ -5,7 +5,7 @@ built-in choice is a short name for one. Since that is text, it is stored, compa
 like any other setting.
 
 Stored text is not trusted. Only `adopted` and `import_code` import anything, and they get only
-what the user stated. For a name in a model's folder, `find` gives at most a subclass of `Part`
+what the user stated. For a name in a model's folder, `find` gives at most a subclass of `ModelPart`
 that this process has already defined.
 """
 
@@ -68,13 +68,13 @@ TEXT_TEMPLATE = "phrasematch.features.templates.TextTemplate"
 # Angle brackets mark what no import can reach, as in Python's own `<lambda>` and `<locals>`.
 _NAME = re.compile(r"([\w.<>-]+)(\(.*\))?", re.DOTALL)
 
-_classes: dict[str, type["Part"]] = {}
-"""Every subclass of `Part` that has been defined, the latest last."""
+_classes: dict[str, type["ModelPart"]] = {}
+"""Every subclass of `ModelPart` that has been defined, the latest last."""
 _stated: dict[tuple[str, str], Callable[..., Any]] = {}
 """What the user has given in this process, by setting and name."""
 
 
-class Part:
+class ModelPart:
     """The base of heads, poolings and templates, which are all that a stored model may name."""
 
     setting: ClassVar[str]
@@ -84,7 +84,7 @@ class Part:
         _remember(cls)
 
 
-def _remember(part: type[Part]) -> str:
+def _remember(part: type[ModelPart]) -> str:
     path = f"{part.__module__}.{part.__qualname__}"
     _classes.pop(path, None)
     _classes[path] = part
@@ -233,7 +233,7 @@ def _arguments_of(module: object) -> dict[str, Any]:
 def _unfit(setting: str, code: object) -> str | None:
     if setting not in OF_MODEL:
         return None if callable(code) else "it must be a name, a function or a class"
-    if isinstance(code, type) and issubclass(code, Part) and code.setting == setting:
+    if isinstance(code, type) and issubclass(code, ModelPart) and code.setting == setting:
         return None
     return (
         f"it must be a subclass of phrasematch.{setting.title()}: the class itself, or a "
@@ -291,7 +291,7 @@ def find(setting: str, name: str) -> partial[Any]:
     return partial(_stated[setting, name], **arguments)
 
 
-def _defined_class(setting: str, path: str) -> type[Part]:
+def _defined_class(setting: str, path: str) -> type[ModelPart]:
     """A class is still found after it has moved, as from a notebook to a file.
 
     The model's probe then tells whether it is the same.
@@ -379,7 +379,7 @@ def source_files(settings: Settings) -> list[Path]:
     for setting, name in _own_parts(settings).items():
         bases = find(setting, name).func.__mro__ if setting in OF_MODEL else ()  # type: ignore[attr-defined]
         for part in reversed(bases):  # a base's file first, as the next may import it
-            if not issubclass(part, Part) or part.__module__.startswith("phrasematch."):
+            if not issubclass(part, ModelPart) or part.__module__.startswith("phrasematch."):
                 continue
             if _home(part.__qualname__, part) is None:
                 raise PhraseMatchError(

@@ -26,7 +26,11 @@ def folder_of(name, **settings):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [("convbert", {"embedding_size": 32}), ("nystromformer", {})]
+    ("name", "settings"),
+    [
+        ("convbert", {"embedding_size": 32}),
+        pytest.param("nystromformer", {}, marks=pytest.mark.sweep),
+    ],
 )
 def test_a_backbone_whose_padding_leaks_is_scored_without_any(name, settings, cli, training):
     cli(*training, "--backbone", folder_of(name, **settings, initializer_range=0.2), "--epochs", 1)

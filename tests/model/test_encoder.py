@@ -18,6 +18,8 @@ from phrasematch.model.links import plain_bias
 from phrasematch.model.storage import save_scorer
 from phrasematch.store.runs import FoldResult
 
+FAMILIES = tiny.sweep(tiny.OWN_ENCODER, "bert", "deberta-v3")
+
 
 def check(stock, length):
     """The states and every gradient, in a batch with padding and two segments."""
@@ -46,7 +48,7 @@ def check(stock, length):
 
 
 @pytest.mark.parametrize("length", [3, 8, 9, 100])
-@pytest.mark.parametrize("family", tiny.OWN_ENCODER)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_gives_transformers_states_and_gradients(family, length, backbone):
     check(load_backbone(Path(backbone(family))), length)
 
@@ -75,12 +77,12 @@ def test_every_distance_falls_into_the_bucket_that_deberta_v3_has_for_it():
     found = own.distances(torch.arange(512)[None], None).rows
     assert found[0].equal((expected + 256).clamp(0, 511))
     for reach in (128, 129, 130, 192, 256, 511, 512):
-        whole, cut = (own.distances(torch.arange(reach)[None], each) for each in (None, reach))
+        whole, cut = (own.distances(torch.arange(reach)[None], limit) for limit in (None, reach))
         torch.testing.assert_close(cut.table[cut.rows[0, 0]], whole.table[whole.rows[0, 0]])
         assert len(cut.table) < 400 or reach > 256
 
 
-@pytest.mark.parametrize("family", tiny.OWN_ENCODER)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_saved_backbone_opens_with_automodel(family, scorer):
     model, _ = scorer(family, **PACKED, head_layer=1)
     save_scorer(model, FoldResult(0, None, 1, False, False, 0), Path("fold"))
@@ -89,7 +91,7 @@ def test_a_saved_backbone_opens_with_automodel(family, scorer):
     torch.testing.assert_close(weights, model.network.backbone.state_dict())
 
 
-@pytest.mark.parametrize("family", tiny.OWN_ENCODER)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_no_module_is_hooked_or_patched_during_a_step(family, scorer):
     methods = {"layer_mix": True, "layer_drop": 0.3, "fgm": 0.1, "gradient_checkpointing": True}
     model, config = scorer(family, **PACKED, **methods, rating_weight=0.1)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from batching import CPU, gradients_of, logits_of, sequence_of, trainer_of
-from tiny import DECODERS, ENCODER_DECODERS, FAMILIES, LAYOUTS, LINKED
+from tiny import DECODERS, ENCODER_DECODERS, FAMILIES, LAYOUTS, LINKED, sweep
 from transformers import AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
@@ -19,7 +19,8 @@ from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FoldResult
 
-pytestmark = pytest.mark.parametrize("family", FAMILIES)
+# One runs in our own encoder, and one through the adapter.
+pytestmark = pytest.mark.parametrize("family", sweep(FAMILIES, "deberta-v3", "gpt2"))
 
 # About as many steps in each layout.
 BATCH_TOKENS = {"packed": 96, "pair": 256, "neighbours": 640}

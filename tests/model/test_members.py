@@ -39,8 +39,11 @@ def members_folder(backbone, tmp_path_factory):
     flags = ["--config lexical", "--member frozen --backbone bert", vectors, f"{vectors} --bilstm"]
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        for name, own in zip(MEMBERS, flags, strict=True):
-            assert main(f"train --fold all --folds 2 --device cpu --name {name} {own}".split()) == 0
+        for name, options in zip(MEMBERS, flags, strict=True):
+            assert (
+                main(f"train --fold all --folds 2 --device cpu --name {name} {options}".split())
+                == 0
+            )
     (folder / "glove.txt").unlink()
     shutil.rmtree(folder / "bert")
     return folder

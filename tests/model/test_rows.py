@@ -15,7 +15,8 @@ from phrasematch.data.groups import Group
 from phrasematch.features.batches import Shape
 
 GROUP = Group("fuel valve", "heat", ["fuel pad", "a fuel blade", "valves"], 0)
-ORDER_FREE = [family for family in tiny.OWN_ENCODER if family != "deberta-v2"]
+WITHOUT_CONVOLUTION = [family for family in tiny.OWN_ENCODER if family != "deberta-v2"]
+ORDER_FREE = tiny.sweep(WITHOUT_CONVOLUTION, "bert", "deberta-v3")
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def shaken(scorer):
     [{}, PACKED, {**PACKED, "order_free": False, "pooling": "joined", "layout": "neighbours"}],
     ids=["plain", "order-free", "neighbours"],
 )
-@pytest.mark.parametrize("family", tiny.OWN_ENCODER)
+@pytest.mark.parametrize("family", tiny.sweep(tiny.OWN_ENCODER, "bert", "deberta-v3"))
 def test_a_group_scores_the_same_wherever_it_lands(family, settings, shaken, grouping):
     model = shaken(family, **settings)
     sequences = model.layout.for_scoring(model.tokenizer(grouping.groups[:4]), orders=1)[::3]
@@ -121,7 +122,7 @@ def test_targets_are_the_second_segment_where_there_is_one(family, second, shake
 def test_an_isolated_target_scores_the_same_in_any_company(family, shaken):
     model = shaken(family, **PACKED, isolated=1)
     together = logits_of(model, [sequence_of(model, GROUP, (0, 1, 2))])
-    alone = [logits_of(model, [sequence_of(model, GROUP, (at,))]) for at in range(3)]
+    alone = [logits_of(model, [sequence_of(model, GROUP, (target,))]) for target in range(3)]
     torch.testing.assert_close(together, torch.cat(alone, dim=1))
     assert len(model.layout.for_scoring(model.tokenizer([GROUP]), 2, independent=True)) == 1
 

@@ -11,7 +11,9 @@ from batching import batch_of
 from safetensors.torch import load_file
 
 from phrasematch import Matcher, list_runs, read_oof
+from phrasematch.data.text import phrase_key
 from phrasematch.model.encoder import Route
+from phrasematch.store.runs import Run
 from phrasematch.training.distillation import made_pairs
 from phrasematch.training.fold import Split
 from phrasematch.training.teacher import HiddenStates, Teacher, Theseus
@@ -56,7 +58,7 @@ def test_a_student_learns_from_the_teacher_alone_and_is_an_ordinary_run(trained,
 def test_the_held_out_labels_change_nothing_in_the_student(cli, training, distill):
     found = []
     pairs = pd.read_csv("input/train.csv", dtype={"id": str})
-    folds = {anchor: at % 2 for at, anchor in enumerate(sorted(set(pairs.anchor)))}
+    folds = {anchor: number % 2 for number, anchor in enumerate(sorted(set(pairs.anchor)))}
     pd.Series(folds, name="fold").rename_axis("anchor").to_csv("folds.csv")
     for _ in range(2):
         cli(*training, "--fold", "all", "--folds-file", "folds.csv", "--overwrite")
@@ -83,30 +85,40 @@ def test_a_stack_teaches_a_fold_by_that_folds_models_alone(
         shutil.rmtree(f"models/{member}/fold1")
     members = [Matcher.load(member) for member in ("bert", "roberta")]
     labelled = read_oof("stack").query("fold == 1").set_index("id")
-    given = taught_rows[0].query("fold == 1").set_index("id").score[labelled.index]
-    for rows, scores, share in ((in_fold, in_fold.score, 1), (labelled, given, 0.25)):
+    taught = taught_rows[0].query("fold == 1").set_index("id").score[labelled.index]
+    for rows, scores, share in ((in_fold, in_fold.score, 1), (labelled, taught, 0.25)):
         mean = np.mean([member.predict(rows, orders=1) for member in members], axis=0)
         np.testing.assert_allclose(scores, share * mean + (1 - share) * rows.score, atol=1e-5)
 
 
 @pytest.mark.slow
-def test_no_held_out_anchor_comes_in_as_unlabelled(trained, distill, taught_rows):
-    held_out = read_oof("run").anchor[0]
-    extra = pd.DataFrame({"anchor": [held_out.upper(), "new"], "target": "pad", "context": "F16"})
-    extra.to_csv("extra.csv", index=False)
+def test_no_held_out_anchor_or_mirror_comes_in_as_unlabelled(trained, distill, taught_rows):
+    anchor, target = read_oof("run").loc[0, ["anchor", "target"]]
+    pairs = [(f"{anchor.upper()}.", "pad"), ("new", "pad"), (target, anchor)]
+    pd.DataFrame(pairs, columns=["anchor", "target"]).to_csv("extra.csv", index=False)
     assert "1 unlabelled pairs are left out" in distill("--unlabelled", "extra.csv").err
     [rows] = taught_rows
     assert "new" in set(rows.anchor)
-    assert set(rows[rows.anchor.str.lower() == held_out].fold) == {0}
+    assert set(rows[rows.anchor.map(phrase_key) == phrase_key(anchor)].fold) == {0}
+    assert not ((rows.anchor == target) & (rows.target == anchor)).any()
+
+
+def test_a_student_keeps_its_teacher_s_columns_and_scale(cli, training, distill):
+    pairs = tiny.pairs(6).assign(score=lambda rows: 4 * rows.score)
+    pairs.rename(columns={"anchor": "query"}).to_csv("input/train.csv", index=False)
+    cli(*training, "--epochs", 1, "--columns", "anchor=query", "--scale", 4)
+    distill()
+    manifest = Run.named("student").manifest()
+    assert (manifest.columns, manifest.scale) == ({"anchor": "query"}, 4)
 
 
 def test_made_pairs_turn_targets_into_anchors():
     rows = tiny.pairs()
-    made = made_pairs(rows, 100, {"fuel valve"}, seed=0)
+    made = made_pairs(rows, 100, {phrase_key("fuel-valve")}, seed=0)
     assert 100 <= len(made) < 111 and not made.duplicated().any()
     assert set(made.anchor) <= set(rows.target) - {"fuel valve"}
     assert (made.anchor != made.target).all() and set(made.target) & set(rows.anchor)
-    assert made.equals(made_pairs(rows[::-1], 100, {"fuel valve"}, seed=0))
+    assert made.equals(made_pairs(rows[::-1], 100, {phrase_key("fuel-valve")}, seed=0))
     assert made_pairs(rows, 0, set(), seed=0).empty
 
 
@@ -117,20 +129,22 @@ def test_a_student_is_cut_from_its_teacher(student, trained, distill):
     assert (
         json.loads(Path("models/student/fold0/config.json").read_text())["num_hidden_layers"] == 1
     )
-    own, teachers = (load_file(f"models/{n}/fold0/model.safetensors") for n in ("student", "run"))
-    assert set(own) < set(teachers)
+    students, teachers = (
+        load_file(f"models/{n}/fold0/model.safetensors") for n in ("student", "run")
+    )
+    assert set(students) < set(teachers)
     oof = read_oof("student")
     assert oof.score.corr(oof.prediction) > 0.9
     np.testing.assert_allclose(Matcher.load("student").predict(oof), oof.prediction, atol=1e-5)
 
 
-@pytest.mark.parametrize("family", [*tiny.BERT_LIKE, "llama"])
+@pytest.mark.parametrize("family", tiny.sweep([*tiny.BERT_LIKE, "llama"], "bert", "mpnet"))
 def test_theseus_runs_the_teachers_blocks_at_first_and_never_at_the_end(family, scorer, grouping):
     (teacher, _), (student, _) = (scorer(family, attention_links=True, dropout=0) for _ in "ab")
     student.network.keep_layers([0])
     sequences = teacher.layout.for_scoring(teacher.tokenizer(grouping.groups[:2]), 1)
     batch, theseus = batch_of(teacher, sequences), Theseus(student.network, teacher.network)
-    own = student.network(batch).logits
+    of_student = student.network(batch).logits
     # DeBERTa v2's convolution follows the student's first layer, and so both of the teacher's.
     route = Route([teacher.network.blocks, []]) if family == "deberta-v2" else None
     of_teacher = teacher.network(batch, route).logits
@@ -140,8 +154,8 @@ def test_theseus_runs_the_teachers_blocks_at_first_and_never_at_the_end(family, 
         for _ in range(20):
             route = Route([theseus(progress).get(0, student.network.blocks)])
             logits = student.network(batch, route).logits
-            found.add(is_own := torch.allclose(logits, own))
-            assert is_own or torch.allclose(logits, of_teacher)
+            found.add(is_student_s := torch.allclose(logits, of_student))
+            assert is_student_s or torch.allclose(logits, of_teacher)
         return found
 
     assert outputs(0.5) == {True} and outputs(0) == {True, False}
@@ -169,10 +183,10 @@ def test_a_narrower_student_resumes_with_its_projections(trained, distill, monke
 
     step = Trainer.step
 
-    def interrupted(trainer, *given):
+    def interrupted(trainer, *args):
         if trainer.state.step == 3:
             raise KeyboardInterrupt
-        return step(trainer, *given)
+        return step(trainer, *args)
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "step", interrupted)

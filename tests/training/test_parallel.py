@@ -41,7 +41,7 @@ def losses(run):
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=9), st.integers(1, 5))
 def test_a_team_shares_out_every_sequence_once(lengths, size):
-    step = [[(at, row) for row in range(length)] for at, length in enumerate(lengths)]
+    step = [[(batch, row) for row in range(length)] for batch, length in enumerate(lengths)]
     shares = [World(rank, size).share(step) for rank in range(size)]
     assert all(batch for share in shares for batch in share)
     dealt = [sequence for share in shares for batch in share for sequence in batch]
@@ -54,7 +54,11 @@ def test_a_team_shares_out_every_sequence_once(lengths, size):
     [
         # Batches of one sequence leave a process empty; with accumulation, the shares differ.
         ("torchrun", "--batch-tokens 48 --awp 0.01 --fgm 0.01 --ema 0.9 --keep best"),
-        ("accelerate", "--batch-tokens 128 --accumulation 3 --loss bce --no-freeze-embeddings"),
+        pytest.param(
+            "accelerate",
+            "--batch-tokens 128 --accumulation 3 --loss bce --no-freeze-embeddings",
+            marks=pytest.mark.sweep,
+        ),
         pytest.param(
             "torchrun", "--batch-tokens 128 --device cuda", marks=[pytest.mark.gpu, two_gpus]
         ),
@@ -178,18 +182,8 @@ def test_workers_follow_the_gpus_the_cores_and_the_memory(training, backbone, mo
     assert workers.fold_workers(job.changed(epochs=2), cpu) == 1
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 6, 7")
-    assert [environment(at, workers.gpus(cuda), 1)["CUDA_VISIBLE_DEVICES"] for at in range(3)] == [
-        "5",
-        "7",
-        "5",
-    ]
-
-
-def test_a_containers_memory_limit_counts(tmp_path):
-    (tmp_path / "memory.max").write_text("max\n")
-    assert workers.free_memory(tmp_path) > 10**8
-    (tmp_path / "memory.max").write_text("100000000\n")
-    assert workers.free_memory(tmp_path) < 10**8
+    found = [environment(worker, workers.gpus(cuda), 1) for worker in range(3)]
+    assert [variables["CUDA_VISIBLE_DEVICES"] for variables in found] == ["5", "7", "5"]
 
 
 @pytest.mark.slow

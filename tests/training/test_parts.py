@@ -14,19 +14,34 @@ import transformers
 from batching import CPU, PACKED, trainer_of
 from torch import nn
 
-from phrasematch import Head, Matcher, PhraseMatchError, Pooling, Template, parts, read_oof, train
+from phrasematch import (
+    Head,
+    Matcher,
+    PhraseMatchError,
+    Pooling,
+    Template,
+    export,
+    parts,
+    read_oof,
+    train,
+)
 from phrasematch.config import Config, validated
 from phrasematch.data.groups import Group
+from phrasematch.features.windows import later_windows
+from phrasematch.model.scorer import Scorer
 from phrasematch.runtime.processes import run_in_processes
 from phrasematch.store.runs import Run
+from phrasematch.training.fold import Split, fit
 from phrasematch.training.job import resolve
 from phrasematch.training.losses import Loss
 from phrasematch.training.optimizers import rate_shares
 from phrasematch.training.probes import part_probes
+from phrasematch.training.trainer import Files
 
 pytestmark = pytest.mark.usefixtures("forget_parts")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+STORED = Path(__file__).parents[1] / "stored"
 PAIRS = tiny.pairs(6)
 SOURCE = """
 from pathlib import Path
@@ -336,6 +351,54 @@ def test_an_example_trains_on_top_of_minilm_s_settings(name, quick, forget_parts
     parts.import_code(file.with_suffix(".py"))
     rows = read_oof(name)
     np.testing.assert_allclose(Matcher.load(name).predict(rows), rows.prediction, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_export_needs_no_code_for_a_head_a_pooling_or_a_template_s_text(quick, forget_parts):
+    head, pooling = "multi_sample_dropout.MultiSampleDropout", "cloze.BlankPooling"
+    for file in EXAMPLES.glob("*.py"):
+        parts.import_code(file)
+    template = "{anchor} [SEP] in {context} [SEP] {target} [MASK]"
+    train(0, name="run", head=head, pooling=pooling, template=template, **quick)
+    name = export("run")
+    forget_parts()
+    rows = read_oof("run")
+    np.testing.assert_allclose(Matcher.load(name).predict(rows), rows.prediction, atol=1e-4)
+
+
+def test_the_windows_of_a_long_target_leave_room_for_the_template(scorer, caplog):
+    template = "fuel {anchor} [SEP] {target} heat flow roof [MASK]"
+    tokenizer = scorer(template=template, max_length=32)[0].tokenizer
+    target = " ".join(list(tiny.word_vectors())[:60])
+    later, _ = later_windows([Group("valve", "", [target], 0)], tokenizer)
+    tokenizer(later)
+    assert {group.anchor for group in later} == {"valve"} and "were cut" not in caplog.text
+
+
+def stored_fold(files=None, watch=None):
+    """The training of which tests/stored/checkpoint-2.safetensors is the state halfway."""
+    config = Config(
+        backbone=str(STORED / "pretraining-1"),
+        head=partial(Normed, rate=0),
+        optimizer=Counting,
+        epochs=2,
+        dropout=0,
+        batch_tokens=128,
+        checkpoint_seconds=0,
+    )
+    torch.manual_seed(0)
+    model = Scorer.pretrained(config)
+    split = Split.of(PAIRS.assign(fold=0), {}, "full", model.tokenizer)
+    fit(model, split, config, CPU, "test", files=files, watch=watch)
+    return model.score(split.groups, CPU, orders=1)
+
+
+def test_a_stored_checkpoint_with_buffers_and_a_user_s_optimizer_resumes():
+    shutil.copy(STORED / "checkpoint-2.safetensors", "checkpoint")
+    shares = []
+    scores = stored_fold(Files(Path("checkpoint")), lambda done, _: shares.append(done))
+    assert shares[0] > 0.5
+    np.testing.assert_allclose(scores, np.loadtxt(STORED / "checkpoint-2.csv"), atol=1e-4)
 
 
 def add_a_layer(model):

@@ -34,20 +34,20 @@ def record():
     return json.loads(Path("out/pretraining.json").read_text())
 
 
-@pytest.mark.parametrize(
-    ("family", "task"),
-    [
-        *((name, "masked words") for name in ("bert", "mpnet", "deberta-v3", "modernbert")),
-        *((name, "next-token prediction") for name in ("gpt2", "llama")),
-        ("electra", "replaced-token detection"),
-    ],
-)
+TASKS = {
+    **dict.fromkeys(("bert", "mpnet", "deberta-v3", "modernbert"), "masked words"),
+    **dict.fromkeys(("gpt2", "llama"), "next-token prediction"),
+    "electra": "replaced-token detection",
+}
+
+
+@pytest.mark.parametrize("family", tiny.sweep(list(TASKS), "bert", "gpt2", "electra"))
 def test_a_family_learns_its_own_task_and_is_then_a_backbone(
-    family, task, pretraining, cli, backbone, scorer
+    family, pretraining, cli, backbone, scorer
 ):
     cli(*pretraining, "--backbone", backbone(family), "--epochs", 4)
     before, after = record()["held_out_loss"]
-    assert record()["task"] == task and after < 0.9 * before
+    assert record()["task"] == TASKS[family] and after < 0.9 * before
     (old, config), group = scorer(family), [Group("fuel valve", "", ["one-way tap"], 0)]
     new = Scorer.pretrained(config.model_copy(update={"backbone": "out"}))
     assert new.tokenizer(group)[0].targets == old.tokenizer(group)[0].targets
@@ -114,7 +114,9 @@ def test_it_resumes_to_the_unbroken_result_and_keeps_finished_work(pretraining, 
 
     assert "is finished" in cli(*pretraining).out
     assert "--overwrite" in cli(*pretraining, "--epochs", 1, ok=False).err
+    Path("out/notes.txt").write_text("mine")
     cli(*pretraining, "--epochs", 1, "--overwrite")
+    assert Path("out/notes.txt").read_text() == "mine"
     assert record()["settings"]["epochs"] == 1 and not list(Path().glob(".*.checkpoint"))
 
 

@@ -30,7 +30,7 @@ def losses(run):
     [
         ("SIGKILL", ["--checkpoint-seconds", 0]),
         ("SIGINT", ["--overwrite"]),
-        ("SIGTERM", ["--precision", "fp16"]),
+        pytest.param("SIGTERM", ["--precision", "fp16"], marks=pytest.mark.sweep),
     ],
 )
 def test_an_interrupted_fold_ends_as_an_unbroken_one(number, flags, cli, fork, training):
@@ -79,7 +79,13 @@ def test_an_interrupted_overwrite_keeps_the_folds_that_it_finished(cli, fork, tr
     assert "skipped" not in cli(*command).out
 
 
+def test_without_checkpoints_none_is_written_and_the_metrics_are(cli, training, monkeypatch):
+    monkeypatch.setattr("phrasematch.training.trainer.save_checkpoint", None)
+    cli(*training, "--epochs", 1, "--no-checkpoints", "--checkpoint-seconds", 0)
+    assert losses("run")
+
+
 def test_a_damaged_checkpoint_names_the_remedy(cli, training):
-    cli(*training, "--fold", 1)
+    cli(*training, "--epochs", 1, "--fold", 1)
     CHECKPOINT.write_bytes(b"cut short")
-    assert "Delete it" in cli(*training, ok=False).err
+    assert "Delete it" in cli(*training, "--epochs", 1, ok=False).err

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from batching import CPU, PACKED, gradients_of, trainer_of
+from tiny import sweep
 from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -31,16 +32,16 @@ class Waits(TorchDispatchMode):
         super().__init__()
         self.found = set()
 
-    def __torch_dispatch__(self, operation, _, given=(), named=None):
+    def __torch_dispatch__(self, operation, _, args=(), named=None):
         if operation is torch.ops.aten.index.Tensor:
-            waits = any(index is not None and index.dtype == torch.bool for index in given[1])
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
         else:
             waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {
                 *operation.tags
             }
         if waits:
             self.found.add(str(operation))
-        return operation(*given, **named or {})
+        return operation(*args, **named or {})
 
 
 @pytest.mark.parametrize("family", ["bert", "deberta-v3"])
@@ -79,13 +80,13 @@ def graphs_in_a_run(trainer):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["bert", "deberta-v3"])
+@pytest.mark.parametrize("family", sweep(["bert", "deberta-v3"], "deberta-v3"))
 def test_the_layer_is_one_graph_for_a_whole_run(family, scorer, monkeypatch):
     """Tracing decides both, so the slow writing of kernels is left out."""
 
-    def traced(function, own=torch.compile, **options):
+    def traced(function, compile=torch.compile, **options):
         assert options["fullgraph"]
-        return own(function, **options, backend="aot_eager")
+        return compile(function, **options, backend="aot_eager")
 
     monkeypatch.setattr(torch, "compile", traced)
     settings = {**EVERYTHING, "batch_tokens": 128, "epochs": 3}
@@ -93,6 +94,7 @@ def test_the_layer_is_one_graph_for_a_whole_run(family, scorer, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_compiled_kernels_give_the_plain_gradients(scorer, needs, caplog):
     needs(shutil.which("g++") or shutil.which("clang++"), "a C++ compiler")
     plain, compiled = (trainer_of(*scorer(**PACKED, dropout=0, compile=c)) for c in (False, True))
@@ -103,6 +105,7 @@ def test_compiled_kernels_give_the_plain_gradients(scorer, needs, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_without_a_compiler_training_goes_on(spawn, training, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.fspath(Path("cache").absolute()))

@@ -81,8 +81,9 @@ def pack(sequences: Iterable[Sequence], length: int) -> list[Row]:
     rows: list[Row] = []
     rooms: list[tuple[int, int]] = []  # in order: each row's free tokens, and its number
     for sequence in sequences:
-        if (at := bisect_left(rooms, (sequence.length, 0))) < len(rooms):
-            _, number = rooms.pop(at)
+        tightest = bisect_left(rooms, (sequence.length, 0))
+        if tightest < len(rooms):
+            _, number = rooms.pop(tightest)
         else:
             number = len(rows)
             rows.append(Row())
@@ -126,13 +127,15 @@ def arrays(rows: list[Row], padding: int, shape: Shape | None = None) -> Batch[N
         ids, mask, positions, segments, marks, spans, details, links, overlaps, neighbourhoods
     )
     pairs = np.full((count, slots), NO_PAIR)
-    for at, row in enumerate(rows):
+    for row_number, row in enumerate(rows):
+        row_inputs = Inputs(*(array[row_number] for array in inputs))
         token = slot = 0
         for number, sequence in enumerate(row.sequences, 1):
             group, targets, scored, size = sequence
-            inputs.mask[at, token : token + size] = number
-            _write(sequence, Inputs(*(array[at] for array in inputs)), token, slot)
-            pairs[at, slot : slot + scored] = [group.text.first + t for t in targets[:scored]]
+            row_inputs.mask[token : token + size] = number
+            _write(sequence, row_inputs, token, slot)
+            numbers = [group.text.first + target for target in targets[:scored]]
+            pairs[row_number, slot : slot + scored] = numbers
             token, slot = token + size, slot + scored
     return Batch(inputs, pairs, [row.length for row in rows], shape)
 
@@ -142,13 +145,13 @@ def _write(sequence: Sequence, row: Inputs[NDArray[Any]], token: int, slot: int)
     prefix, ids = len(group.prefix), list(group.prefix)
     positions, marks, spans = [*range(prefix)], [], []
     for place, target in enumerate(targets):
-        own = group.targets[target]
+        target_ids = group.targets[target]
         start = prefix if group.order_free else len(ids)
-        ids += own
-        positions += range(start, start + len(own))
+        ids += target_ids
+        positions += range(start, start + len(target_ids))
         if place < scored:
             marks += group.marks[target]
-            spans += [FIRST_TARGET + slot + place] * len(own)
+            spans += [FIRST_TARGET + slot + place] * len(target_ids)
     tokens, slots, first = slice(token, token + size), slice(slot, slot + scored), token + prefix
     row.ids[tokens], row.positions[tokens] = ids, positions
     row.segments[first : token + size] = 1

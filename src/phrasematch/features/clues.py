@@ -89,20 +89,20 @@ def group_clues(
         where = (root == first.stems[0]) + 2 * (root == first.stems[-1])
         return SHARED + (word in first.words) + 2 * where
 
-    tokens = [
-        (number(stem(word)), 0, (ANCHOR_PLACE + place(word, first)) * (at <= anchor_length))
-        if word
-        else (0, 0, 0)
-        for at, word in enumerate(prefix)
-    ]
+    def prefix_token(word: str, in_anchor: bool) -> tuple[int, int, int]:
+        if not word:
+            return 0, 0, 0
+        return number(stem(word)), 0, ANCHOR_PLACE + place(word, first) if in_anchor else 0
+
+    def target_token(word: str, target: Phrase) -> tuple[int, int, int]:
+        if not word:
+            return 0, 0, 0
+        return number(stem(word)), meeting(word), TARGET_PLACE + place(word, target)
+
+    tokens = [prefix_token(word, index <= anchor_length) for index, word in enumerate(prefix)]
     starts, overlaps, keys = [len(tokens)], [], []
-    for phrase, own in zip(map(Phrase.of, targets), words, strict=True):
-        tokens += [
-            (number(stem(word)), meeting(word), TARGET_PLACE + place(word, phrase))
-            if word
-            else (0, 0, 0)
-            for word in own
-        ]
+    for phrase, target_words in zip(map(Phrase.of, targets), words, strict=True):
+        tokens += [target_token(word, phrase) for word in target_words]
         starts.append(len(tokens))
         overlaps.append(overlap(first, phrase))
         kept = tuple(root in phrase.stems for root in first.stems)

@@ -28,7 +28,8 @@ class Sequence(NamedTuple):
         """One more than its last position."""
         if not self.group.order_free:
             return self.length
-        return len(self.group.prefix) + max(len(self.group.targets[at]) for at in self.targets)
+        longest = max(len(self.group.targets[target]) for target in self.targets)
+        return len(self.group.prefix) + longest
 
 
 def _packed(piece: Piece) -> list[tuple[Piece, int]]:
@@ -40,7 +41,7 @@ def _pair(piece: Piece) -> list[tuple[Piece, int]]:
 
 
 def _neighbours(piece: Piece) -> list[tuple[Piece, int]]:
-    return [(piece[at:] + piece[:at], 1) for at in range(len(piece))]
+    return [(piece[first:] + piece[:first], 1) for first in range(len(piece))]
 
 
 LAYOUTS: dict[str, Callable[[Piece], list[tuple[Piece, int]]]] = {
@@ -68,7 +69,7 @@ class Layout:
             order = tuple(rng.sample(range(len(group.targets)), len(group.targets)))
             apart = 0 if group.isolated else sum(rng.random() < small_groups for _ in order)
             size = rng.choice(SMALL_GROUP_SIZES)
-            pieces = [order[at : min(at + size, apart)] for at in range(0, apart, size)]
+            pieces = [order[:apart][start : start + size] for start in range(0, apart, size)]
             for piece in (*pieces, order[apart:]):
                 sequences += self._arrange(group, piece)
         return sequences

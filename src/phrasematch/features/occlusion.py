@@ -25,25 +25,28 @@ class Variants:
         rows = [{"part": "", "word": "", **whole}]
         for part, text in {**whole, "context": self._words(self.titles)}.items():
             words = text.split()
-            for at, word in enumerate(words):
-                rest = " ".join(words[:at] + words[at + 1 :]) or BLANK
-                changed = {part: self._code(at) if part == "context" else rest}
+            for position, word in enumerate(words):
+                rest = " ".join(words[:position] + words[position + 1 :]) or BLANK
+                changed = {part: self._code(position) if part == "context" else rest}
                 rows.append({"part": part, "word": word, **whole, **changed})
         return pd.DataFrame(rows)
 
     def retitled(self, titles: Mapping[str, str]) -> dict[str, str]:
         """A member's own titles, and one for each context that lacks a word."""
-        extended, own = dict(titles), self._words(titles).split()
+        extended, words = dict(titles), self._words(titles).split()
         shown = self._words(self.titles).split()
-        for at, word in enumerate(shown):
-            rest = own[:at] + own[at + 1 :] if own == shown else [w for w in own if w != word]
-            extended[self._code(at)] = " ".join(rest)
+        for position, word in enumerate(shown):
+            if words == shown:
+                rest = words[:position] + words[position + 1 :]
+            else:
+                rest = [other for other in words if other != word]
+            extended[self._code(position)] = " ".join(rest)
         return extended
 
     def _words(self, titles: Mapping[str, str]) -> str:
         with muted():
             return describe([self.context], titles)[self.context]
 
-    def _code(self, at: int) -> str:
+    def _code(self, position: int) -> str:
         """A code that no title list has. It keeps the section, which a model may read."""
-        return f"{section_of(self.context) or 'Z'}00Z{at}"
+        return f"{section_of(self.context) or 'Z'}00Z{position}"

@@ -54,8 +54,9 @@ class Neighbourhoods:
         return np.asarray(quantiles.to_numpy()[self.neighbourhood], dtype=float)
 
     def _sum_of_others(self, values: Floats) -> Floats:
-        own = values[self.pair]
-        others = np.bincount(self.neighbourhood, own)[self.neighbourhood] - own
+        of_members = values[self.pair]
+        totals = np.bincount(self.neighbourhood, of_members)
+        others = totals[self.neighbourhood] - of_members
         return np.bincount(self.pair, others, minlength=self.count).astype(float)
 
 
@@ -67,27 +68,31 @@ class Features:
         anchors, targets = (map(canonical, rows[name].tolist()) for name in ("anchor", "target"))
         keys = list(zip(anchors, map(code_of, rows["context"].tolist()), targets, strict=True))
         # Sorted and distinct, so that the rows' order and their repeats change nothing.
-        number = {key: at for at, key in enumerate(sorted(set(keys)))}
+        number = {key: pair for pair, key in enumerate(sorted(set(keys)))}
         self._pair_of_row: NDArray[np.intp] = np.array([number[key] for key in keys], dtype=np.intp)
 
-        self._own = {name: rows[name].to_numpy() for name in rows.columns if name.startswith(OWN)}
+        self._user_columns = {
+            name: rows[name].to_numpy() for name in rows.columns if name.startswith(OWN)
+        }
 
         overlaps = np.empty((len(number), len(Overlap._fields)))
         links: list[dict[str, list[Hashable]]] = []
-        for (anchor, context, target), at in number.items():
+        for (anchor, context, target), pair in number.items():
             first, second = Phrase.of(anchor), Phrase.of(target)
-            overlaps[at] = overlap(first, second)
+            overlaps[pair] = overlap(first, second)
             shared = _links(first, context, second)
-            links.append({name: [at] for name in shared} if alone else shared)
+            links.append({name: [pair] for name in shared} if alone else shared)
         self.overlaps = overlaps[self._pair_of_row]
         self._neighbourhoods = {
             name: Neighbourhoods(link[name] for link in links) for name in links[0]
         }
 
         self._fixed: dict[str, Floats] = dict(zip(Overlap._fields, overlaps.T, strict=True))
-        self._fixed |= {f"{name}_others": c.others for name, c in self._neighbourhoods.items()}
+        for name, neighbourhoods in self._neighbourhoods.items():
+            self._fixed[f"{name}_others"] = neighbourhoods.others
         sections = np.array([context[:1] for _, context, _ in number])
-        self._fixed |= {f"section_{s}": (sections == s).astype(float) for s in "ABCDEFGH"}
+        for section in "ABCDEFGH":
+            self._fixed[f"section_{section}"] = (sections == section).astype(float)
         group = self._neighbourhoods["group"]
         for name in COMPARED_WITH_GROUP:
             self._fixed[f"group_{name}"] = group.mean(self._fixed[name])
@@ -95,26 +100,28 @@ class Features:
 
     def beside(self, blend: Floats, members: Mapping[str, Floats]) -> dict[str, Floats]:
         """Every feature of every row, given the linear blend and the members on its scale."""
-        own = self._of_pairs(blend)
-        scored = {"blend": own}
+        scores = self._of_pairs(blend)
+        scored = {"blend": scores}
         for name, values in members.items():
-            scored[f"member {name}"] = self._of_pairs(values) - own
-        scored["disagreement"] = np.mean([abs(scored[f"member {n}"]) for n in members], axis=0)
+            scored[f"member {name}"] = self._of_pairs(values) - scores
+        gaps = [abs(scored[f"member {name}"]) for name in members]
+        scored["disagreement"] = np.mean(gaps, axis=0)
         for name, neighbourhoods in self._neighbourhoods.items():
-            scored[f"{name}_pull"] = neighbourhoods.mean(own) - own
+            scored[f"{name}_pull"] = neighbourhoods.mean(scores) - scores
         group = self._neighbourhoods["group"]
-        scored["group_mean"] = group.mean(own)
-        scored["group_spread"] = group.mean(abs(own - scored["group_mean"]))
-        scored["group_above_half"] = group.mean(np.maximum(own - 0.5, 0))
-        scored["group_below_quarter"] = group.mean(np.maximum(0.25 - own, 0))
+        scored["group_mean"] = group.mean(scores)
+        scored["group_spread"] = group.mean(abs(scores - scored["group_mean"]))
+        scored["group_above_half"] = group.mean(np.maximum(scores - 0.5, 0))
+        scored["group_below_quarter"] = group.mean(np.maximum(0.25 - scores, 0))
         for percent in (0, 25, 75, 100):
-            scored[f"group_quantile_{percent}"] = group.quantile(own, percent / 100)
+            scored[f"group_quantile_{percent}"] = group.quantile(scores, percent / 100)
         for percent in (0, 100):
-            scored[f"group_gap_{percent}"] = scored[f"group_quantile_{percent}"] - own
-            alike = self._neighbourhoods["same_overlap"].quantile(own, percent / 100)
-            scored[f"same_overlap_gap_{percent}"] = alike - own
+            scored[f"group_gap_{percent}"] = scored[f"group_quantile_{percent}"] - scores
+            alike = self._neighbourhoods["same_overlap"].quantile(scores, percent / 100)
+            scored[f"same_overlap_gap_{percent}"] = alike - scores
         columns = self._fixed | {SCORED + name: values for name, values in scored.items()}
-        return {name: values[self._pair_of_row] for name, values in columns.items()} | self._own
+        of_rows = {name: values[self._pair_of_row] for name, values in columns.items()}
+        return of_rows | self._user_columns
 
     def _of_pairs(self, values: Floats) -> Floats:
         return np.bincount(self._pair_of_row, values) / np.bincount(self._pair_of_row)

@@ -3,7 +3,7 @@
 import re
 
 from phrasematch.errors import PhraseMatchError, quoted
-from phrasematch.parts import Part
+from phrasematch.parts import ModelPart
 
 # Phrases reach a template in lower case, so none of them can hold these.
 MASK, SEPARATOR = "[MASK]", "[SEP]"
@@ -11,7 +11,7 @@ PLAIN = "plain"
 _FIELD = re.compile(r"\{(\w*)\}")
 
 
-class Template(Part):
+class Template(ModelPart):
     """Leaves each phrase as it is. A subclass rewrites any of the three.
 
     `context` is in words, and empty if the pair has none. In the result, `[MASK]` and `[SEP]`

@@ -93,7 +93,7 @@ class GroupTokenizer:
         return next((token for token in found if token is not None), None)
 
     def __call__(self, groups: list[Group]) -> list[TokenizedGroup]:
-        shown = [self._shown(group) for group in groups]
+        shown = [self.shown(group) for group in groups]
         words = self._words(word for texts in shown for text in texts for word in text.split())
         cut: set[str] = set()
 
@@ -125,7 +125,17 @@ class GroupTokenizer:
             )
         return tokenized
 
-    def _shown(self, group: Group) -> list[str]:
+    def template_sizes(self, context: str) -> tuple[int, int]:
+        """The tokens that the template adds to an anchor, and to a target."""
+        anchor, _, target = self.shown(Group("-", context, ["-"], 0))
+        words = self._words([*anchor.split(), *target.split(), "-"])
+
+        def added(text: str) -> int:
+            return sum(len(words[word][0]) for word in text.split()) - len(words["-"][0])
+
+        return added(anchor), added(target)
+
+    def shown(self, group: Group) -> list[str]:
         """The template's texts for the anchor, the context and then each target."""
         texts = [
             self.template.anchor(group.anchor, group.context),

@@ -1,5 +1,6 @@
 """Splits a pair that is too long for one sequence into windows that overlap."""
 
+from dataclasses import replace
 from itertools import accumulate, product
 from textwrap import wrap
 
@@ -41,16 +42,22 @@ def later_windows(groups: list[Group], tokenizer: GroupTokenizer) -> tuple[list[
     owners: list[int] = []
     for group in groups:
         # A token is at least a byte, which spares nearly all groups the count.
-        longest = max(len(target.encode()) for target in group.targets)
-        if len(f"{group.anchor} {group.context}".encode()) + longest < tokenizer.max_length / 2 - 8:
+        texts = tokenizer.shown(replace(group, targets=[max(group.targets, key=_bytes)]))
+        if _bytes(" ".join(texts)) <= tokenizer.max_length / 2 - 8:
             continue
         with muted():
             [bare] = tokenizer([Group(group.anchor, group.context, ["-"], 0, group.section)])
-        anchors = windows(group.anchor, tokenizer.backend, bare.anchor_length)
-        room = tokenizer.max_length - len(bare.prefix) - 1
+        around_anchor, around_target = tokenizer.template_sizes(group.context)
+        anchor_room = max(bare.anchor_length - around_anchor, 1)
+        anchors = windows(group.anchor, tokenizer.backend, anchor_room)
+        room = max(tokenizer.max_length - len(bare.prefix) - 1 - around_target, 1)
         for pair, text in enumerate(group.targets, group.first):
             _, *others = product(anchors, windows(text, tokenizer.backend, room))
             for anchor, target in others:
                 later.append(Group(anchor, group.context, [target], len(later), group.section))
                 owners.append(pair)
     return later, owners
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode())

@@ -20,7 +20,7 @@ class Phrase(NamedTuple):
     def of(cls, text: str) -> "Phrase":
         words = re.findall(r"\w+", text) or [text]
         padded = f" {text} "
-        trigrams = {padded[at : at + 3] for at in range(len(text))}
+        trigrams = {padded[start : start + 3] for start in range(len(text))}
         return cls(text, words, [stem(word) for word in words], trigrams)
 
 
@@ -99,8 +99,8 @@ def stem(word: str) -> str:
     return (word.removesuffix("s") if len(word) > 3 else word)[:STEM_LETTERS]
 
 
-def _common_start(one: str, other: str) -> int:
-    return sum(takewhile(bool, map(eq, one, other)))
+def _common_start(text: str, other: str) -> int:
+    return sum(takewhile(bool, map(eq, text, other)))
 
 
 def _abbreviates(short: Phrase, long: Phrase) -> bool:

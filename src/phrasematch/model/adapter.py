@@ -28,8 +28,8 @@ class Adapter:
         self.forms: dict[nn.Module, Any] = {}
         if family.links == "each layer":
             patch = _patch_deberta if backbone.config.model_type == "deberta" else _patch_mpnet
-            for at, layer in enumerate(layers_of(backbone, family)):
-                patch(layer, links[at] if links else None)
+            for index, layer in enumerate(layers_of(backbone, family)):
+                patch(layer, links[index] if links else None)
 
     def __call__(self, words: Tensor, inputs: Inputs[Tensor], route: Route) -> list[Tensor]:
         """The states after each layer. The last are the model's own output."""

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from transformers import CONFIG_MAPPING, MODEL_MAPPING, AutoModel, AutoTokenizer, PreTrainedModel
 
 from phrasematch.config import Config
-from phrasematch.errors import PhraseMatchError, first_line, some
+from phrasematch.errors import PhraseMatchError, first_line, quoted_list
 from phrasematch.features.tokens import Specials
 from phrasematch.model import vectors
 from phrasematch.model.families import FAMILIES, family_named
@@ -127,7 +127,7 @@ def load_weights(
 def refuse_missing(folder: Path, missing: list[str]) -> None:
     if needed := [name for name in missing if "pooler." not in name]:
         raise PhraseMatchError(
-            f"the weights in {folder} lack {some(needed, 2)}, so they do not match its "
+            f"the weights in {folder} lack {quoted_list(needed, 2)}, so they do not match its "
             "config.json. Copy or download the folder again."
         )
 

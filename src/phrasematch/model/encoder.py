@@ -160,9 +160,10 @@ class Convolution(nn.Module):
         half, windows = self.conv.kernel_size[0] // 2, []
         padded = functional.pad(embedded, (0, 0, half, half))
         places = functional.pad(positions, (half, half))
-        for at in range(2 * half + 1):
-            part = slice(at, at - 2 * half or None)
-            windows.append(padded[:, part] * (places[:, part] == positions + at - half)[..., None])
+        for shift in range(2 * half + 1):
+            window = slice(shift, shift - 2 * half or None)
+            is_neighbour = places[:, window] == positions + shift - half
+            windows.append(padded[:, window] * is_neighbour[..., None])
         read = self.conv(torch.stack(windows, dim=3).flatten(0, 1)).reshape(embedded.shape)
         return self.LayerNorm(states + self.activation(self.dropout(read)))
 
@@ -241,11 +242,11 @@ class Encoder(nn.Module):
             distances = self.distances(positions, reach, running)
         for blocks in route.blocks:
             for block in blocks:
-                given = block, states, links, distances
+                args = block, states, links, distances
                 if route.checkpointed:  # the reentrant kind fails above frozen embeddings
-                    states = checkpoint(route.run, *given, use_reentrant=False)
+                    states = checkpoint(route.run, *args, use_reentrant=False)
                 else:
-                    states = route.run(*given)
+                    states = route.run(*args)
             if not outputs and "conv" in self.encoder:
                 states = self.encoder["conv"](embedded, states, positions)
             outputs.append(states)

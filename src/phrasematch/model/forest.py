@@ -18,7 +18,7 @@ from phrasematch.runtime.hardware import Hardware
 RIDGE = 0.05
 
 
-class Evidence:
+class PairEvidence:
     """All that is read about the distinct pairs of a grouping, in their order."""
 
     def __init__(self, grouping: Grouping, embedder: Embedder | None, hardware: Hardware) -> None:
@@ -56,7 +56,7 @@ class Forest:
     trees: list[trees.Tree]
 
     @classmethod
-    def fit(cls, evidence: Evidence, labels: Floats, lone_share: float, seed: int) -> "Forest":
+    def fit(cls, evidence: PairEvidence, labels: Floats, lone_share: float, seed: int) -> "Forest":
         """A share of the pairs is shown once more, alone, as `--independent` will show them."""
         from sklearn.linear_model import Ridge  # scoring does without it
         from sklearn.preprocessing import StandardScaler
@@ -79,7 +79,7 @@ class Forest:
         grown = trees.grow(columns, np.concatenate([residuals, residuals[lone]]), seed)
         return cls(weights.tolist(), intercept, grown)
 
-    def scores(self, evidence: Evidence, independent: bool) -> Floats:
+    def scores(self, evidence: PairEvidence, independent: bool) -> Floats:
         """They may lie a little outside 0 to 1."""
         features = Features(evidence.pairs, alone=independent)
         first = evidence.matrix(features) @ np.array(self.weights) + self.intercept
@@ -99,6 +99,6 @@ class ForestScorer:
         """No score depends on an order."""
         if not grouping.groups:
             return Predictions(np.empty(0), {})
-        evidence = Evidence(grouping, self.embedder, self.hardware)
+        evidence = PairEvidence(grouping, self.embedder, self.hardware)
         scores = self.forest.scores(evidence, independent).clip(0, 1)
         return Predictions(scores[grouping.pair_of_row], {})

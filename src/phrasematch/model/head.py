@@ -12,7 +12,7 @@ from torch.nn.utils import rnn
 from phrasematch.errors import PhraseMatchError
 from phrasematch.features.clues import NEIGHBOURHOOD_COUNT, OVERLAP_COUNT
 from phrasematch.model.links import HIDDEN
-from phrasematch.parts import Part, blamed, path_of
+from phrasematch.parts import ModelPart, blamed, path_of
 
 WIDTH = 128
 # A mix must move by whole units, where the head's other weights move by hundredths.
@@ -137,7 +137,7 @@ def _waves(*shape: int) -> torch.Tensor:
     return torch.arange(math.prod(shape), dtype=torch.float64).sin().float().view(shape)
 
 
-class Pooling(nn.Module, Part):
+class Pooling(nn.Module, ModelPart):
     """From the states of tokens to one for each phrase, as rows by phrases by any width.
 
     A subclass is made with the width of the backbone's states.
@@ -202,7 +202,7 @@ def pooled_width(pooling: Pooling, width: int, depth: int) -> int:
     return int(pooled.shape[2])
 
 
-class Head(nn.Module, Part):
+class Head(nn.Module, ModelPart):
     """From the states of pairs to their logits, as rows by slots.
 
     It may stack several passes before those. All are trained, and the last one predicts.

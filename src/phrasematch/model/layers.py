@@ -52,8 +52,8 @@ def _states(backbone: Any, mask: list[int]) -> Any:
     return backbone(inputs_embeds=embedded, attention_mask=embedded.new_tensor([mask] * 2))[0]
 
 
-def _differ(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return not torch.allclose(one, other, rtol=0, atol=1e-6 * float(one.abs().max()))
+def _differ(states: torch.Tensor, other: torch.Tensor) -> bool:
+    return not torch.allclose(states, other, rtol=0, atol=1e-6 * float(states.abs().max()))
 
 
 def lists_of(backbone: nn.Module, family: Family) -> list[list[nn.Module]]:
@@ -61,7 +61,7 @@ def lists_of(backbone: nn.Module, family: Family) -> list[list[nn.Module]]:
 
 
 def layers_of(backbone: nn.Module, family: Family) -> list[nn.Module]:
-    return [layer for each in lists_of(backbone, family) for layer in each]
+    return [layer for layers in lists_of(backbone, family) for layer in layers]
 
 
 def depth_of(backbone: Any, family: Family) -> int:
@@ -73,8 +73,11 @@ def depth_of(backbone: Any, family: Family) -> int:
 
 def levels(backbone: nn.Module, family: Family) -> dict[str, int]:
     """By each parameter's name: 0 for embeddings, and n for the nth layer and a norm after it."""
-    layers = layers_of(backbone, family)
-    owners = {id(weight): at for at, one in enumerate(layers, 1) for weight in one.parameters()}
+    owners = {
+        id(weight): level
+        for level, layer in enumerate(layers_of(backbone, family), 1)
+        for weight in layer.parameters()
+    }
     depths, passed = {}, 0
     for name, weight in backbone.named_parameters():
         if id(weight) in owners:
@@ -96,13 +99,15 @@ def keep(backbone: Any, family: Family, places: list[int]) -> None:
         return
     # Such as Longformer's windows. Another family's list may only happen to be that long.
     for name in ["layer_types"] if config.model_type in FAMILIES else list(vars(config)):
-        each = getattr(config, name, None)
-        if isinstance(each, list) and len(each) == depth_of(backbone, family) > len(places):
-            setattr(config, name, [each[at] for at in places])
+        per_layer = getattr(config, name, None)
+        if isinstance(per_layer, list) and len(per_layer) == depth_of(backbone, family) > len(
+            places
+        ):
+            setattr(config, name, [per_layer[place] for place in places])
     for path, entry, layers in zip(
         family.layers, family.depths, lists_of(backbone, family), strict=False
     ):
-        kept = [layer for at, layer in enumerate(layers, first) if at in places]
+        kept = [layer for place, layer in enumerate(layers, first) if place in places]
         backbone.set_submodule(path, nn.ModuleList(kept))
         setattr(config, entry, len(kept))
         first += len(layers)

@@ -54,13 +54,16 @@ class Parts(NamedTuple):
     isolated: float = 0.0
 
 
-class Output(NamedTuple):
+class NetworkOutput(NamedTuple):
     logits: torch.Tensor
     """In float32, for each of the head's passes, each row and each slot."""
     features: torch.Tensor
     """What the head read."""
     layers: list[torch.Tensor]
     """The states after each of the backbone's."""
+
+
+Output = NetworkOutput
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
@@ -178,8 +181,9 @@ class Network(nn.Module):
 
     @property
     def blocks(self) -> list[Block]:
-        own = self.links if self.links and not self.adapter else [nn.Identity()] * len(self.layers)
-        return [Block(*block) for block in zip(self.layers, own, strict=True)]
+        if self.adapter or not self.links:
+            return [Block(layer, nn.Identity()) for layer in self.layers]
+        return [Block(layer, bias) for layer, bias in zip(self.layers, self.links, strict=True)]
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
@@ -198,7 +202,7 @@ class Network(nn.Module):
         if decoded != layers.decodes(self.backbone, self.family):
             raise PhraseMatchError("so few layers leave no decoder. Keep more.")
         if self.family.links == "each layer":
-            self.links = nn.ModuleList(self.links[at] for at in places if self.links)
+            self.links = nn.ModuleList(self.links[place] for place in places if self.links)
         if self.mix:
             self.mix.weight = nn.Parameter(self.mix.weight.data[places])
         self.check_parts()
@@ -208,7 +212,7 @@ class Network(nn.Module):
         batch: Batch[torch.Tensor],
         route: Route | None = None,
         perturbation: torch.Tensor | None = None,
-    ) -> Output:
+    ) -> NetworkOutput:
         """`perturbation` is added to the embedded tokens."""
         inputs = batch.inputs
         # Products with these matrices pool the tokens, so that no shape depends on the data.
@@ -228,7 +232,7 @@ class Network(nn.Module):
             tokens = TokenStates(states, outputs, member, self.arrangement.separators)
             pairs = PairStates.of(self.pooling(tokens), inputs.overlaps, inputs.neighbourhoods)
             logits = self.head(pairs)
-        return Output(logits if logits.ndim == 3 else logits[None], pairs.features, outputs)
+        return NetworkOutput(logits if logits.ndim == 3 else logits[None], pairs.features, outputs)
 
     def encode(
         self, words: torch.Tensor, batch: Batch[torch.Tensor], route: Route | None = None

@@ -21,7 +21,7 @@ from phrasematch.model import folders
 from phrasematch.model.backbones import load_backbone, load_pretrained, quietly
 from phrasematch.model.embedder import Embedder
 from phrasematch.model.folders import HEAD, LORA
-from phrasematch.model.forest import Evidence, Forest, ForestScorer
+from phrasematch.model.forest import Forest, ForestScorer, PairEvidence
 from phrasematch.model.hub import pinned_folder
 from phrasematch.model.layers import unusable
 from phrasematch.model.network import Network, Parts
@@ -134,12 +134,17 @@ def staged_weights(
     with atomic.staged(folder) as draft, quietly():
         draft.mkdir()
         yield draft
-        write_record(draft / name, form, {**record, "files": file_checksums(draft, name)})
-        # safetensors writes for the owner alone, and a service under another user must read it.
-        for weights in draft.glob("*.safetensors"):
-            shutil.copymode(draft / name, weights)
+        seal_weights(draft, name, form, record)
         if check:
             check(draft)
+
+
+def seal_weights(draft: Path, name: str, form: int, record: dict[str, Any]) -> None:
+    """Adds the record, with the checksums of the files."""
+    write_record(draft / name, form, {**record, "files": file_checksums(draft, name)})
+    # safetensors writes for the owner alone, and a service under another user must read it.
+    for weights in draft.glob("*.safetensors"):
+        shutil.copymode(draft / name, weights)
 
 
 def load_model(folder: Path, hardware: Hardware) -> Scorer | ForestScorer:
@@ -275,6 +280,6 @@ def merge_lora(backbone: nn.Module, factors: dict[str, torch.Tensor]) -> None:
 def _forest_probe(scorer: ForestScorer, group: Group) -> dict[str, Any]:
     """Unclipped, or a change could hide below 0."""
     grouping = Grouping([group], np.arange(len(group.targets)))
-    evidence = Evidence(grouping, scorer.embedder, scorer.hardware)
+    evidence = PairEvidence(grouping, scorer.embedder, scorer.hardware)
     scores = scorer.forest.scores(evidence, independent=False)
     return {"group": asdict(group), "scores": scores.tolist()}

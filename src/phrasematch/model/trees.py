@@ -35,14 +35,14 @@ SETTINGS = {
 
 
 @dataclass(frozen=True)
-class Split:
+class Branch:
     feature: str
     threshold: float
-    low: "Split | float"
-    high: "Split | float"
+    low: "Branch | float"
+    high: "Branch | float"
 
 
-Tree = Split | float
+Tree = Branch | float
 
 
 def grow(features: Mapping[str, Floats], targets: Floats, seed: int = 0) -> list[Tree]:
@@ -62,7 +62,7 @@ def grow(features: Mapping[str, Floats], targets: Floats, seed: int = 0) -> list
 
 def total(trees: Sequence[Tree], features: Mapping[str, Floats]) -> Floats | float:
     def value(tree: Tree) -> Floats | float:
-        if not isinstance(tree, Split):
+        if not isinstance(tree, Branch):
             return tree
         past = features[tree.feature] - tree.threshold
         share = np.clip(past / RAMP + 0.5, 0, 1) if tree.feature.startswith(SCORED) else past > 0
@@ -76,4 +76,4 @@ def _plain(node: dict[str, Any], names: list[str]) -> Tree:
     if "leaf_value" in node:
         return float(node["leaf_value"])
     low, high = (_plain(node[side], names) for side in ("left_child", "right_child"))
-    return Split(names[node["split_feature"]], float(node["threshold"]), low, high)
+    return Branch(names[node["split_feature"]], float(node["threshold"]), low, high)

@@ -61,7 +61,7 @@ def load(path: Path, dropout: float) -> tuple[PreTrainedModel, Tokenizer, Specia
     fillers = np.random.default_rng(0).normal(size=(len(pieces), table.shape[1]))
     table = np.concatenate([(FILLER_SIZE * table.std() * fillers).astype(np.float32), table])
 
-    vocabulary = {word: at for at, word in enumerate([*pieces, *words])}
+    vocabulary = {word: token for token, word in enumerate([*pieces, *words])}
     tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token=SPECIALS[3]))
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backbone = WordVectors(WordVectorsConfig(len(table), table.shape[1], dropout))

@@ -34,9 +34,9 @@ class CompiledBlock:
         self.run: Callable[..., Tensor] = torch.compile(run_block, fullgraph=True, dynamic=False)
         log.info("Compiling the layer, which makes the first step slow.")
 
-    def __call__(self, *given: Any) -> Any:
+    def __call__(self, *args: Any) -> Any:
         try:
-            return self.run(*given)
+            return self.run(*args)
         except torch._dynamo.exc.TorchDynamoException as error:
             log.warning(
                 "the layer cannot be compiled here (%s), so training goes on without. That needs "
@@ -44,7 +44,7 @@ class CompiledBlock:
                 first_line(error),
             )
             self.run = run_block
-            return self.run(*given)
+            return self.run(*args)
 
 
 class GraphedPass:
@@ -67,8 +67,8 @@ class GraphedPass:
         graph = self.graph or self._record(batch, share)
         adding = self.weights[0].grad is not None
         earlier = torch._foreach_mul(self.gradients, 1) if adding else ()
-        for static, given in zip(self.inputs, [*self.tensors_of(batch), share], strict=True):
-            static.copy_(given)
+        for static, tensor in zip(self.inputs, [*self.tensors_of(batch), share], strict=True):
+            static.copy_(tensor)
         graph.replay()
         if adding:
             torch._foreach_add_(self.gradients, earlier)

@@ -13,17 +13,19 @@ import torch
 from phrasematch import parts
 from phrasematch.config import Config, ConfigSource, Teaching, read_settings, validated
 from phrasematch.data import sources
+from phrasematch.data.folds import leaks, without_leaks
 from phrasematch.data.pairs import pairs_of, read_training_pairs
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
-from phrasematch.data.text import canonical
-from phrasematch.errors import PhraseMatchError, some, taken_from
+from phrasematch.data.text import canonical, phrase_key
+from phrasematch.errors import PhraseMatchError, quoted_list, taken_from
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
 from phrasematch.runtime import distributed, hardware
 from phrasematch.runtime.console import console
 from phrasematch.store import catalogue, locks
-from phrasematch.store.runs import Run, anchor_key, data_digest
+from phrasematch.store.readings import trained_reading
+from phrasematch.store.runs import Run, anchor_hash, data_digest
 from phrasematch.training.fold import COLUMNS, NO_TEACHER, NetworkFold, TeacherHooks
 from phrasematch.training.job import Job, resolve
 from phrasematch.training.run import train_folds, wanted_folds
@@ -61,8 +63,8 @@ def distill(
     if run.folder.resolve() == loaded.stored.folder:
         raise PhraseMatchError(f"{run.name} is the teacher. Give the student another --name.")
     wanted = wanted_folds(fold, loaded.ensemble.record.folds)
-    for one in wanted:
-        loaded.models(one)  # refuses now, and not after the first folds have trained
+    for wanted_fold in wanted:
+        loaded.models(wanted_fold)  # refuses now, and not after the first folds have trained
 
     job = _job(loaded, _student_config(loaded, teaching, config, settings), input, reading)
     replaced = wanted if overwrite else []
@@ -71,7 +73,9 @@ def distill(
         raise PhraseMatchError(
             f"a student is a network, and cannot be a {job.config.member} member."
         )
-    extra = None if unlabelled is None else pairs_of(Source.of(unlabelled, reading))
+    extra = None
+    if unlabelled is not None:
+        extra = pairs_of(replace(Source.of(unlabelled, reading), remembered=job.source.remembered))
     taught = teaching.teacher_weight or teaching.made_pairs or teaching.hidden_weight
     if not taught and extra is None and teaching.student == "backbone":
         raise PhraseMatchError("with these settings the teacher teaches nothing. Use `train`.")
@@ -81,14 +85,16 @@ def distill(
         "unlabelled": None if extra is None else data_digest(extra.assign(id="", score=0)),
         **teaching.model_dump(),
     }
-    teachers = [one.manifest for one in loaded.ensemble.models]
+    teachers = [model.manifest for model in loaded.ensemble.models]
     job = replace(job, manifest=with_priors(replace(job.manifest, teaching=record), teachers))
     if teaching.student == "backbone":
         job = job.pinned(locks.begun_revisions(run, job.manifest, replaced))
     machine = hardware.set_up(job.config.device, job.config.precision, job.config.threads)
     tasks = [
-        StudentFold(run, job, one, machine, teacher=loaded, teaching=teaching, unlabelled=extra)
-        for one in wanted
+        StudentFold(
+            run, job, wanted_fold, machine, teacher=loaded, teaching=teaching, unlabelled=extra
+        )
+        for wanted_fold in wanted
     ]
     log.info("Teacher: %s.", loaded.stored.name)
     train_folds(tasks, overwrite, workers=1)
@@ -109,7 +115,9 @@ def _student_config(
     if fixed := [
         f"--{name.replace('_', '-')}" for name in (*INHERITED, "start_from") if name in flags
     ]:
-        raise PhraseMatchError(f"this student is cut from its teacher. Leave out {some(fixed)}.")
+        raise PhraseMatchError(
+            f"this student is cut from its teacher. Leave out {quoted_list(fixed)}."
+        )
     first = teacher.ensemble.models[0]
     if first.manifest.config.member != "network":
         raise PhraseMatchError(f"{first.run.name} has no layers to keep. Leave out --student.")
@@ -120,19 +128,23 @@ def _student_config(
 
 def _job(teacher: Teacher, config: Config, input: TableLike | None, reading: Reading) -> Job:
     """With the teacher's rows, folds and contexts, which is what keeps the held-out fold unseen."""
-    record = teacher.ensemble.record
-    source = sources.locate(
-        sources.SAMPLE if record.sample and input is None else input, "train", reading
-    )
+    record, trained = teacher.ensemble.record, trained_reading(teacher.stored)
+    if "scale" not in reading.model_fields_set:
+        reading = reading.model_copy(update={"scale": trained.scale})
+    place = sources.SAMPLE if record.sample and input is None else input
+    source = replace(sources.locate(place, "train", reading), remembered=trained.names)
     pairs: pd.DataFrame = read_training_pairs(source)
     if data_digest(pairs) != record.data_digest:
         raise PhraseMatchError(
             f"{teacher.stored.name} was trained on other rows than those of {source}. Name its "
             "training data with --input, and give new pairs as --unlabelled."
         )
-    pairs["fold"] = [record.anchor_folds[anchor_key(anchor)] for anchor in pairs["anchor"]]
+    pairs["fold"] = [record.anchor_folds[anchor_hash(anchor)] for anchor in pairs["anchor"]]
     config = config.model_copy(update={"folds": len(record.folds)})
-    return Job.of(config, pairs, source, teacher.ensemble.models[0].manifest.titles, "student")
+    first = teacher.ensemble.models[0].manifest
+    job = Job.of(config, pairs, source, first.titles, "student")
+    manifest = replace(job.manifest, group=first.group, anchor_blocks=first.anchor_blocks)
+    return replace(job, manifest=manifest)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,19 +200,19 @@ class StudentFold(NetworkFold):
             )
         replaced = Theseus(student.network, teacher.network) if theseus else None
         if weight:
-            own, other = student.tokenizer, teacher.tokenizer
-            if own.backend.get_vocab() != other.backend.get_vocab():
+            students, teachers = student.tokenizer, teacher.tokenizer
+            if students.backend.get_vocab() != teachers.backend.get_vocab():
                 problem = "has another vocabulary"
-            elif own.sections != other.sections:
+            elif students.sections != teachers.sections:
                 problem = "has other section tokens"
-            elif own.template_name != other.template_name:
+            elif students.template_name != teachers.template_name:
                 problem = "has another template"
-            elif own.max_length > other.max_length:
+            elif students.max_length > teachers.max_length:
                 problem = "reads longer sequences"
             elif len(student.network.layers) > len(teacher.network.layers):
                 problem = "has more layers"
             else:
-                student.arrange(other.arrangement)  # both read the same batches
+                student.arrange(teachers.arrangement)  # both read the same batches
                 torch.manual_seed(self.seed("projections"))
                 tasks = {"projections": HiddenStates(student.network, teacher, weight)}
                 return TeacherHooks(tasks, replaced, teacher.network.shares_rows)
@@ -212,17 +224,19 @@ class StudentFold(NetworkFold):
 
     def rows(self) -> pd.DataFrame:
         """The training rows and the unlabelled ones with soft labels, then the held-out rows."""
-        pairs, teaching = self.job.pairs, self.teaching
+        pairs, teaching = without_leaks(self.job.pairs, self.fold), self.teaching
         held_out = pairs["fold"] == self.fold
         rows, seed = pairs[~held_out], self.seed("made pairs")
         # Nor a training anchor: its labelled group would be mixed with unlabelled targets.
-        barred = set(map(canonical, pairs["anchor"]))
+        barred = set(map(phrase_key, self.job.pairs["anchor"]))
         frames = [made_pairs(rows, round(teaching.made_pairs * len(rows)), barred, seed)]
-        if (given := self.unlabelled) is not None:
-            frames.append(given.loc[~given["anchor"].map(canonical).isin(barred), COLUMNS])
-            if dropped := len(given) - len(frames[-1]):
+        if self.unlabelled is not None:
+            is_labelled = self.unlabelled["anchor"].map(phrase_key).isin(barred)
+            frames.append(self.unlabelled.loc[~is_labelled, COLUMNS])
+            if dropped := int(is_labelled.sum()):
                 log.warning("%d unlabelled pairs are left out: their anchor is labelled.", dropped)
         unlabelled = pd.concat(frames, ignore_index=True)
+        unlabelled = unlabelled.loc[~leaks(unlabelled, pairs[held_out])]
         share = teaching.teacher_weight
         shown = pd.concat([unlabelled, rows[COLUMNS]]) if share else unlabelled
         scores = self.teacher_scores(self.teacher, shown)
@@ -239,7 +253,7 @@ class StudentFold(NetworkFold):
 def made_pairs(rows: pd.DataFrame, count: int, barred: Set[str], seed: int) -> pd.DataFrame:
     """About `count` new pairs: a target becomes the anchor of the other phrases of its group.
 
-    `rows` are training rows, and none of the `barred` phrases becomes an anchor.
+    `rows` are training rows, and no phrase whose key is `barred` becomes an anchor.
     """
     text = rows[COLUMNS].map(canonical).assign(score=rows["score"]).sort_values([*COLUMNS, "score"])
     rng, phrases, candidates = random.Random(seed), {}, []
@@ -252,7 +266,8 @@ def made_pairs(rows: pd.DataFrame, count: int, barred: Set[str], seed: int) -> p
     taken = set()
     for _, anchor, key in sorted(candidates):
         context = str(key[1])
-        if len(made) < count and anchor not in barred and (anchor, context) not in taken:
+        is_free = phrase_key(anchor) not in barred and (anchor, context) not in taken
+        if len(made) < count and is_free:
             taken.add((anchor, context))
             made += [(anchor, target, context) for target in sorted(phrases[key] - {anchor})]
     return pd.DataFrame(made, columns=COLUMNS)

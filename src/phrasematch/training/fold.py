@@ -34,7 +34,7 @@ from phrasematch.metrics import Floats, is_collapsed, pearson
 from phrasematch.model.backbones import load_pretrained
 from phrasematch.model.embedder import Embedder
 from phrasematch.model.encoder import Block, Route, run_block
-from phrasematch.model.forest import Evidence, Forest, ForestScorer
+from phrasematch.model.forest import Forest, ForestScorer, PairEvidence
 from phrasematch.model.hub import untrained_backbone
 from phrasematch.model.layers import levels
 from phrasematch.model.network import collate, to_device
@@ -56,7 +56,15 @@ from phrasematch.training.job import Job
 from phrasematch.training.losses import UNRATED, Loss, PairLoss, Ratings, auxiliary_tasks
 from phrasematch.training.teacher import Teacher
 from phrasematch.training.techniques import fgm
-from phrasematch.training.trainer import Callback, Files, Objective, Trainer, seed_for, trackers
+from phrasematch.training.trainer import (
+    Callback,
+    Files,
+    Objective,
+    Trainer,
+    in_chunks,
+    seed_for,
+    trackers,
+)
 from phrasematch.training.transfer import check_transfer, transferring, untrained
 
 log = logging.getLogger(__name__)
@@ -180,7 +188,7 @@ class FineTuning(Objective[Row, LabelledBatch]):
     ) -> None:
         self.scorer, self.fold, self.config, self.world = scorer, split.fold, config, world
         self.device, self.teacher = hardware.device, teacher
-        numbers = [at for at, group in enumerate(split.groups) for _ in group.targets]
+        numbers = [number for number, group in enumerate(split.groups) for _ in group.targets]
         self.group_of_pair = torch.tensor([*numbers, NO_PAIR], device=self.device)  # -1 is the last
         self.network = network = scorer.network.to(self.device)
         labels = split.labels + config.label_smoothing * (0.5 - split.labels)
@@ -195,20 +203,22 @@ class FineTuning(Objective[Row, LabelledBatch]):
             **{name: weight for name, weight in of_loss if weight.requires_grad},
         }
         world.align([*network.parameters(), *self.tasks.parameters(), *self.pair_loss.parameters()])
-        self.levels = {
-            f"backbone.{name}": at for name, at in levels(network.backbone, network.family).items()
-        }
+        depths = levels(network.backbone, network.family)
+        self.levels = {f"backbone.{name}": level for name, level in depths.items()}
         self.blocks = network.blocks
 
         self.shape: Shape | None = None
-        rngs = [random.Random(self.seed("epoch", at)) for at in range(config.epochs)]
-        epochs = [scorer.layout.for_training(split.groups, config.small_groups, r) for r in rngs]
-        for sequences, rng in zip(epochs, rngs, strict=True):
-            rng.shuffle(sequences)
+        rngs = [random.Random(self.seed("epoch", epoch)) for epoch in range(config.epochs)]
+        epochs = []
+        for rng in rngs:
+            epochs.append(scorer.layout.for_training(split.groups, config.small_groups, rng))
+            rng.shuffle(epochs[-1])
         if config.row_length and network.shares_rows and teacher.shares_rows:
             self.epochs = self._in_one_shape(epochs, rngs)
         else:
-            self.epochs = [by_token_budget(pack(each, 0), config.batch_tokens) for each in epochs]
+            self.epochs = [
+                by_token_budget(pack(sequences, 0), config.batch_tokens) for sequences in epochs
+            ]
             for batches, rng in zip(self.epochs, rngs, strict=True):
                 rng.shuffle(batches)
 
@@ -224,17 +234,19 @@ class FineTuning(Objective[Row, LabelledBatch]):
     def _in_one_shape(
         self, epochs: list[list[Sequence]], rngs: list[random.Random]
     ) -> list[list[list[Row]]]:
-        tokens, length = self.config.batch_tokens, self.config.row_length
+        tokens = self.config.batch_tokens
+        length = min(self.config.row_length, tokens)
         longest = max(sequence.length for sequences in epochs for sequence in sequences)
-        if longest > (length := min(length, tokens)):  # fewer rows, which still fill the batch
+        if longest > length:  # fewer rows, which still fill the batch
             length = max(longest, tokens // max(tokens // longest, 1))
-        count, packed = max(tokens // length, 1), [pack(each, length) for each in epochs]
+        count = max(tokens // length, 1)
+        packed = [pack(sequences, length) for sequences in epochs]
         for rows, rng in zip(packed, rngs, strict=True):
             rng.shuffle(rows)  # the last ones are the emptiest
         every = Shape.holding([row for rows in packed for row in rows])
         self.shape = every._replace(rows=count, length=length)
         self.pairs_per_token = self.size(packed[0]) / sum(row.length for row in packed[0])
-        return [[rows[at : at + count] for at in range(0, len(rows), count)] for rows in packed]
+        return [in_chunks(rows, count) for rows in packed]
 
     def seed(self, *purpose: object) -> int:
         return seed_for(self.config, self.fold, *purpose)
@@ -256,11 +268,11 @@ class FineTuning(Objective[Row, LabelledBatch]):
                 start = self.config.unfreeze * (top - self.levels[name]) / top
                 self.weights[name].requires_grad_(progress >= start)
         replaced = self.teacher.replaced(progress) if self.teacher.replaced else {}
-        blocks = [replaced.get(at, [own]) for at, own in enumerate(self.blocks)]
+        blocks = [replaced.get(place, [block]) for place, block in enumerate(self.blocks)]
         if probability := self.config.layer_drop:
             # Drawn by the host, which so knows what to launch.
             draws = random.Random(torch.initial_seed())
-            blocks = [each if draws.random() >= probability else [] for each in blocks]
+            blocks = [kept if draws.random() >= probability else [] for kept in blocks]
         self.route = Route(blocks, self.config.gradient_checkpointing, self.run)
 
     def size(self, batch: list[Row]) -> int:
@@ -279,8 +291,8 @@ class FineTuning(Objective[Row, LabelledBatch]):
         shares = self.shares[tensors.pairs] * (tensors.pairs != NO_PAIR)
         # A sequence counts by its tokens, as it does in batches of like length. The few pairs that
         # come alone, and that teach `--independent`, would otherwise drown among the groups.
-        for at, row in enumerate(batch if self.shape else []):
-            shares[at, : row.scored] *= [
+        for row_number, row in enumerate(batch if self.shape else []):
+            shares[row_number, : row.scored] *= [
                 self.pairs_per_token * sequence.length / sequence.scored
                 for sequence in row.sequences
                 for _ in range(sequence.scored)
@@ -528,7 +540,7 @@ class ForestFold(FoldTask):
         rows = self.rows()
         rows = rows[rows["fold"] != self.fold]
         grouping = group_pairs(rows, job.titles)
-        evidence = Evidence(grouping, embedder, self.hardware)
+        evidence = PairEvidence(grouping, embedder, self.hardware)
         labels = grouping.labels(rows["score"]).astype(float)
         forest = Forest.fit(evidence, labels, job.config.small_groups, self.seed("trees") % 2**31)
         seconds = time.perf_counter() - started

@@ -20,7 +20,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.features.batches import NO_PAIR, Batch
 from phrasematch.features.clues import OTHER, UNSEEN
 from phrasematch.model.encoder import Route
-from phrasematch.model.network import Output, target_tokens
+from phrasematch.model.network import NetworkOutput, target_tokens
 from phrasematch.model.scorer import Scorer
 
 UNRATED = -1
@@ -127,7 +127,7 @@ class Ratings(nn.Linear):
         self.register_buffer("classes", classes)
         self.share = share
 
-    def loss(self, _: Batch[Tensor], pairs: Tensor, output: Output, __: Route) -> Tensor:
+    def loss(self, _: Batch[Tensor], pairs: Tensor, output: NetworkOutput, __: Route) -> Tensor:
         logits = self(output.features).flatten(0, 1).float()
         wanted = self.classes[pairs].masked_fill(pairs == NO_PAIR, UNRATED).flatten()
         total = functional.cross_entropy(logits, wanted, ignore_index=UNRATED, reduction="sum")
@@ -146,7 +146,7 @@ class TokenScores(nn.Linear):
         self.register_buffer("weights", weights)
         self.scorer, self.share = scorer, share
 
-    def loss(self, batch: Batch[Tensor], pairs: Tensor, output: Output, _: Route) -> Tensor:
+    def loss(self, batch: Batch[Tensor], pairs: Tensor, output: NetworkOutput, _: Route) -> Tensor:
         with torch.autocast(pairs.device.type, enabled=False):
             logits = self(self.scorer.network.final_states(output.layers))[..., 0]
             member = target_tokens(batch.inputs)
@@ -157,7 +157,7 @@ class TokenScores(nn.Linear):
             return self.share * (weights * (bce(logits, labels) - least)).sum()
 
 
-class MaskedWords(nn.Sequential):
+class MaskedWordsLoss(nn.Sequential):
     """A second pass, without the marks, clues and links, which would give the words away."""
 
     specials: Tensor
@@ -173,28 +173,23 @@ class MaskedWords(nn.Sequential):
         # Logits start with a spread of about 1, whatever the size of the embeddings.
         self.scale = 1 / float(table.weight.detach().norm(dim=1).mean())
 
-    def loss(self, batch: Batch[Tensor], pairs: Tensor, _: Output, route: Route) -> Tensor:
+    def loss(self, batch: Batch[Tensor], pairs: Tensor, _: NetworkOutput, route: Route) -> Tensor:
         network, inputs = self.scorer.network, batch.inputs
         table, ids = network.word_embeddings, inputs.ids.clamp(min=0)
         words = (inputs.ids >= 0) & (ids[..., None] != self.specials).all(dim=2)
         # A fixed number of places is drawn, and those that hold no word count for nothing.
         count = math.ceil(MASKED_SHARE * ids.numel())
         places = torch.rand(ids.numel(), device=ids.device).topk(count).indices
-        chosen = words & torch.zeros_like(words).flatten().index_fill(0, places, True).view_as(
-            words
-        )
+        drawn = torch.zeros_like(words).flatten().index_fill(0, places, True)
+        chosen = words & drawn.view_as(words)
         plain = inputs._replace(links=inputs.links.masked_fill(inputs.links != UNSEEN, OTHER))
         shown = table(ids.masked_fill(chosen, self.mask_id))
         states = network.final_states(network.encode(shown, replace(batch, inputs=plain), route))
         logits = self.scale * self(states.flatten(0, 1)[places]) @ table.weight.T
-        each = functional.cross_entropy(logits.float(), ids.flatten()[places], reduction="none")
+        losses = functional.cross_entropy(logits.float(), ids.flatten()[places], reduction="none")
         counts = chosen.flatten()[places]
-        return (
-            self.share
-            * (pairs != NO_PAIR).sum()
-            * (each * counts).sum()
-            / counts.sum().clamp(min=1)
-        )
+        mean_loss = (losses * counts).sum() / counts.sum().clamp(min=1)
+        return self.share * (pairs != NO_PAIR).sum() * mean_loss
 
 
 def auxiliary_tasks(
@@ -207,5 +202,5 @@ def auxiliary_tasks(
     if config.rating_weight:
         tasks["ratings"] = Ratings(scorer, ratings, config.rating_weight)
     if config.mlm_weight:
-        tasks["masked_words"] = MaskedWords(scorer, config.mlm_weight)
+        tasks["masked_words"] = MaskedWordsLoss(scorer, config.mlm_weight)
     return tasks

@@ -27,17 +27,18 @@ from phrasematch.errors import MissingColumnError, PhraseMatchError, taken_from,
 from phrasematch.features.batches import by_token_budget
 from phrasematch.features.tokens import Specials
 from phrasematch.features.wording import SMALL_WORDS
-from phrasematch.model.backbones import longest_sequence, own_tokenizer
+from phrasematch.model.backbones import longest_sequence, own_tokenizer, quietly
 from phrasematch.model.hub import newest_revisions
 from phrasematch.model.network import to_device
-from phrasematch.model.storage import staged_weights
+from phrasematch.model.storage import seal_weights
 from phrasematch.runtime import atomic, distributed, hardware
 from phrasematch.runtime.console import console
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware
-from phrasematch.store.guard import is_kept
+from phrasematch.store.kinds import PRETRAINING
+from phrasematch.store.places import Place
 from phrasematch.store.records import read_record, write_record
-from phrasematch.training.pretraining_tasks import Task, Text, task_for
+from phrasematch.training.pretraining_tasks import PretrainingTask, Text, task_for
 from phrasematch.training.trainer import Files, Objective, Trainer
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,6 @@ def pretrain(
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder.with_name(f".{folder.name}.lock"), timeout=0):
-            atomic.sweep(folder)
             if _is_finished(folder, request, overwrite):
                 log.info("%s is finished, and is kept. --overwrite trains it again.", output)
             else:
@@ -99,7 +99,7 @@ def _is_finished(folder: Path, request: dict[str, Any], overwrite: bool) -> bool
         record = read_record(folder / RECORD, PRETRAINING_FORMAT)
         return all(record.get(name) == value for name, value in request.items())
 
-    return is_kept(folder / RECORD, "a result of `pretrain`", same, overwrite, "--output")
+    return Place(folder, PRETRAINING).is_kept(same, overwrite, "--output")
 
 
 def _train(
@@ -143,9 +143,11 @@ def _train(
         "task": task.name,
         "held_out_loss": [before, after],
     }
-    with staged_weights(folder, RECORD, PRETRAINING_FORMAT, record) as draft:
+    with Place(folder, PRETRAINING).staged() as draft, quietly():
+        draft.mkdir()
         task.model.save_pretrained(draft)
         task.source.save_pretrained(draft)
+        seal_weights(draft, RECORD, PRETRAINING_FORMAT, record)
     atomic.discard(checkpoint)
     atomic.discard(begun)
     log.info("Loss on %d held-out passage(s): %.3f before, %.3f after.", apart, before, after)
@@ -162,8 +164,10 @@ def read_texts(source: Source) -> list[str]:
         except MissingColumnError as error:
             with suppress(MissingColumnError):
                 groups = group_pairs(pairs_of(source), read_titles()).groups
-                return ["; ".join(filter(None, [g.anchor, g.context, *g.targets])) for g in groups]
-            raise PhraseMatchError(f"{error} Or give pairs, or a .txt file.") from None
+                phrases = ([group.anchor, group.context, *group.targets] for group in groups)
+                return ["; ".join(filter(None, of_group)) for of_group in phrases]
+            remedy = f"{error.remedy} Or give pairs, or a .txt file."
+            raise error.with_remedy(remedy.strip()) from None
     return sorted(set(map(canonical, texts)) - {""})
 
 
@@ -181,8 +185,8 @@ def passages(
             # A lone space, as some vocabularies have it, belongs to the word after it.
             ends = [end + (text[end - 1] == " ") for _, end in encoding.offsets]
             units = np.searchsorted(starts, ends)
-        for at in range(0, len(ids), length - 2):
-            part = slice(at, at + length - 2)
+        for start in range(0, len(ids), length - 2):
+            part = slice(start, start + length - 2)
             yield Passage(
                 np.array([specials.start, *ids[part], specials.separator], np.int32),
                 np.array([NO_UNIT, *units[part], NO_UNIT], np.int32),
@@ -210,7 +214,7 @@ def _unit_starts(text: str, most_words: int) -> Iterator[int]:
 class SelfSupervision(Objective[Passage, Text]):
     def __init__(
         self,
-        task: Task,
+        task: PretrainingTask,
         passages: list[Passage],
         config: Config,
         hardware: Hardware,
@@ -251,8 +255,8 @@ class SelfSupervision(Objective[Passage, Text]):
         self.task.eval()
         batches, losses = self._batches(passages, "held out"), []
         with torch.no_grad(), self.hardware.autocast():
-            for at, batch in enumerate(batches):
-                torch.manual_seed(self.seed("held out", at))
+            for number, batch in enumerate(batches):
+                torch.manual_seed(self.seed("held out", number))
                 losses.append(float(self.task(self.collate(batch))[1]))
         return fmean(losses, [sum(passage.length for passage in batch) for batch in batches])
 

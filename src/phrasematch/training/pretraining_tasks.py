@@ -38,7 +38,7 @@ class Text(NamedTuple):
         return self.ids.flatten().index_copy(0, self.chosen, ids).view_as(self.ids)
 
 
-class Task(nn.Module):
+class PretrainingTask(nn.Module):
     """`forward` gives the loss to train on, and the backbone's own, each as a mean over tokens."""
 
     name: str
@@ -67,7 +67,7 @@ class Task(nn.Module):
         return model
 
 
-class NextToken(Task):
+class NextToken(PretrainingTask):
     name, auto = "next-token prediction", transformers.AutoModelForCausalLM
     unread = ("masking", "mask_share", "generator")
 
@@ -78,7 +78,7 @@ class NextToken(Task):
         return loss, loss
 
 
-class MaskedWords(Task):
+class MaskedWords(PretrainingTask):
     name, auto, unread = "masked words", transformers.AutoModelForMaskedLM, ("generator",)
 
     def forward(self, text: Text) -> tuple[torch.Tensor, torch.Tensor]:
@@ -92,7 +92,7 @@ class MaskedWords(Task):
         return loss, loss
 
 
-class ReplacedTokens(Task):
+class ReplacedTokens(PretrainingTask):
     name, auto, unread = "replaced-token detection", transformers.AutoModelForPreTraining, ()
 
     def __init__(self, folder: Path, settings: Pretraining, revisions: dict[str, str]) -> None:
@@ -134,12 +134,12 @@ class ReplacedTokens(Task):
         return guessing + DISCRIMINATOR_WEIGHT * detecting, detecting
 
 
-def task_for(settings: Pretraining, revisions: dict[str, str]) -> Task:
+def task_for(settings: Pretraining, revisions: dict[str, str]) -> PretrainingTask:
     folder = untrained_backbone(settings.backbone, revisions.get(settings.backbone))
     backbone = backbones.load_pretrained(folder)[0]
     config, kind = backbone.config, family_of(backbone).kind
     del backbone
-    chosen: type[Task]
+    chosen: type[PretrainingTask]
     if config.model_type == "electra":
         chosen = ReplacedTokens
     elif kind == "decoder":

@@ -20,10 +20,14 @@ Weights = Mapping[str, torch.Tensor]
 def awp(weights: Iterable[torch.Tensor], size: float) -> Iterator[None]:
     """For a while, each matrix is moved uphill by `size` times its own norm."""
     # In place, since a CUDA graph knows the weights by their addresses.
-    moved = [(w.detach(), w.grad) for w in weights if w.ndim > 1 and w.grad is not None]
-    matrices, gradients = map(list, zip(*moved, strict=True))
+    matrices, gradients = [], []
+    for weight in weights:
+        if weight.ndim > 1 and weight.grad is not None:
+            matrices.append(weight.detach())
+            gradients.append(weight.grad)
     originals = torch._foreach_mul(matrices, 1)
-    norms, slopes = (torch.stack(torch._foreach_norm(each)) for each in (matrices, gradients))
+    norms = torch.stack(torch._foreach_norm(matrices))
+    slopes = torch.stack(torch._foreach_norm(gradients))
     factors = _finite(size * norms / slopes).unbind()
     torch._foreach_addcmul_(matrices, gradients, factors)
     try:

@@ -48,16 +48,16 @@ LOGS = Path("logs")
 
 Callback = Callable[[dict[str, Any]], object]
 """It gets each line of the fold's metrics, for a step or an epoch."""
-Row = TypeVar("Row")
+Example = TypeVar("Example")
 Tensors = TypeVar("Tensors")
 
 
-class Objective(ABC, Generic[Row, Tensors]):
+class Objective(ABC, Generic[Example, Tensors]):
     """What `Trainer` needs to know about the thing that it trains."""
 
     weights: dict[str, nn.Parameter]
     """Those that learn, under the names that a checkpoint gives them."""
-    epochs: list[list[list[Row]]]
+    epochs: list[list[list[Example]]]
     """Each epoch's batches. They depend on the data and the settings alone."""
     static = False
     """Whether every pass runs the same kernels on `tensors` of the same shapes."""
@@ -73,13 +73,13 @@ class Objective(ABC, Generic[Row, Tensors]):
         """`progress` is the share of the steps that are done."""
 
     @abstractmethod
-    def collate(self, batch: list[Row]) -> Tensors: ...
+    def collate(self, batch: list[Example]) -> Tensors: ...
 
     @abstractmethod
     def loss(self, batch: Tensors) -> torch.Tensor:
         """A sum of `size` terms, so that every term of a step counts equally."""
 
-    def size(self, batch: list[Row]) -> int:
+    def size(self, batch: list[Example]) -> int:
         return 1
 
     def buffers(self) -> dict[str, torch.Tensor]:
@@ -134,18 +134,18 @@ class Trainer:
         weights, progress = list(self.weights.values()), state.step / steps
         torch.manual_seed(objective.seed("step", state.step) ^ world.rank)
         objective.begin_step(progress)
-        own = [objective.collate(batch) for batch in world.share(batches)]
+        collated = [objective.collate(batch) for batch in world.share(batches)]
         size = sum(map(objective.size, batches))
 
         # The gradient is the mean of the clean pass's and each adversary's.
         with_awp, with_fgm = config.awp > 0 and progress >= config.awp_start, config.fgm > 0
         passes = 1 + with_awp + with_fgm
-        loss = self._backward(own, size, passes)
-        attacked = [objective.attacked(batch) for batch in own if with_fgm]
+        loss = self._backward(collated, size, passes)
+        attacked = [objective.attacked(batch) for batch in collated if with_fgm]
         if with_awp:
             world.sum_gradients(weights, mean=True)  # as a mean, the last sum counts it once
             with self.perturbed():
-                self._backward(own, size, passes)
+                self._backward(collated, size, passes)
         self._backward(attacked, size, passes)
         world.sum_gradients(weights)
 
@@ -203,7 +203,7 @@ class Trainer:
         `watch` gets the share of the steps that are done.
         """
         config, state, world = self.config, self.state, self.world
-        epochs = [_in_steps(batches, config.accumulation) for batches in self.objective.epochs]
+        epochs = [in_chunks(batches, config.accumulation) for batches in self.objective.epochs]
         bounds = [0, *accumulate(map(len, epochs))]
         steps = bounds[-1]
         if files and world.broadcast(files.checkpoint.exists()):
@@ -211,7 +211,10 @@ class Trainer:
             log.info("%s: resuming after step %d of %d.", label, state.step, steps)
 
         files, saved, saving = files if world.is_main else None, time.monotonic(), 0.0
-        with closing(Progress(label, state.step, steps)) as progress, deferred_interrupts() as stop:
+        with (
+            closing(ProgressBar(label, state.step, steps)) as progress,
+            deferred_interrupts() as stop,
+        ):
             for epoch, (first, end) in enumerate(pairwise(bounds), 1):
                 for batches in epochs[epoch - 1][state.step - first :]:
                     started = time.monotonic()
@@ -310,15 +313,15 @@ def _run_pass(
     return loss.detach()
 
 
-def _in_steps(batches: list[Any], size: int) -> list[list[Any]]:
-    return [batches[at : at + size] for at in range(0, len(batches), size)]
+def in_chunks(items: list[Example], size: int) -> list[list[Example]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def seed_for(config: Config, fold: Fold, *purpose: object) -> int:
     return int(digest(config.seed, fold, *purpose), 16)
 
 
-class Progress:
+class ProgressBar:
     """A bar on a terminal, and a line now and then in a log."""
 
     def __init__(self, label: str, done: int, total: int) -> None:
