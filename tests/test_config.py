@@ -7,7 +7,7 @@ import pytest
 from phrasematch import PhraseMatchError, config
 from phrasematch.config import Config, preset_names, read_settings
 from phrasematch.model import hub
-from phrasematch.training.job import preset_for_backbone, preset_for_memory, resolve
+from phrasematch.training.defaults import preset_for_backbone, preset_for_memory, resolve
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,8 @@ class Config(BaseModel):
     """Recompute activations in the backward pass: less memory, more time."""
     compile: bool = False
     """Compile the layer: faster steps after a slow start."""
+    save_half: bool = False
+    """Round the trained backbone to float16, and store it in half the space."""
     checkpoints: bool = True
     """Save the training state, so that a stopped fold resumes. Off: it needs no disk for that."""
     checkpoint_seconds: float = Field(default=300, ge=0)
@@ -237,6 +239,7 @@ MACHINE_SETTINGS = {
     "threads",
     "gradient_checkpointing",
     "compile",
+    "save_half",
     "checkpoints",
     "checkpoint_seconds",
     "report_to",

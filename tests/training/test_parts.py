@@ -31,8 +31,8 @@ from phrasematch.features.windows import later_windows
 from phrasematch.model.scorer import Scorer
 from phrasematch.runtime.processes import run_in_processes
 from phrasematch.store.runs import Run
+from phrasematch.training.defaults import resolve
 from phrasematch.training.fold import Split, fit
-from phrasematch.training.job import resolve
 from phrasematch.training.losses import Loss
 from phrasematch.training.optimizers import rate_shares
 from phrasematch.training.probes import part_probes

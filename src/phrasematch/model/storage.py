@@ -52,7 +52,7 @@ class ChangedModelError(PhraseMatchError):
 def save_scorer(
     scorer: Scorer, result: FoldResult, folder: Path, half: bool = False, verify: bool = False
 ) -> None:
-    """With `half` the backbone is stored as float16. Round it first, so that its probe holds.
+    """With `half` the backbone is stored as float16. Its probe holds after `round_to_half`.
 
     With `verify` the folder appears only if it loads as the same model.
     """
@@ -71,6 +71,12 @@ def save_scorer(
         folders.write_tokenizer(draft, scorer.tokenizer.backend)
         for name, content in _NOT_FOR_CROSS_ENCODER.items():
             atomic.write_json(draft / name, content)
+
+
+@torch.no_grad()
+def round_to_half(scorer: Scorer) -> None:
+    for weight in scorer.network.backbone.parameters():
+        weight.copy_(weight.half())
 
 
 def save_as_lora(

@@ -26,8 +26,9 @@ from phrasematch.runtime.console import console
 from phrasematch.store import catalogue, locks
 from phrasematch.store.readings import trained_reading
 from phrasematch.store.runs import Run, anchor_hash, data_digest
+from phrasematch.training.defaults import resolve
 from phrasematch.training.fold import COLUMNS, NO_TEACHER, NetworkFold, TeacherHooks
-from phrasematch.training.job import Job, resolve
+from phrasematch.training.job import Job
 from phrasematch.training.run import train_folds, wanted_folds
 from phrasematch.training.teacher import HiddenStates, Teacher, Theseus, even_runs
 from phrasematch.training.transfer import INHERITED, continued, lasting_settings, with_priors

@@ -43,6 +43,7 @@ from phrasematch.model.storage import (
     ChangedModelError,
     check_reloads,
     load_model,
+    round_to_half,
     save_forest,
     save_scorer,
 )
@@ -53,7 +54,7 @@ from phrasematch.runtime.hardware import Hardware
 from phrasematch.store.runs import FULL, OOF_COLUMNS, Fold, FoldResult, Run
 from phrasematch.training.compiling import CompiledBlock, can_compile
 from phrasematch.training.job import Job
-from phrasematch.training.losses import UNRATED, Loss, PairLoss, Ratings, auxiliary_tasks
+from phrasematch.training.losses import UNRATED, Loss, Ratings, auxiliary_tasks
 from phrasematch.training.teacher import Teacher
 from phrasematch.training.techniques import fgm
 from phrasematch.training.trainer import (
@@ -353,7 +354,6 @@ def fit(
     *,
     world: World = SINGLE_PROCESS,
     teacher: TeacherHooks = NO_TEACHER,
-    own_loss: PairLoss | None = None,
     callbacks: Iterable[Callback] = (),
     callback_names: Iterable[str] = (),
     files: Files | None = None,
@@ -361,8 +361,6 @@ def fit(
 ) -> tuple[FoldResult, pd.DataFrame | None]:
     """Train in memory, for `train` and `tune` alike. Also returns the held-out predictions."""
     held_out, latest = split.held_out, None
-    if own_loss:
-        config = config.model_copy(update={"loss": parts.checked_name("loss", own_loss)})
 
     def score_epoch() -> float | None:
         nonlocal latest
@@ -378,13 +376,16 @@ def fit(
         trainer = Trainer(objective, config, hardware, world, list(callbacks))
         trainer.state.callbacks = sorted(set(callback_names))
         epoch, seconds = trainer.fit(label, files, validate, watch), trainer.state.seconds
+    if config.save_half:
+        round_to_half(scorer)
     if config.rating_weight:
         scorer.network.set_ratings(split.rating_names, cast(Ratings, objective.tasks["ratings"]))
 
-    # The last epoch's scores will do, unless a callback or LoRA's merging has moved the weights.
+    # The last epoch's scores will do, unless something has moved the weights since.
+    has_moved = bool(callbacks or config.lora_rank or config.save_half)
     is_alike = (epoch, config.orders, hardware.precision) == (config.epochs, 1, "fp32")
     oof = None
-    if held_out and latest is not None and is_alike and not (callbacks or config.lora_rank):
+    if held_out and latest is not None and is_alike and not has_moved:
         oof = with_predictions(held_out.rows, latest)
     elif held_out:
         oof = held_out.predicted(scorer, hardware, config.orders, world)
@@ -492,7 +493,6 @@ class NetworkFold(FoldTask):
                 self.label,
                 world=world,
                 teacher=teacher,
-                own_loss=getattr(job, "own_loss", None),
                 callbacks=[*of_user, *tracking],
                 callback_names=map(parts.path_of, job.callbacks),
                 files=Files(run.checkpoint(self.fold), run.metrics(self.fold)),
@@ -504,7 +504,7 @@ class NetworkFold(FoldTask):
 
     def _save(self, scorer: Scorer, result: FoldResult, ran_own_code: bool) -> None:
         try:
-            save_scorer(scorer, result, self.folder, verify=ran_own_code)
+            save_scorer(scorer, result, self.folder, self.job.config.save_half, verify=ran_own_code)
         except ChangedModelError:
             # A resume would go on from weights that were trained for another network.
             atomic.discard(self.run.checkpoint(self.fold))
