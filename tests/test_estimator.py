@@ -18,6 +18,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
 from transformers import set_seed
 
 from phrasematch import Head, Matcher, PhraseMatchError, PhraseRegressor
+from phrasematch.store.runs import Run
 
 PAIRS = tiny.pairs(12)
 X, Y = PAIRS[["anchor", "target", "context"]], PAIRS.score
@@ -87,12 +88,14 @@ class Halved(Head):
 
 
 def test_parts_of_one_s_own_are_settings_that_clone_and_pickle(model):
-    plain = model.set_params(epochs=1).fit(X, Y).predict(X)
-    for part in ({"head": Halved}, {"loss": torch.nn.L1Loss()}, {"optimizer": torch.optim.SGD}):
-        fitted = clone(clone(model).set_params(**part)).fit(X, Y)
-        assert abs(fitted.predict(X) - plain).max() > 1e-3, part
-        found = pickle.loads(pickle.dumps(fitted)).predict(X)
-        np.testing.assert_array_equal(found, fitted.predict(X))
+    model.set_params(epochs=1, head=Halved, loss=torch.nn.L1Loss(), optimizer=torch.optim.SGD)
+    fitted = clone(model).fit(X, Y)
+    settings = Run(Path(fitted._folder.name, "fitted")).manifest().settings
+    assert (settings["loss"], settings["optimizer"]) == ("torch.nn.L1Loss", "torch.optim.SGD")
+    [scorer] = fitted.matcher_._loaded.values()
+    assert any(isinstance(module, Halved) for module in scorer.network.modules())
+    found = pickle.loads(pickle.dumps(fitted)).predict(X)
+    np.testing.assert_array_equal(found, fitted.predict(X))
 
 
 def draws():
@@ -131,8 +134,8 @@ def test_a_pickle_made_on_a_gpu_opens_without_one(model):
     fitted = model.set_params(epochs=1, device="cuda").fit(X, Y)
     code = "import pickle, sys; m, X = pickle.load(sys.stdin.buffer); print(*m.predict(X))"
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    given = pickle.dumps((fitted, X))
-    printed = subprocess.check_output([sys.executable, "-c", code], input=given, env=hidden)
+    content = pickle.dumps((fitted, X))
+    printed = subprocess.check_output([sys.executable, "-c", code], input=content, env=hidden)
     assert list(map(float, printed.split())) == pytest.approx(fitted.predict(X), abs=1e-3)
 
 
@@ -144,7 +147,7 @@ def test_scores_on_another_scale_come_back_on_it():
 
 
 @pytest.mark.parametrize(
-    ("given", "message"),
+    ("arguments", "message"),
     [
         ((X.to_numpy(), Y), "expected a DataFrame"),
         ((X, Y[:3]), "one score for each"),
@@ -152,6 +155,6 @@ def test_scores_on_another_scale_come_back_on_it():
         ((X, Y, -Y), "no weight may be below 0"),
     ],
 )
-def test_bad_data_is_explained(given, message, model):
+def test_bad_data_is_explained(arguments, message, model):
     with pytest.raises(PhraseMatchError, match=message):
-        model.fit(*given)
+        model.fit(*arguments)

@@ -139,19 +139,19 @@ def test_a_workbook_s_escaped_line_break_is_a_space():
 @pytest.mark.slow
 def test_the_commands_and_python_train_alike_on_a_table_of_one_s_own(cli, training, backbone):
     pairs = tiny.pairs().assign(weight=lambda rows: 1 + rows.score)
-    own = pairs.rename(columns={"anchor": "a", "weight": "w"}).assign(score=4 * pairs.score)
-    own.to_csv("own.csv", sep=":", index=False)
+    renamed = pairs.rename(columns={"anchor": "a", "weight": "w"}).assign(score=4 * pairs.score)
+    renamed.to_csv("own.csv", sep=":", index=False)
     flags = ["--input", "own.csv", "--separator", ":", "--columns", "anchor=a,weight=w"]
     assert ", weighted." in cli(*training, *flags, "--scale", 4).out
     settings = json.loads(Path("models/run/run.json").read_text())["settings"]
     folds = pd.concat([read_oof("run"), pairs.assign(fold=1)]).drop_duplicates("anchor")
-    given = {"config": settings, "input": pairs, "device": "cpu", "precision": "fp32"}
-    phrasematch.train(0, name="frame", columns={"weight": "weight"}, **given)
+    options = {"config": settings, "input": pairs, "device": "cpu", "precision": "fp32"}
+    phrasematch.train(0, name="frame", columns={"weight": "weight"}, **options)
     assert read_oof("frame").equals(read_oof("run"))
     with pytest.raises(PhraseMatchError, match="other weights"):
-        phrasematch.train(0, name="frame", **given)
+        phrasematch.train(0, name="frame", **options)
     phrasematch.train(
-        0, name="plain", **given | {"config": settings | {"folds": 2}}, folds_file=folds
+        0, name="plain", **options | {"config": settings | {"folds": 2}}, folds_file=folds
     )
     assert read_oof("plain").id.equals(read_oof("run").id)
     assert not read_oof("plain").prediction.equals(read_oof("run").prediction)

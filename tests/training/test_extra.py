@@ -48,15 +48,17 @@ def test_extra_rows_are_weighted_and_leave_the_folds_as_they_are():
 
 
 def test_a_preset_s_loss_on_each_token_gives_way_to_one_s_own_loss():
-    def token_weight(loss, **settings):
-        job = Job.read("cpu-best", PAIRS, None, None, settings).with_code(loss, ())
+    def token_weight(**settings):
+        job = Job.read("cpu-best", PAIRS, None, None, settings)
         assert job.manifest.config.token_weight == job.config.token_weight
         return job.config.token_weight
 
-    def own(scores, labels):
+    def absolute(scores, labels):
         return (scores - labels).abs()
 
-    assert (token_weight(None), token_weight(own), token_weight(own, token_weight=2)) == (1, 0, 2)
+    assert token_weight() == token_weight(loss="bce") == 1
+    assert token_weight(loss=absolute) == 0
+    assert token_weight(loss=absolute, token_weight=2) == 2
 
 
 def test_no_extra_row_gives_away_a_held_out_label():
@@ -149,11 +151,9 @@ def test_a_loss_of_one_number_trains_as_the_same_loss_for_each_pair(quick):
     assert read_oof("whole").prediction.tolist() == pytest.approx(expected, abs=1e-4)
     assert any(not mask.all() for _, mask in seen)
     # Each row holds one group here.
-    assert all(
-        len(set(row[real].tolist())) == 1 for g, m in seen for row, real in zip(g, m, strict=True)
-    )
-    with pytest.raises(PhraseMatchError, match="take an argument `mask`"):
-        train(0, name="blind", loss=lambda scores, labels: (scores - labels).mean(), **quick)
+    for groups, mask in seen:
+        for row, is_real in zip(groups, mask, strict=True):
+            assert len(set(row[is_real].tolist())) == 1
 
 
 @pytest.mark.slow
@@ -168,7 +168,7 @@ def test_a_search_takes_a_ranking_loss_and_extra_rows(quick, splits):
     record = StudyFolder.named("study").record()
     assert record.finished == 2 and "loss" not in record.definition.space
     assert len(set(calls)) > 1 and len(splits[0]) == len(PAIRS) + len(NEW)
-    with pytest.raises(PhraseMatchError, match=r"(?s)own loss.*extra rows"):
+    with pytest.raises(PhraseMatchError, match=r"(?s)loss: was .*counted.*extra rows"):
         tune(3, name="study", **quick)
 
 

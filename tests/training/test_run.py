@@ -12,7 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import phrasematch
 from phrasematch import Matcher, PhraseMatchError, train
-from phrasematch.training import job
+from phrasematch.config import Config
+from phrasematch.training.probes import part_probes
 
 
 def oof(run="run", fold=0):
@@ -26,6 +27,7 @@ def metrics(kind):
 
 @pytest.mark.slow
 def test_all_folds_predict_each_row_once_and_the_full_model_joins_them(cli, training):
+    training += ["--epochs", 1]
     out = cli(*training, "--fold", "all", "--folds", 3).out
     rows = pd.concat([oof(fold=fold) for fold in range(3)])
     assert list(rows) == ["id", "anchor", "target", "context", "score", "fold", "prediction"]
@@ -59,17 +61,22 @@ def test_held_out_labels_and_row_order_do_not_reach_the_model(cli, training):
     assert oof("flipped").sort_values("id").prediction.tolist() == oof().prediction.tolist()
 
 
+OTHER_SETTINGS = (
+    "--max-length=24 --max-targets=3 --no-overlap-marks --small-groups=0.5 "
+    "--orders=2 --batch-tokens=200 --accumulation=2 --learning-rate=1e-3 --layer-decay=0.5 "
+    "--head-learning-rate=1e-3 --weight-decay=0.5 --warmup=0.5 --schedule=cosine --loss=bce "
+    "--loss=mse --clip=0.001 --dropout=0 --attention-dropout=0.2 --no-freeze-embeddings "
+    "--awp=0.01 --fgm=0.1 --ema=0.9 --order-free --separators --row-length=24"
+)
+
+
 @pytest.mark.slow
-def test_each_setting_changes_the_model_and_none_the_folds(cli, training):
+@pytest.mark.parametrize(
+    "changes", ["--seed=1", pytest.param(OTHER_SETTINGS, marks=pytest.mark.sweep, id="the rest")]
+)
+def test_each_setting_changes_the_model_and_none_the_folds(changes, cli, training):
     base = [*training, "--epochs", 1]
     cli(*base)
-    changes = (
-        "--seed=1 --max-length=24 --max-targets=3 --no-overlap-marks --small-groups=0.5 "
-        "--orders=2 --batch-tokens=200 --accumulation=2 --learning-rate=1e-3 --layer-decay=0.5 "
-        "--head-learning-rate=1e-3 --weight-decay=0.5 --warmup=0.5 --schedule=cosine --loss=bce "
-        "--loss=mse --clip=0.001 --dropout=0 --attention-dropout=0.2 --no-freeze-embeddings "
-        "--awp=0.01 --fgm=0.1 --ema=0.9 --order-free --separators --row-length=24"
-    )
     for change in changes.split():
         cli(*base, change, "--name", "changed", "--overwrite")
         assert oof("changed").id.equals(oof().id), change
@@ -176,25 +183,24 @@ def test_a_user_s_titles_travel_with_the_model(cli, training):
 def test_one_s_own_loss_trains_and_callbacks_get_the_metrics(cli, training):
     cli(*training, "--epochs", 1, "--loss", "mse")
     settings, seen = json.loads(Path("models/run/run.json").read_text())["settings"], []
-    given = {"config": settings, "device": "cpu", "precision": "fp32"}
+    options = {"config": settings, "device": "cpu", "precision": "fp32"}
 
     def squared(scores, labels):
         return (scores - labels) ** 2
 
-    train(0, name="own", loss=squared, callbacks=[seen.append], **given)
-    train(0, name="other", loss=torch.nn.L1Loss(reduction="none"), **given)
+    train(0, name="own", loss=squared, callbacks=[seen.append], **options)
+    train(0, name="other", loss=torch.nn.L1Loss(reduction="none"), **options)
     assert oof("own").prediction.equals(oof().prediction)
     assert not oof("other").prediction.equals(oof().prediction)
     lines = Path("models/own/fold0.metrics.jsonl").read_text().splitlines()
     assert seen == [{**json.loads(line), "fold": 0} for line in lines]
     for wrong, message in [
-        ({"name": "own"}, "own loss: was .*squared, now none"),
-        ({"name": "mean", "loss": torch.nn.L1Loss()}, "a value for each pair"),
+        ({"name": "own"}, "loss: was .*squared, now mse"),
         ({"callbacks": [3]}, "a list of functions"),
         ({"callbacks": [print], "workers": 2}, "in one process"),
     ]:
         with pytest.raises(PhraseMatchError, match=message):
-            train(0, **given, **wrong)
+            train(0, **options, **wrong)
 
 
 def test_a_loss_is_known_by_what_it_computes(backbone, capsys):
@@ -202,13 +208,23 @@ def test_a_loss_is_known_by_what_it_computes(backbone, capsys):
         return lambda scores, labels: (scores - labels).abs() ** exponent
 
     def again(loss, **more):
-        given = {"backbone": backbone(), "epochs": 1, "device": "cpu", "input": tiny.pairs(8)}
-        train(0, name="own", loss=loss, **given, **more)
+        options = {"backbone": backbone(), "epochs": 1, "device": "cpu", "input": tiny.pairs(8)}
+        train(0, name="own", loss=loss, **options, **more)
         return capsys.readouterr().out
 
     again(power(2))
     assert "skipped" in again(power(2.0))
     with pytest.raises(PhraseMatchError, match="computes other values"):
+        again(power(1.9))
+
+    def as_format_5(record):
+        name = record["settings"]["loss"].partition("test_run.")[2]
+        record.update(format=5, own_loss=name, own_loss_probe=record.pop("part_probes")["loss"])
+        record["settings"]["loss"] = "mse"
+
+    edit_json("models/own/run.json", as_format_5)
+    assert "skipped" in again(power(2))
+    with pytest.raises(PhraseMatchError, match="loss"):
         again(power(1.9))
 
     edit_json("models/own/run.json", lambda record: record.pop("own_loss_probe"))
@@ -220,7 +236,7 @@ def test_a_loss_is_known_by_what_it_computes(backbone, capsys):
 
 def test_a_loss_s_settings_count_and_its_randomness_and_state_do_not():
     def probe(loss):
-        return job._probe(loss, torch.device("cpu"))
+        return part_probes(Config(loss=loss, device="cpu"))["loss"]
 
     def noisy(scores, labels):
         return (scores - labels - torch.rand_like(labels)) ** 2

@@ -32,6 +32,11 @@ METHODS = [
 ]
 
 
+def sweep(cases, quick):
+    """Only the `quick` cases run by default."""
+    return [pytest.param(case, marks=[] if case in quick else pytest.mark.sweep) for case in cases]
+
+
 def fitted(model, config, watch=None):
     config = config.model_copy(update={"epochs": 2, "batch_tokens": 96})
     fit(model, Split.of(PAIRS, {}, "full", model.tokenizer), config, CPU, "test", watch=watch)
@@ -47,26 +52,28 @@ def snapshot(network):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", METHODS, ids=str)
+@pytest.mark.parametrize("settings", sweep(METHODS, [{"bilstm": True}, {"lora_rank": 2}]), ids=str)
 def test_a_method_changes_the_model_resumes_ignores_padding_and_reloads(
     settings, scorer, interrupted, grouping
 ):
     model = interrupted(*scorer(batch_tokens=96, **settings))
-    some = group_pairs(PAIRS, {})
-    scores = model.predict(some).scores
-    assert abs(fitted(*scorer()).predict(some).scores - scores).max() > 1e-5
+    grouped = group_pairs(PAIRS, {})
+    scores = model.predict(grouped).scores
+    assert abs(fitted(*scorer()).predict(grouped).scores - scores).max() > 1e-5
 
     save_scorer(model, FoldResult(0, None, 1, False, False, 0), Path("fold"))
     loaded = load_scorer(Path("fold"), CPU.device)
-    assert loaded.predict(some).scores == pytest.approx(scores, abs=1e-6)
+    assert loaded.predict(grouped).scores == pytest.approx(scores, abs=1e-6)
     first = PAIRS[PAIRS.anchor == PAIRS.anchor[0]]
     alone = loaded.predict(group_pairs(first, {})).scores
     assert alone == pytest.approx(scores[first.index], abs=1e-6)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["deberta-v3", "albert", "xlnet", "gpt2", "t5"])
-@pytest.mark.parametrize("method", [{"lora_rank": 2}, {"reinit_layers": 1}], ids=str)
+@pytest.mark.parametrize("family", sweep(["deberta-v3", "albert", "xlnet", "gpt2", "t5"], ["gpt2"]))
+@pytest.mark.parametrize(
+    "method", sweep([{"lora_rank": 2}, {"reinit_layers": 1}], [{"reinit_layers": 1}]), ids=str
+)
 def test_the_methods_work_together_in_unlike_families(family, method, scorer, interrupted):
     settings = {"layer_mix": True, "bilstm": True, "section_tokens": True, "pooling": "joined"}
     settings |= {"unfreeze": 0.5, "layer_drop": 0.3, "mlm_weight": 0.1, "rating_weight": 0.1}
@@ -116,7 +123,7 @@ def test_layers_join_from_the_top_down(scorer):
 
     fitted(model, config, watch)
     assert joined["backbone.embeddings.LayerNorm.weight"] > 0.6
-    layers = [joined[f"backbone.encoder.layer.{at}.output.dense.weight"] for at in (1, 0)]
+    layers = [joined[f"backbone.encoder.layer.{layer}.output.dense.weight"] for layer in (1, 0)]
     assert layers[0] < 0.3 < layers[1] <= 0.75
 
 

@@ -86,8 +86,6 @@ class Manifest:
     weights_digest: str = ""
     preset: str = ""
     extra: list[ExtraFile] = field(default_factory=list)
-    own_loss: str = ""
-    """The name of a user's function that took the place of the setting `loss`."""
     identical_is_one: bool = False
     """A phrase scores 1 against itself by rule. The model sees a long one cut at two places."""
     aliases: dict[str, list[str]] = field(default_factory=dict)
@@ -106,7 +104,6 @@ class Manifest:
     revisions: dict[str, str] = field(default_factory=dict)
     """For a backbone from the hub, the commit that the run began with."""
     ratings_digest: str = ""
-    own_loss_probe: list[float] = field(default_factory=list, compare=False)
     part_probes: dict[str, list[float]] = field(default_factory=dict, compare=False)
     """What each part of the user's own computes on fixed input. The last digits vary by machine."""
 
@@ -275,7 +272,7 @@ class Run(Stored):
 
     def manifest(self) -> Manifest:
         file = self.folder / RUN_RECORD
-        stored = typed(Manifest, read_record(file, MODEL_FORMAT), file)
+        stored = typed(Manifest, migrations.with_parts(read_record(file, MODEL_FORMAT)), file)
         return replace(stored, settings=migrations.settings(stored.settings))
 
     def write_manifest(self, manifest: Manifest) -> None:

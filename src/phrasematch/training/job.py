@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
 from phrasematch import parts
 from phrasematch.config import (
@@ -26,19 +25,15 @@ from phrasematch.data.text import digest
 from phrasematch.errors import PhraseMatchError, taken_from
 from phrasematch.metrics import Floats, number_anchors
 from phrasematch.model.hub import newest_revisions
-from phrasematch.runtime.hardware import choose_device
 from phrasematch.store import migrations
 from phrasematch.store.runs import Fold, Manifest, aliases_of, anchor_hash, data_digest
 from phrasematch.store.studies import Definition
 from phrasematch.training.defaults import (
     for_corrections,
-    preset_for_backbone,
-    preset_for_memory,
     resolve,
     stated_settings,
-)  # noqa: F401
+)
 from phrasematch.training.extra import Extra, ExtraSources
-from phrasematch.training.losses import PairLoss, own_total
 from phrasematch.training.probes import part_probes
 from phrasematch.training.teacher import Teacher
 from phrasematch.training.transfer import start_run, with_priors
@@ -61,7 +56,6 @@ class Job:
     source: Source
     stated: frozenset[str] = frozenset()
     """The settings that the user gave, and so did not leave to a preset."""
-    own_loss: PairLoss | None = None
     callbacks: Sequence[Callback] = ()
     extra: Extra | None = None
     has_made_folds: bool = False
@@ -175,19 +169,6 @@ class Job:
             )
         return self.extra.with_pairs(pairs, fold, label) if self.extra else pairs
 
-    def with_code(self, loss: PairLoss | None, callbacks: Iterable[Callback]) -> "Job":
-        listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
-        if not all(map(callable, listed)):
-            raise PhraseMatchError("`callbacks` takes a list of functions.")
-        if self.config.member != "network" and (loss or listed):
-            raise PhraseMatchError(f"a {self.config.member} member takes no loss or callbacks.")
-        name = getattr(loss, "__qualname__", type(loss).__qualname__) if loss else ""
-        probe = _probe(loss, choose_device(self.config.device)) if loss else []
-        manifest = replace(self.manifest, own_loss=name, own_loss_probe=probe)
-        job = replace(self, manifest=manifest, own_loss=loss, callbacks=listed)
-        # A preset's loss on each token would outweigh the user's.
-        return job.changed(token_weight=0) if loss and "token_weight" not in self.stated else job
-
     def with_callbacks(self, callbacks: Iterable[Callback]) -> "Job":
         listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         if not all(map(callable, listed)):
@@ -287,24 +268,3 @@ def _by_anchor(pairs: pd.DataFrame, numbers: list[int]) -> dict[str, int]:
     """From the hash of each anchor to the number that its rows have."""
     by_text = dict(zip(pairs["anchor"].tolist(), numbers, strict=True))
     return dict(sorted((anchor_hash(anchor), number) for anchor, number in by_text.items()))
-
-
-def _probe(loss: PairLoss, device: torch.device) -> list[float]:
-    """A loss is known by what it computes, since its code omits the values that it refers to.
-
-    Empty for one that answers differently each time, which only its name can tell.
-    """
-
-    def answers() -> list[float]:
-        places = torch.arange(45, device=device).view(5, 9)  # rows and slots, as in a batch
-        logits, labels = (places / 4.4 - 5).requires_grad_(), places * 4 % 9 / 8
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-            torch.default_generator.manual_seed(0)
-            if device.type == "cuda":
-                torch.cuda.manual_seed(0)
-            total = own_total(loss, logits, labels, torch.ones_like(labels), places // 9)
-            [gradients] = torch.autograd.grad(total, logits)
-        return torch.cat([total.view(1), gradients.flatten()]).nan_to_num().tolist()
-
-    first = answers()
-    return first if first == answers() else []
