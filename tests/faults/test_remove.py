@@ -109,6 +109,7 @@ def test_a_user_s_files_and_annotated_predictions_stay(stacked, cli):
 def test_every_stored_example_goes_whole(kind):
     home, stored_kind = KINDS[kind]
     records = sorted(STORED.glob(f"*/{stored_kind.record}"))
+    records = [file for file in records if "shared" not in file.parent.name]  # with their cards
     assert records
     for record in records:
         shutil.copytree(record.parent, home / record.parent.name)

@@ -122,5 +122,8 @@ def test_what_a_kill_leaves_is_deleted_by_any_later_write(monkeypatch):
         draft.with_name(".tmp-of-a-library").touch()
     assert sorted(path.name for path in Path().iterdir()) == [left.name, "file"]
     monkeypatch.setattr(atomic, "STALE_SECONDS", -1)
+    another_tool_s = Path(".file.1st-upload.partial")
+    another_tool_s.touch()
+    atomic.sweep(Path("file"))
     atomic.write_text(Path("file"), "newer")
-    assert [path.name for path in Path().iterdir()] == ["file"]
+    assert sorted(path.name for path in Path().iterdir()) == [another_tool_s.name, "file"]

@@ -355,3 +355,12 @@ def test_a_stored_study_with_retries_takes_optuna_s_numbers_and_keeps_its_confir
     assert folder.confirmation() == replace(before, trial=3, base_trial=1)
     assert "trial 4: Pearson" in cli(*command, "--trials", 3).out
     assert not (folder.path / "kept").exists()
+
+
+def test_a_stored_study_with_a_retry_and_its_own_loss_goes_on(cli, untrained):
+    shutil.copytree(STORED / "study-2", "studies/study-2")
+    shutil.copytree(STORED / "pretraining-1", "pretraining-1")
+    assert StudyFolder.named("study-2").confirmation().base_trial == 1
+    flags = ["--config", STORED / "config-2.toml", "--loss", "torch.nn.SmoothL1Loss(beta=0.1)"]
+    cli("tune", "--name", "study-2", "--no-pruning", "--trials", 3, *flags)
+    assert table("study-2").number.tolist() == [1, 2, 3]

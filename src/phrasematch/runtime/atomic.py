@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,8 @@ from phrasematch.runtime.faults import write_fault
 
 # No draft is worked on for this long, so an older one is what a killed process left.
 STALE_SECONDS = 24 * 3600
+# Hidden, with the name of what is written and the number of the process that writes it.
+DRAFT_NAME = re.compile(r"\.([^/]+)\.\d+(-old)?\.partial")
 
 
 @contextmanager
@@ -28,7 +31,7 @@ def staged(path: Path) -> Iterator[Path]:
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    for other in path.parent.glob(".*.[0-9]*.partial"):
+    for other in _drafts_in(path.parent):
         with suppress(OSError):  # another process may be deleting it too
             if time.time() - other.lstat().st_ctime > STALE_SECONDS:
                 _delete(other)
@@ -78,8 +81,8 @@ def sweep(path: Path) -> None:
     if is_set_aside(path):
         _set_aside(path).replace(path)
     discard(_set_aside(path))
-    for draft in path.parent.glob(f".{path.name}.*.partial"):
-        if draft.name.rsplit(".", 2)[0] == f".{path.name}":  # and not those of `NAME.2`
+    for draft, name in _drafts_in(path.parent).items():
+        if name == path.name:
             with suppress(OSError):  # a killed process's child may still be writing there
                 _delete(draft)
 
@@ -114,7 +117,8 @@ def write_array(path: Path, array: Any) -> None:
     """As `.npy`. Given a file, numpy would ignore a failure to write its last few kilobytes."""
     import numpy as np  # the command line starts without it
 
-    np.save(content := io.BytesIO(), array, allow_pickle=False)
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=False)
     write_bytes(path, content.getvalue())
 
 
@@ -170,6 +174,12 @@ def _swap(draft: Path, path: Path) -> None:
 
 def _set_aside(path: Path) -> Path:
     return path.with_name(f".{path.name}.replaced")
+
+
+def _drafts_in(folder: Path) -> dict[Path, str]:
+    """Each with the name of what it is a draft of."""
+    matches = {path: DRAFT_NAME.fullmatch(path.name) for path in folder.glob(".*.partial")}
+    return {path: match[1] for path, match in matches.items() if match}
 
 
 def _draft(path: Path, mark: str = "") -> Path:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from phrasematch.runtime import receipts
+from phrasematch.runtime import atomic, receipts
 
 # What a killed write leaves, our receipts, and what a file manager drops in any folder it shows.
 _LITTER = (
-    r"(.*/)?\.[^/]+\.(partial|replaced)(/.*)?",
+    rf"(.*/)?({atomic.DRAFT_NAME.pattern}|\.[^/]+\.replaced)(/.*)?",
     rf"{re.escape(receipts.FOLDER)}(/.*)?",
     r"(.*/)?(\.DS_Store|Thumbs\.db)",
 )
