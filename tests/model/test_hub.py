@@ -134,6 +134,7 @@ def test_a_run_keeps_to_the_revision_that_it_began_with(hub, backbone, training,
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_study_keeps_to_the_revision_that_it_began_with(hub, training, cli):
     command = ["tune", *training[1:], "--backbone", NAME, "--config", "minilm-l6", "--epochs", 1]
     cli(*command, "--trials", 1)
@@ -145,6 +146,7 @@ def test_a_study_keeps_to_the_revision_that_it_began_with(hub, training, cli):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_pretraining_resumes_with_the_revision_that_it_began_with(
     hub, backbone, training, cli, interrupt
 ):

@@ -9,7 +9,7 @@ import tiny
 from editing import edit_oof
 from playwright.sync_api import expect, sync_playwright
 
-from phrasematch import list_runs, note, read_oof, write_report
+from phrasematch import list_runs, note, read_oof, tune, write_report
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +69,7 @@ def assert_errors(page, groups):
 
 
 def test_the_page_stands_alone_and_shows_every_picture(stacked, cli, browser, backbone):
-    cli("tune", "--trials", 9, "--backbone", backbone(), "--epochs", 2, "--name", "search")
+    tune(9, name="search", backbone=backbone(), epochs=1, input=tiny.pairs(10))
     cli("report")
     shutil.move("report.html", "alone.html")
     page = browser.new_page()
@@ -103,6 +103,7 @@ def test_the_overview_has_the_leaderboard_and_ranks_on_shared_rows(page, rows):
     assert part["bert"][3] == f"{len(shared)} of {len(rows)}"
     assert part["bert"][4] == f"{shared.score.corr(shared.prediction):.4f}"
     assert part["roberta"][6] == "-"
+    assert page.get_by_alt_text("Leaderboard score against").is_visible()
 
 
 def test_the_table_of_errors_sorts(page, rows):

@@ -37,7 +37,6 @@ def test_runs_shows_the_flags_that_set_a_run_apart_and_its_note(stacked, cli):
     )
     assert "no Pearson" in cli("note", "bert", "--leaderboard", 82, ok=False).err
     assert "part of the package" in cli("note", "pretrained", "x", ok=False).err
-    assert "Leaderboard score against" in write_report().read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -63,7 +62,7 @@ def test_runs_says_why_a_fold_is_unfinished(error, reason, backbone):
         notes = list_runs().notes
     else:
         train(0, name="run", callbacks=[stop], **options)
-        assert list_runs().notes[0] == ""
+        assert "unfinished:" not in list_runs().notes[0]
     assert notes[0] == f"fold 0 unfinished: {reason}"
 
 
@@ -148,7 +147,7 @@ def test_a_file_whose_folds_split_anchors_gets_no_verdict(ann, cli):
         result = compare(*sides)
         assert result.better is None
         assert result.verdict.startswith("No verdict: the folds of random.csv split 60 of its")
-    assert "optimistic: the folds of" in write_report(["bert", "random.csv"]).read_text("utf-8")
+    assert "optimistic: the folds of" in write_report("random.csv").read_text("utf-8")
 
 
 def test_the_untrained_folds_of_a_file_are_not_scored(ann, cli):

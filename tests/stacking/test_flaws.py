@@ -35,3 +35,8 @@ def test_an_anchor_is_split_however_it_is_spelt():
     assert split_anchors(BY_ANCHOR, ROWS.anchor) == 0
     assert split_anchors(BY_ROW, ROWS.anchor) == 100
     assert split_anchors([0, 1, 1], pd.Series(["Check  Valve", "check valve", "pump"])) == 1
+
+
+def test_word_overlap_is_no_filler_although_it_is_often_zero():
+    shared, words = RNG.binomial(2, 0.2 + LABELS / 3), RNG.integers(2, 9, len(LABELS))
+    assert not unpredicted(shared / words, ROWS, BY_ANCHOR).any()

@@ -49,12 +49,14 @@ def list_runs() -> pd.DataFrame:
         except PhraseMatchError as error:
             log.warning("%s is left out: %s", model.name, error)
 
-    pearson_on: dict[str, dict[str, float | None]] = {row["name"]: {} for row in rows}
+    row_of_name = {row["name"]: row for row in rows}
+    for row in rows:
+        row["pearson_on"] = {}
     for digest, tables in by_row_set(oofs).items():
         for name, table in tables.items():
-            pearson_on[name][digest] = pearson(table["score"], table["prediction"])
-    columns = [*DESCRIPTION, "notes", "rows", "rows_digest", *HISTORY]
-    return pd.DataFrame(rows, columns=columns).assign(pearson_on=list(pearson_on.values()))
+            row_of_name[name]["pearson_on"][digest] = pearson(table["score"], table["prediction"])
+    columns = [*DESCRIPTION, "notes", "rows", "rows_digest", *HISTORY, "pearson_on"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def by_row_set(oofs: Mapping[str, pd.DataFrame]) -> dict[str, dict[str, pd.DataFrame]]:

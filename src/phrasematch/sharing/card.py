@@ -37,7 +37,7 @@ def model_card(stored: Stored, ensemble: Ensemble, repo: str, credit: str | None
         repo=repo,
         version=__version__,
         export=stored.record() if isinstance(stored, Export) else None,
-        scale=trained_reading(stored).scale,
+        scale=trained_reading(ensemble.stored).scale,
         own_parts=_own_parts(stored, list(manifests.values())),
         is_stack=is_stack,
         members=[_member(ensemble, name) for name in manifests],

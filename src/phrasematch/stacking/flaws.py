@@ -10,9 +10,8 @@ from phrasematch.metrics import Floats, number_anchors
 LEAST_FILLED_SHARE = 0.04
 # Of a filler's rows, at least this share lie in anchors that hold nothing else.
 WHOLE_ANCHORS_SHARE = 0.8
-# Or it is this many times as common as the typical value, and its rows' labels keep this share of
-# the spread of all labels. Clipped or rounded predictions also repeat, but tell of their labels.
-SPIKE, UNTOLD_SPREAD = 10, 0.85
+# Or it is this many times as common as nine in ten of the values, and tells nothing of the labels.
+SPIKE = 10
 
 Mask = NDArray[np.bool_]
 
@@ -32,9 +31,8 @@ def unpredicted(values: Floats, rows: pd.DataFrame, folds: ArrayLike | None) -> 
     for value, count in counts[counts >= LEAST_FILLED_SHARE * len(table)].items():
         holders = values == value
         fills_anchors = in_constant_anchor[holders].mean() >= WHOLE_ANCHORS_SHARE
-        is_spike = count >= SPIKE * counts.median()
-        tells_nothing = table["label"][holders].std() >= UNTOLD_SPREAD * table["label"].std()
-        if fills_anchors or (is_spike and tells_nothing):
+        is_spike = count >= SPIKE * counts.quantile(0.9, interpolation="lower")
+        if fills_anchors or (is_spike and _tells_nothing(table["label"], holders)):
             filled |= holders
     return filled
 
@@ -66,3 +64,12 @@ def _in_constant_part(table: pd.DataFrame, part_of_row: ArrayLike) -> Mask:
     """Whether each row's part has one value, although its labels differ."""
     distinct = table.groupby(np.asarray(part_of_row)).transform("nunique")
     return np.asarray((distinct["value"] == 1) & (distinct["label"] > 1))
+
+
+def _tells_nothing(labels: "pd.Series[float]", holders: Mask) -> bool:
+    """Whether these rows' labels lie as all labels do. Those of clipped predictions do not."""
+    spread = labels.std()
+    by_chance = 3 * spread / np.sqrt(holders.sum())
+    has_like_mean = abs(labels[holders].mean() - labels.mean()) <= max(by_chance, 0.1 * spread)
+    has_like_spread = labels[holders].std() >= 0.85 * spread
+    return bool(has_like_mean and has_like_spread)
