@@ -116,6 +116,12 @@ def is_own(name: str) -> bool:
     return match is not None and "." in match[1]
 
 
+def inheritable(settings: Settings) -> dict[str, Any]:
+    """Stored settings without a user's optimizer, schedule or loss, which must be given again."""
+    withheld = _own_parts(settings).keys() - set(OF_MODEL)
+    return {name: value for name, value in settings.items() if name not in withheld}
+
+
 def _is_text(setting: str, name: str) -> bool:
     return setting == "template" and not _NAME.fullmatch(name.strip())
 
@@ -192,8 +198,8 @@ def import_code(source: str | Path) -> None:
 
 def _adopt_name(setting: str, name: str, folders: list[Path]) -> None:
     path = _parsed(name)[0]
-    if "<" in path:
-        find(setting, name)  # it is known only if this process was given the object
+    if "<" in path or (setting in OF_MODEL and path.startswith("__main__.")):
+        find(setting, name)  # no import can reach it, but this process may know it
         return
     code = _imported(path, folders)
     if problem := _unfit(setting, code):
@@ -250,11 +256,10 @@ def _imported(path: str, folders: list[Path]) -> Any:
     try:
         return pkgutil.resolve_name(path)
     except Exception as error:
-        raise PhraseMatchError(
-            f"{path} cannot be imported ({reason(error)}).",
-            "A file that is neither in the working folder nor beside the config file needs "
-            "--import FILE.",
-        ) from error
+        remedy = ""
+        if isinstance(error, ModuleNotFoundError) and error.name == path.partition(".")[0]:
+            remedy = "Put its file in the working folder, or name that file with --import FILE."
+        raise PhraseMatchError(f"{path} cannot be imported ({reason(error)}).", remedy) from error
     finally:
         sys.path[:] = [folder for folder in sys.path if folder not in added]
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -315,7 +316,9 @@ def test_a_stored_name_reaches_no_code_that_the_user_did_not_give(setting, train
         record.pop("checksum")
         file.write_text(json.dumps(record))
     with pytest.raises(PhraseMatchError, match=r"os\.mkdir"):
-        train(0, name="next", start_from="run", device="cpu")
+        part_probes(Run.named("run").manifest().config)
+    with suppress(PhraseMatchError):  # a run can start without the parts that only trained it
+        train(0, name="next", start_from="run", device="cpu", epochs=1)
     assert not Path("called").exists()
 
 

@@ -65,7 +65,8 @@ class _SteadyDropout(TorchFunctionMode):
 def _outputs(module: nn.Module, example: object) -> list[torch.Tensor]:
     """In prediction and in training."""
     for weight in module.parameters():  # a layer that starts at zero would hide all that feeds it
-        weight += (torch.rand_like(weight) - 0.5) / weight.shape[-1:].numel() ** 0.5
+        inputs = weight.shape[-1] if weight.ndim else 1
+        weight.add_((torch.rand_like(weight) - 0.5) / inputs**0.5)
     with _SteadyDropout():
         return [module.eval()(example), module.train()(example)]
 
