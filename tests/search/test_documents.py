@@ -19,6 +19,7 @@ from playwright.sync_api import sync_playwright
 from phrasematch import Index, Matcher, PhraseMatchError
 from phrasematch.search import scoring
 from phrasematch.search.index import indexing
+from phrasematch.search.index.passages import TextEncoder
 from phrasematch.search.reading.exports import SAMPLE
 from phrasematch.search.web.routes import build_app
 
@@ -292,7 +293,7 @@ def test_bad_questions_are_refused_with_their_cause(index, backbone):
 
 def test_an_interrupted_index_serves_its_finished_documents_and_resumes(backbone, cli, monkeypatch):
     command = ["index", "sample", "--name", "patents", "--retriever", backbone()]
-    embedded, embed = [], indexing.Retriever.whole
+    embedded, embed = [], TextEncoder.whole
 
     def interrupted(retriever, texts):
         if embedded:
@@ -302,7 +303,7 @@ def test_an_interrupted_index_serves_its_finished_documents_and_resumes(backbone
 
     with monkeypatch.context() as patch:
         patch.setattr(indexing, "PART_LETTERS", 2000)
-        patch.setattr(indexing.Retriever, "whole", interrupted)
+        patch.setattr(TextEncoder, "whole", interrupted)
         cli(*command, ok=False)
     partial = Index.load("patents", model=MODEL)
     assert len(partial) == 4 and set(partial.search("pump").id[:2]) == {number(3), number(4)}

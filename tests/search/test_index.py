@@ -10,13 +10,22 @@ import pytest
 from phrasematch import Index, Matcher, PhraseMatchError
 from phrasematch.search.index.files import StoredIndex
 from phrasematch.search.index.ids import shown_rows
-from phrasematch.search.index.retriever import Retriever
+from phrasematch.search.index.passages import TextEncoder
 
 STORED = Path(__file__).parents[1] / "stored"
 SEARCH = ["search", "parts", "--model", "run"]
 STORED_SEARCH = ["search", "parts", "--anchor", "pump", "--model", STORED / "model-4"]
 # The texts of index-1-long and index-1-unfinished.
 LONG = ["pump", *(" ".join(["a"] * 70 + [letter] * 62) for letter in "bc")]
+
+
+KILL_POINTS = pytest.mark.parametrize("kills", [1, pytest.param(16, marks=pytest.mark.sweep)])
+
+
+def moments(command, count):
+    """Spread evenly over the command's writes."""
+    writes = killing.run(command, ".")
+    return [writes * step // (count + 1) for step in range(1, count + 1)]
 
 
 def held(name="parts"):
@@ -26,8 +35,8 @@ def held(name="parts"):
 
 @pytest.fixture
 def embedded(monkeypatch):
-    seen, embed = [], Retriever.documents
-    monkeypatch.setattr(Retriever, "documents", lambda *a: seen.extend(a[1]) or embed(*a))
+    seen, embed = [], TextEncoder.documents
+    monkeypatch.setattr(TextEncoder, "documents", lambda *a: seen.extend(a[1]) or embed(*a))
     return seen
 
 
@@ -37,16 +46,16 @@ def interrupt(cli, monkeypatch):
     monkeypatch.setattr("phrasematch.search.index.indexing.PART_LETTERS", 80)
 
     def run(*arguments, parts=1):
-        allowed, embed = [None] * parts, Retriever.documents
+        allowed, embed = [None] * parts, TextEncoder.documents
 
-        def documents(*given):
+        def documents(*arguments):
             if not allowed:
                 raise KeyboardInterrupt
             allowed.pop()
-            return embed(*given)
+            return embed(*arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Retriever, "documents", documents)
+            patch.setattr(TextEncoder, "documents", documents)
             assert "The same command resumes" in cli(*arguments, ok=False).err
 
     return run
@@ -61,13 +70,8 @@ def test_with_enough_candidates_a_search_is_a_ranking_with_ids(indexed, phrases)
     expected = Matcher.load("run").rank(
         "pump", phrases, "F16", top=5, keep_rows=True, independent=True
     )
-    assert results.id.tolist() == expected.id.tolist() and results["rank"].tolist() == [
-        1,
-        2,
-        3,
-        4,
-        5,
-    ]
+    assert results.id.tolist() == expected.id.tolist()
+    assert results["rank"].tolist() == [1, 2, 3, 4, 5]
     np.testing.assert_allclose(results.score, expected.score)
 
 
@@ -113,36 +117,43 @@ def test_lists_are_numbered_from_0_and_then_on(backbone, cli):
     for _ in range(2):
         Index.build(["drill", "PUMP", "drill", "blade"], "parts")
     texts = ["pump", "valve, check", "pad", "drill", "blade"]
-    assert held() == [[str(at), text] for at, text in enumerate(texts)]
+    assert held() == [[str(row), text] for row, text in enumerate(texts)]
     Index.build(pd.Series({"a": "fan"}), "parts", retriever=backbone(), overwrite=True)
     assert held() == [["a", "fan"]]
 
 
 @pytest.mark.slow
-def test_an_index_that_is_killed_at_any_moment_ends_as_an_unbroken_one(indexing, phrases, cli):
-    for fatal in range(2, killing.run(indexing, "."), 11):
+@KILL_POINTS
+def test_an_index_that_is_killed_at_any_moment_ends_as_an_unbroken_one(
+    downloads, phrases, cli, kills
+):
+    command = ["index", "phrases.csv", "--name", "parts"]
+    for fatal in moments(command, kills):
         shutil.rmtree("indexes")
-        killing.run(indexing, ".", fatal)
-        cli(*indexing)
+        killing.run(command, ".", fatal)
+        cli(*command)
         assert held() == phrases.to_numpy().tolist()
         assert not list(Path("indexes").rglob("*.partial"))
 
 
 @pytest.mark.slow
+@KILL_POINTS
 def test_an_overwrite_that_is_killed_at_any_moment_leaves_the_old_or_the_new(
-    indexing, phrases, backbone, cli
+    downloads, phrases, backbone, cli, kills
 ):
     Index.build(["fan"], "parts", retriever=backbone())
+    Path("indexes/parts/notes.txt").write_text("mine")
     shutil.copytree("indexes", "old")
-    indexing.append("--overwrite")
-    for fatal in range(3, killing.run(indexing, "."), 17):
+    command = ["index", "phrases.csv", "--name", "parts", "--overwrite"]
+    for fatal in moments(command, kills):
         shutil.rmtree("indexes")
         shutil.copytree("old", "indexes")
-        killing.run(indexing, ".", fatal)
+        killing.run(command, ".", fatal)
         assert len(Index.load("parts", model=STORED / "model-4")) in (1, len(phrases))
-        cli(*indexing)
+        assert Path("indexes/parts/notes.txt").read_text() == "mine"
+        cli(*command)
         assert held() == phrases.to_numpy().tolist()
-        assert len(list(Path("indexes/parts").iterdir())) == 2
+        assert [path.name for path in Path("indexes").iterdir() if path.is_dir()] == ["parts"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]])
@@ -176,7 +187,7 @@ def test_another_addition_finishes_an_interrupted_one_and_shifts_no_id(
     assert "only partly indexed" in cli(*STORED_SEARCH).err
     assert len(Index.build(["gear"], "parts")) == len(phrases) + 2
     cli("index", "list.txt", "--name", "parts")
-    assert held() == [[str(at), text] for at, text in enumerate(["fan", *phrases.target, "gear"])]
+    assert held() == [[str(row), text] for row, text in enumerate(["fan", *phrases.target, "gear"])]
 
 
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]])
@@ -187,7 +198,7 @@ def test_a_write_that_loses_its_last_bytes_fails_and_changes_nothing(cli, flags)
     before = contents()
     shutil.copytree("indexes", "old")
     # Many vectors for few bytes of text, so that their file is the largest.
-    Path("list.txt").write_text("\n".join(f"{at} " + "a " * 2000 for at in range(40)))
+    Path("list.txt").write_text("\n".join(f"{row} " + "a " * 2000 for row in range(40)))
     adding = ["index", "list.txt", "--name", "parts", "--retriever", STORED / "pretraining-1"]
     cli(*adding, *flags)
     largest = max(contents().items(), key=lambda item: len(item[1]))
@@ -201,6 +212,23 @@ def test_a_write_that_loses_its_last_bytes_fails_and_changes_nothing(cli, flags)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert ".npy" in error and "too large" in error and contents() == before
+
+
+@pytest.mark.parametrize("stored", ["index-2", "index-3", "index-4"])
+def test_overwriting_and_removing_keep_the_user_s_files_and_the_input(stored, phrases, cli):
+    shutil.copytree(STORED / stored, "indexes/parts")
+    Path("indexes/parts/notes").mkdir()
+    theirs = {
+        Path("indexes/parts/notes/a.txt"): b"mine",
+        Path("indexes/parts/lens.csv"): b"target\nfan",
+    }
+    for file, content in theirs.items():
+        file.write_bytes(content)
+    retriever = ["--retriever", STORED / "pretraining-1"]
+    cli("index", "indexes/parts/lens.csv", "--name", "parts", "--overwrite", *retriever)
+    assert held() == [["0", "fan"]] and theirs.items() < contents().items()
+    cli("remove", "parts", "--yes")
+    assert {file for file in contents() if file.suffix != ".lock"} == set(theirs)
 
 
 def test_automatic_ids_are_never_taken_for_the_user_s_nor_block_them(backbone):
@@ -255,7 +283,7 @@ def test_a_damaged_or_missing_index_and_a_bad_query_are_named(indexed, cli):
     assert "part0.npy was cut short" in cli(*SEARCH, "--anchor", "a", ok=False).err
 
 
-@pytest.mark.parametrize("name", ["index-1", "index-2"])
+@pytest.mark.parametrize("name", ["index-1", "index-2", "index-4"])
 def test_a_stored_index_finds_what_it_found(name):
     expected = pd.read_csv(STORED / f"{name}.csv", dtype={"id": str})
     index = Index.load(STORED / name, model=STORED / "model-4")
@@ -281,5 +309,5 @@ def test_an_unfinished_index_of_format_1_is_finished_by_its_own_file(cli):
     with pytest.raises(PhraseMatchError, match="Repeat that `index` command first"):
         Index.build(["fan"], "parts")
     Index.build(LONG, "parts")
-    assert held() == [[str(at), text] for at, text in enumerate(LONG)]
+    assert held() == [[str(row), text] for row, text in enumerate(LONG)]
     assert "partly" not in cli(*STORED_SEARCH).err

@@ -9,7 +9,7 @@ import pytest
 
 from phrasematch import PhraseMatchError
 from phrasematch.data.reading import Reading
-from phrasematch.search.index.indexing import read_rows
+from phrasematch.search.reading.sources import read_rows
 
 LINK = "https://patents.example/1"
 GOOGLE = f"""search URL:,https://patents.example/?q=valve

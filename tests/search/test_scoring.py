@@ -22,10 +22,10 @@ ASSETS = "huggingface_hub.constants.HF_ASSETS_CACHE"
 PAIRS = read_pairs(SAMPLE)[:24]
 WITHOUT_TORCH = """
 import sys
-sys.modules.update(torch=None, transformers=None, sentence_transformers=None)
 from phrasematch.cli.main import main
 assert main(["index", "sample", "--name", "patents"]) == 0
 assert main(["search", "patents", "--anchor", "check valve"]) == 0
+assert "torch" not in sys.modules
 """
 
 
@@ -90,7 +90,6 @@ def test_without_room_for_the_copy_it_runs_in_float32(downloads, monkeypatch, ca
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="indexing needs torch")
 def test_documents_are_indexed_and_searched_without_torch(downloads):
     assert "one-way valve" in subprocess.check_output(
         [sys.executable, "-c", WITHOUT_TORCH], text=True

@@ -30,7 +30,8 @@ def _index(parser: Parser) -> None:
     parser.option(
         "--retriever",
         "HUB_NAME|DIR",
-        "What embeds them. Default: `pretrained` for phrases, and else all-MiniLM-L6-v2.",
+        "What embeds them. Default: `pretrained` for phrases, and else all-MiniLM-L6-v2. Another "
+        "needs the extra `retrievers`.",
     )
     parser.switch("--overwrite", "Discard what the index holds.")
     add_settings(parser, ["device", "precision", "threads"])

@@ -1,17 +1,18 @@
 """Runs `pretrained` with ONNX Runtime, which starts in a fraction of the time that torch takes."""
 
+import json
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer, normalizers
 
 from phrasematch.exporting.runtime import GraphScorer, checked
 from phrasematch.model import folders
 from phrasematch.model.hub import pinned_folder
-from phrasematch.runtime.graphs import mapped_weights, open_graph, with_adapter
+from phrasematch.runtime.graphs import Weights, open_graph, with_adapter
 from phrasematch.store.exports import CONSTANTS_GRAPH, GRAPH
 
 # Each call reads all the weights, so short sequences share one.
@@ -23,14 +24,12 @@ def load_adapted(folder: Path, threads: int) -> GraphScorer:
     return checked(folder, partial(_open, threads=threads), "install phrasematch again")
 
 
-def read_adapted(
-    folder: Path, record: dict[str, Any], threads: int
-) -> tuple[dict[str, NDArray[Any]], Tokenizer]:
+def read_adapted(folder: Path, record: dict[str, Any], threads: int) -> tuple[Weights, Tokenizer]:
     """The weights that the graph takes, by the names of its inputs, and the tokenizer."""
     base = pinned_folder(**record["base"])
     backbone = {
         name.removeprefix("deberta."): weight
-        for name, weight in mapped_weights(base / "model.safetensors").items()
+        for name, weight in _mapped_weights(base / "model.safetensors").items()
     }
     merged = with_adapter(backbone, folder / folders.LORA)
     weights = {f"backbone.{name}": weight for name, weight in merged.items()}
@@ -57,3 +56,16 @@ def _tokenizer(base: Path) -> Tokenizer:
         if isinstance(step, normalizers.Strip):
             step.left = False
     return tokenizer
+
+
+def _mapped_weights(file: Path) -> Weights:
+    """The float32 tensors. safetensors would copy 400 MB of embeddings, of which few are read."""
+    content = np.asarray(np.memmap(file, mode="r"))
+    header_end = 8 + int.from_bytes(content[:8], "little")
+    header, tensors = json.loads(bytes(content[8:header_end])), content[header_end:]
+    weights = {}
+    for name, entry in header.items():
+        if entry.get("dtype") == "F32":
+            start, stop = entry["data_offsets"]
+            weights[name] = tensors[start:stop].view(np.float32).reshape(entry["shape"])
+    return weights

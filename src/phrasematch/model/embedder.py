@@ -1,6 +1,6 @@
-"""A frozen backbone, which gives each phrase one vector."""
+"""A frozen backbone, which gives each phrase one vector for the trees."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -51,13 +51,14 @@ class Embedder:
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         self.tokenizer.encode_special_tokens = True
-        number = {phrase: at for at, phrase in enumerate(sorted(set(phrases)))}
+        number = {phrase: position for position, phrase in enumerate(sorted(set(phrases)))}
         encodings = self.tokenizer.encode_batch(
             [f" {text}" for text in number], add_special_tokens=False
         )
         room = longest_sequence(self.backbone, MOST_TOKENS) - 2
-        ids = [[self.specials.start, *one.ids[:room], self.specials.separator] for one in encodings]
-        vectors = self.vectors(ids, hardware, lambda tokens: self.states(tokens).mean(dim=1))
+        start, separator = self.specials.start, self.specials.separator
+        ids = [[start, *encoding.ids[:room], separator] for encoding in encodings]
+        vectors = self._vectors(ids, hardware)
         return vectors[[number[phrase] for phrase in phrases]]
 
     def states(self, tokens: Tensor) -> Tensor:
@@ -66,21 +67,19 @@ class Embedder:
         states: Tensor = encode(self.backbone, family_of(self.backbone), embedded, real, segments)
         return states.float()
 
-    def vectors(
-        self, ids: list[list[int]], hardware: Hardware, forward: Callable[[Tensor], Tensor]
-    ) -> NDArray[np.float32]:
-        """What `forward` makes of each sequence, at unit length."""
+    def _vectors(self, ids: list[list[int]], hardware: Hardware) -> NDArray[np.float32]:
         if not ids:
             return np.empty((0, self.backbone.config.hidden_size), dtype=np.float32)
         device, batches = hardware.device, []
         torch.nn.Module.to(self.backbone, device).eval()
         # Sequences of one length go together, so there is no padding.
-        lengths = [len(own) for own in ids]
+        lengths = list(map(len, ids))
         ordered = sorted(range(len(ids)), key=lengths.__getitem__)
         with memory_advice(), torch.no_grad():
             for length, alike in groupby(ordered, lengths.__getitem__):
                 size = max(1, SCORING_TOKENS[device.type] // length)
                 for rows in torch.tensor(list(alike)).split(size):
                     tokens = torch.tensor([ids[row] for row in rows], device=device)
-                    batches.append(functional.normalize(forward(tokens).float()).cpu().numpy())
+                    means = self.states(tokens).mean(dim=1)
+                    batches.append(functional.normalize(means).cpu().numpy())
         return np.concatenate(batches)[np.argsort(ordered)]

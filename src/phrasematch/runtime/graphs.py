@@ -1,4 +1,4 @@
-"""Opens ONNX graphs, and reads the weights of those that take them as inputs. No torch."""
+"""Opens ONNX graphs, and adapts the weights of those that take them as inputs. No torch."""
 
 import json
 from pathlib import Path
@@ -16,19 +16,6 @@ def open_graph(file: Path, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-
-
-def mapped_weights(file: Path) -> Weights:
-    """The float32 tensors. safetensors would copy 400 MB of embeddings, of which few are read."""
-    content = np.asarray(np.memmap(file, mode="r"))
-    header_end = 8 + int.from_bytes(content[:8], "little")
-    header, tensors = json.loads(bytes(content[8:header_end])), content[header_end:]
-    weights = {}
-    for name, entry in header.items():
-        if entry.get("dtype") == "F32":
-            start, stop = entry["data_offsets"]
-            weights[name] = tensors[start:stop].view(np.float32).reshape(entry["shape"])
-    return weights
 
 
 def with_adapter(weights: Weights, adapter: Path) -> Weights:

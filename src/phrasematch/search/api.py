@@ -18,13 +18,15 @@ from phrasematch.runtime.console import console
 from phrasematch.runtime.cores import Device, Precision
 from phrasematch.search.charts.cells import best_answered_first, chart_cells, nearest_documents
 from phrasematch.search.charts.writing import chart_output, write_chart
+from phrasematch.search.index import indexing
 from phrasematch.search.index.collection import Collection
 from phrasematch.search.index.files import StoredIndex
 from phrasematch.search.index.phrases import PhraseList
-from phrasematch.search.index.queries import query_encoder
 from phrasematch.search.index.ranking import search_documents
+from phrasematch.search.index.retriever_files import load_retriever
 from phrasematch.search.index.synonyms import list_synonyms
 from phrasematch.search.language.sentences import claim_elements
+from phrasematch.search.reading.sources import read_rows
 from phrasematch.search.scoring import PairScorer, lazy_scorer
 
 log = logging.getLogger(__name__)
@@ -46,7 +48,9 @@ class Index:
     def _read(self) -> Collection | PhraseList:
         stored, record = self._stored, self._stored.record()
         rows, vectors = stored.rows(record), stored.vectors(record)
-        retriever = query_encoder(stored.retriever(record), self._machine.threads)
+        # So that a query finds the same candidates on every machine.
+        on_cpu = self._machine.model_copy(update={"device": "cpu", "precision": "fp32"})
+        retriever = load_retriever(stored.retriever(record), on_cpu)
         name = stored.folder.name
         if record.unfinished:
             log.warning("%s is only partly indexed. Repeat its `index` command to finish.", name)
@@ -78,13 +82,11 @@ class Index:
         `phrases` is a table, a text file or a list. A Series keeps its index as the ids. A patent
         export, or a folder of text files, makes an index of documents.
         """
-        from phrasematch.search.index import indexing  # searching does without torch
-
         machine = validated({"device": device, "precision": precision, "threads": threads})
-        stored, how = StoredIndex.named(name), validated_as(Reading, reading, "Index.build")
-        indexing.add(
-            stored, phrases, how, machine, str(retriever) if retriever else None, overwrite
-        )
+        stored = StoredIndex.named(name)
+        rows, origin = read_rows(phrases, validated_as(Reading, reading, "Index.build"))
+        retriever_name = str(retriever) if retriever else None
+        indexing.add(stored, indexing.Addition(rows, origin, machine, retriever_name, overwrite))
         index = cls.load(stored.folder, threads=threads)
         index._embedding_device = machine.device
         return index
@@ -111,12 +113,10 @@ class Index:
     @console()
     def add(self, phrases: TableLike | Iterable[str], **reading: Any) -> None:
         """Store more phrases or documents. Only those that are new are embedded."""
-        from phrasematch.search.index import indexing
-
-        machine = self._machine.model_copy(
-            update={"precision": "auto", "device": self._embedding_device}
-        )
-        indexing.add(self._stored, phrases, validated_as(Reading, reading, "Index.add"), machine)
+        rows, origin = read_rows(phrases, validated_as(Reading, reading, "Index.add"))
+        as_built = {"precision": "auto", "device": self._embedding_device}
+        machine = self._machine.model_copy(update=as_built)
+        indexing.add(self._stored, indexing.Addition(rows, origin, machine))
         self._content = self._read()
 
     def search(

@@ -7,11 +7,13 @@ from typing import Self
 from filelock import FileLock
 
 from phrasematch.errors import PhraseMatchError, quoted, quoted_list, suggestion
+from phrasematch.store.kinds import INDEX
 from phrasematch.store.names import check_name
+from phrasematch.store.places import Place
 
 INDEXES = Path("indexes")
-INDEX_FORMAT = 3
-RECORD = "index.json"
+INDEX_FORMAT = 4
+RECORD = INDEX.record
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class IndexFolder:
         if not isinstance(name, str | Path):
             raise PhraseMatchError(f"expected an index's name, and got {type(name).__name__}.")
         for folder in (INDEXES / name, Path(name).expanduser()):
+            cls(folder).place.recover(cls(folder).lock)
             if (folder / RECORD).is_file():
                 return cls(folder.resolve())
         known = [record.parent.name for record in sorted(INDEXES.glob(f"[!.]*/{RECORD}"))]
@@ -36,6 +39,10 @@ class IndexFolder:
             f"there is no index {quoted(str(name))} in {INDEXES}/, and no such folder."
             f"{suggestion(str(name), known)} {advice}"
         )
+
+    @property
+    def place(self) -> Place:
+        return Place(self.folder, INDEX)
 
     def lock(self) -> FileLock:
         """Outside the folder, which may be replaced while it is held."""

@@ -129,6 +129,8 @@ _INDEX = (
     r"index\.json",
     r"part\d+\.(\w+\.)?(parquet|npy)",
     *_inside("retriever", (r"retriever\.json", *_WEIGHTS)),
+    # The modules of sentence-transformers. Some have an empty folder.
+    r"retriever/\d+_[A-Z]\w*(/config\.json|/model\.safetensors)?",
 )
 _STUDY = (
     r"(study|confirmation)\.json",

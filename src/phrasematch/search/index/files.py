@@ -17,7 +17,6 @@ from phrasematch.search.index import migrations
 from phrasematch.store.indexes import INDEX_FORMAT, RECORD, IndexFolder
 from phrasematch.store.records import check_files, file_checksum, read_record, typed, write_record
 
-RETRIEVER_RECORD = "retriever.json"
 _PART = re.compile(r"\.?part\d+\.(\w+\.)?(parquet|npy)(\..*\.partial)?")
 # What an index of documents keeps beside each part of its phrases: see places.py.
 TABLES = ("documents", "sentences", "places", "words", "passages")
@@ -36,7 +35,7 @@ class IndexRecord:
     unfinished: str = ""
     """The digest of the last request, while phrases lack their vectors."""
     folder: Annotated[str, Field(pattern=r"^\w*$")] = ""
-    """Where the files stand, so that writing this record replaces them all at once."""
+    """Where the files stand, if --overwrite made an index of format 2 or 3."""
     format: int = INDEX_FORMAT
 
     @property
@@ -67,12 +66,11 @@ class StoredIndex(IndexFolder):
 
     def tables(self, record: IndexRecord) -> dict[str, pd.DataFrame]:
         """Of an index of documents, and else none. `rows` has checked their files."""
-        files = {name: self._parts(record, f".{name}.parquet") for name in TABLES}
-        return {
-            name: pd.concat(map(pd.read_parquet, parts), ignore_index=True)
-            for name, parts in files.items()
-            if parts
-        }
+        return {name: self.table(record, name) for name in TABLES if record.has_documents}
+
+    def table(self, record: IndexRecord, name: str) -> pd.DataFrame:
+        parts = map(pd.read_parquet, self._parts(record, f".{name}.parquet"))
+        return pd.concat(parts, ignore_index=True)
 
     def vectors(self, record: IndexRecord) -> list[NDArray[np.float16]]:
         return [np.load(file) for file in self._parts(record, ".npy")]
@@ -95,10 +93,13 @@ class StoredIndex(IndexFolder):
         return [self.folder / record.folder / name for name in record.parts(suffix)]
 
     def append_rows(
-        self, rows: pd.DataFrame, tables: Mapping[str, pd.DataFrame], unfinished: str
+        self,
+        record: IndexRecord,
+        rows: pd.DataFrame,
+        tables: Mapping[str, pd.DataFrame],
+        unfinished: str,
     ) -> None:
         """The caller holds the lock, as for every change."""
-        record = self.record()
         file = self.folder / record.folder / f"part{len(record.parts('.parquet'))}.parquet"
         files = {file.with_suffix(f".{name}.parquet"): table for name, table in tables.items()}
         files[file] = rows[NO_ROWS.columns]
@@ -119,13 +120,6 @@ class StoredIndex(IndexFolder):
     def _commit(self, record: IndexRecord, files: list[Path], unfinished: str) -> None:
         added = {file.name: file_checksum(file) for file in files}
         self.write_record(replace(record, files=record.files | added, unfinished=unfinished))
-
-    def adopt(self, draft: "StoredIndex") -> None:
-        """Become the index that was built in a folder inside this one."""
-        self.write_record(replace(draft.record(), folder=draft.folder.name))
-        for path in [*self.folder.iterdir(), draft.folder / RECORD]:
-            if path.name != draft.folder.name and path != self.folder / RECORD:
-                atomic.discard(path)
 
     def sweep(self) -> None:
         """Delete what a failed or killed write left."""

@@ -3,195 +3,156 @@
 The rows fix the ids, and tell any later command which vectors are still to be made.
 """
 
-import json
 import logging
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import asdict, replace
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from phrasematch.config import Config
-from phrasematch.data.candidates import read_candidates
-from phrasematch.data.reading import DOCUMENT_ROLES, Reading
-from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import canonical, digest
-from phrasematch.errors import MissingColumnError, PhraseMatchError
+from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import atomic
-from phrasematch.runtime.hardware import Hardware, set_up
 from phrasematch.search.index import migrations
 from phrasematch.search.index.files import NO_ROWS, IndexRecord, StoredIndex
 from phrasematch.search.index.ids import new_rows, shown_rows
 from phrasematch.search.index.places import new_documents
-from phrasematch.search.index.retriever import STOCK, Retriever
-from phrasematch.search.reading.exports import SAMPLE, export_columns, read_export, read_folder
-from phrasematch.store.guard import is_kept
-from phrasematch.store.indexes import RECORD
+from phrasematch.search.index.retriever import STOCK, TUNED
+from phrasematch.search.index.retriever_files import checked_record, load_retriever, store_retriever
 
 log = logging.getLogger(__name__)
 
-TUNED = "pretrained"
 # The tuned retriever has learnt phrases alone, so longer texts than this get the stock one.
 PHRASE_WORDS = 8
 # What a kill can cost: about 20,000 phrases, or 500 abstracts.
 PART_LETTERS = 400_000
 
-
-def add(
-    index: StoredIndex,
-    given: object,
-    reading: Reading,
-    asked: Config,
-    retriever: str | None = None,
-    overwrite: bool = False,
-) -> None:
-    rows, origin = read_rows(given, reading)
-    hardware = set_up(asked.device, asked.precision, asked.threads)
-    add_rows(index, rows, origin, hardware, retriever, overwrite)
+Tables = dict[str, pd.DataFrame]
 
 
-def read_rows(given: object, reading: Reading) -> tuple[pd.DataFrame, str]:
-    """Phrases, which have the column target, or documents. And what to call them in a message."""
-    if isinstance(given, pd.Series):
-        given = given.to_frame("target").assign(id=given.index)
-    elif isinstance(given, Iterable) and not isinstance(given, TableLike | bytes | Mapping):
-        given = pd.DataFrame({"target": pd.Series(list(given), dtype=object)})
-    if isinstance(given, str) and given == "sample" and not Path(given).exists():
-        given = SAMPLE
-    source = Source.of(given, reading)
-    if source.path and source.path.is_dir():
-        return read_folder(source), str(source)
-    if reading.names.keys() & set(DOCUMENT_ROLES):
-        return read_export(source, export_columns(source) or reading.names), str(source)
-    try:
-        return read_candidates(source), str(source)
-    except PhraseMatchError as error:
-        columns = None
-        with suppress(PhraseMatchError):  # the first error is the one to report
-            columns = export_columns(source)
-        if columns:
-            return read_export(source, columns), str(source)
-        if isinstance(error, MissingColumnError):
-            advice = (
-                "For documents, give --columns id=A,title=B,abstract=C,claims=D, or some of them."
-            )
-            raise MissingColumnError(f"{error} {advice}") from None
-        raise
+@dataclass(frozen=True)
+class Addition:
+    """What one `index` command asks for."""
+
+    rows: pd.DataFrame
+    origin: str
+    """What to call the rows in a message."""
+    machine: Config
+    retriever: str | None = None
+    overwrite: bool = False
+
+    @cached_property
+    def request(self) -> str:
+        return digest(self.overwrite, self.retriever, *self.rows.to_numpy().ravel())
+
+    @property
+    def has_documents(self) -> bool:
+        return "target" not in self.rows
 
 
-def add_rows(
-    index: StoredIndex,
-    rows: pd.DataFrame,
-    origin: str,
-    hardware: Hardware,
-    retriever: str | None = None,
-    overwrite: bool = False,
-) -> None:
-    request = digest(overwrite, retriever, *rows.to_numpy().ravel())
+def add(index: StoredIndex, addition: Addition) -> None:
+    place = index.place
+
+    def has_same_retriever() -> bool:
+        return addition.retriever in (None, index.record().retriever)
+
     with index.lock():
-        atomic.sweep(index.folder)
-        target, exists = _destination(index, request, retriever, overwrite)
-        if exists:
-            migrations.check_index_addition(index.folder.name, asdict(target.record()), rows)
-        known = target.rows(target.record()) if exists else NO_ROWS
-        stored = target.tables(target.record()) if exists else {}
-        if exists and bool(stored) == ("target" in rows):
-            held = "documents" if stored else "phrases"
-            raise PhraseMatchError(
-                f"{index.folder.name} is an index of {held}, and {origin} has none. Choose another "
-                "--name, or replace it with --overwrite."
-            )
-        if "target" in rows:
-            new, tables = new_rows(rows, known, origin), dict[str, pd.DataFrame]()
-            if len(new) < len(rows):
-                log.info("%s rows are in the index already.", f"{len(rows) - len(new):,}")
-            total = f"{len(shown_rows(pd.concat([known, new], ignore_index=True))):,} rows"
+        is_kept = place.is_kept(has_same_retriever, addition.overwrite)
+        if is_kept or _was_begun_by(index, addition):
+            _extend(index, addition)
+        elif not place.holds_work():
+            rows, tables = _new_content(addition, NO_ROWS, {})
+            with _undone_on_failure(index, place.delete):
+                with place.staged() as folder:
+                    _create(StoredIndex(folder), addition, rows, tables)
+                _embed(index, addition)
         else:
-            new, tables = new_documents(rows, known, stored, origin)
-            total = f"{len(stored.get('documents', ())) + len(tables['documents']):,} documents"
-        before = (target.folder / RECORD).read_text("utf-8") if exists else None
-        try:
-            if exists:
-                target.sweep()
-                if len(tables.get("documents", new)):
-                    target.append_rows(new, tables, request)
-            else:
-                _create(target, retriever or _suited(rows), new, tables, request)
-            _embed(target, hardware, request)
-        except Exception:
-            _undo(target, before)
-            raise
-        if target != index:
-            index.adopt(target)
-    log.info("%s holds %s.", index.folder.name, total)
+            _replace(index, addition)
+        log.info("%s holds %s.", index.folder.name, _size(index))
 
 
-def _destination(
-    index: StoredIndex, request: str, retriever: str | None, overwrite: bool
-) -> tuple[StoredIndex, bool]:
-    """The folder to write to, and whether it holds an index to go on with."""
-    record = IndexRecord("", {})
-    with suppress(PhraseMatchError):  # there is no index, or its record is damaged
-        record = index.record()
-    if overwrite and record.unfinished == request and _is_sound(index):
-        return index, True  # this very request began it
-
-    def same() -> bool:
-        return retriever in (None, index.record().retriever)
-
-    if is_kept(index.folder / RECORD, "an index", same, overwrite):
-        return index, True
-    if not (index.folder / RECORD).exists():
-        return index, False
-    # The old index stays in use until its replacement is whole.
-    draft = StoredIndex(index.folder / digest(request, record.folder))
-    return draft, _is_sound(draft)
+def _replace(index: StoredIndex, addition: Addition) -> None:
+    """The old index stays in use until the new one is whole."""
+    rows, tables = _new_content(addition, NO_ROWS, {})
+    with index.place.replacing(addition.request) as folder:
+        draft = StoredIndex(folder)
+        is_resumed = _is_sound(draft)
+        undo = draft.sweep if is_resumed else partial(atomic.discard, folder)
+        with _undone_on_failure(draft, undo):
+            if not is_resumed:
+                _create(draft, addition, rows, tables)
+            draft.sweep()
+            _embed(draft, addition)
 
 
-def _is_sound(index: StoredIndex) -> bool:
-    try:
-        index.rows(index.record())
-        Retriever.load(index.retriever(index.record()))
-    except PhraseMatchError:
-        return False
-    return True
+def _extend(index: StoredIndex, addition: Addition) -> None:
+    record = index.record()
+    migrations.check_index_addition(index.folder.name, asdict(record), addition.rows)
+    known = index.rows(record)
+    if record.has_documents != addition.has_documents:
+        held = "documents" if record.has_documents else "phrases"
+        raise PhraseMatchError(
+            f"{index.folder.name} is an index of {held}, and {addition.origin} has none.",
+            "Choose another --name, or replace it with --overwrite.",
+        )
+    rows, tables = _new_content(addition, known, index.tables(record))
+    earlier_record = index.place.record.read_bytes()
+
+    def restore() -> None:
+        index.sweep()  # first, as the disk may be full
+        atomic.write_bytes(index.place.record, earlier_record)
+        index.sweep()
+
+    with _undone_on_failure(index, restore):
+        index.sweep()
+        if len(tables["documents"] if addition.has_documents else rows):
+            index.append_rows(record, rows, tables, addition.request)
+        _embed(index, addition)
 
 
-def _suited(rows: pd.DataFrame) -> str:
-    are_phrases = "target" in rows and rows["target"].str.count(" ").median() < PHRASE_WORDS
-    return TUNED if are_phrases else STOCK
+def _new_content(
+    addition: Addition, known: pd.DataFrame, known_tables: Tables
+) -> tuple[pd.DataFrame, Tables]:
+    if addition.has_documents:
+        return new_documents(addition.rows, known, known_tables, addition.origin)
+    rows = new_rows(addition.rows, known, addition.origin)
+    if repeated := len(addition.rows) - len(rows):
+        log.info("%s rows are in the index already.", f"{repeated:,}")
+    return rows, {}
 
 
-def _create(
-    index: StoredIndex, name: str, rows: pd.DataFrame, tables: dict[str, pd.DataFrame], request: str
-) -> None:
-    """With its own copy of the retriever, so that later phrases and queries meet the same one."""
-    shipped = {STOCK: Retriever.stock, TUNED: Retriever.tuned}
-    retriever = shipped[name]() if name in shipped else Retriever.pretrained(name)
-    with atomic.staged(index.folder) as folder:
-        draft, record = StoredIndex(folder), IndexRecord(name, {})
-        retriever.save(draft.retriever(record))
-        draft.write_record(record)
-        draft.append_rows(rows, tables, request)
+def _create(index: StoredIndex, addition: Addition, rows: pd.DataFrame, tables: Tables) -> None:
+    record = IndexRecord(addition.retriever or _suited_retriever(addition), {})
+    store_retriever(record.retriever, index.retriever(record))
+    index.append_rows(record, rows, tables, addition.request)
 
 
-def _embed(index: StoredIndex, hardware: Hardware, request: str) -> None:
+def _suited_retriever(addition: Addition) -> str:
+    if addition.has_documents:
+        return STOCK
+    spaces = addition.rows["target"].str.count(" ")
+    return TUNED if spaces.median() < PHRASE_WORDS else STOCK
+
+
+def _embed(index: StoredIndex, addition: Addition) -> None:
     """Make the vectors that the index lacks, whichever command stored their rows."""
     record = index.record()
-    rows, retriever = index.rows(record), Retriever.load(index.retriever(record))
-    retriever.hardware = hardware
+    rows, retriever = index.rows(record), load_retriever(index.retriever(record), addition.machine)
     embedded = np.setdiff1d(index.owners(record), index.truncated(record, rows, retriever.is_long))
-    wanted, done = rows[~rows["phrase"].isin(embedded)].drop_duplicates("phrase"), 0
-    for _, part in wanted.groupby(wanted["target"].str.len().cumsum() // PART_LETTERS):
+    wanted = rows[~rows["phrase"].isin(embedded)].drop_duplicates("phrase")
+    part_numbers = wanted["target"].str.len().cumsum() // PART_LETTERS
+    done = 0
+    for _, part in wanted.groupby(part_numbers):
         texts = list(map(canonical, part["target"]))
         if record.has_documents:  # a passage needs none for its parts, as its terms have their own
             vectors, counts = retriever.whole(texts), [1] * len(texts)
         else:
             vectors, counts = retriever.documents(texts)
         done += len(part)
-        unfinished = request if done < len(wanted) else ""
+        unfinished = addition.request if done < len(wanted) else ""
         index.append_vectors(vectors, np.repeat(part["phrase"].to_numpy(), counts), unfinished)
         kind = "terms, words and passages" if record.has_documents else "phrases"
         log.info("Indexed %s of %s new %s.", f"{done:,}", f"{len(wanted):,}", kind)
@@ -199,14 +160,48 @@ def _embed(index: StoredIndex, hardware: Hardware, request: str) -> None:
         index.write_record(replace(record, unfinished=""))
 
 
-def _undo(index: StoredIndex, before: str | None) -> None:
+@contextmanager
+def _undone_on_failure(index: StoredIndex, undo: Callable[[], None]) -> Iterator[None]:
     """A command that fails before its first vectors changes nothing. A later one keeps them."""
-    with suppress(OSError, PhraseMatchError):  # the first error is the one to report
-        earlier = json.loads(before)["files"] if before else {}
-        if set(index.record().parts(".npy")) <= set(earlier):
-            if before is None:
-                atomic.discard(index.folder)
-                return
-            index.sweep()  # first, as the disk may be full
-            atomic.write_text(index.folder / RECORD, before)
-        index.sweep()
+    parts_before = _vector_parts(index)
+    try:
+        yield
+    except Exception:
+        with suppress(OSError, PhraseMatchError):  # the first error is the one to report
+            if _vector_parts(index) > parts_before:
+                index.sweep()
+            else:
+                undo()
+        raise
+
+
+def _vector_parts(index: StoredIndex) -> int:
+    try:
+        return len(index.record().parts(".npy"))
+    except PhraseMatchError:  # there is no record yet
+        return 0
+
+
+def _was_begun_by(index: StoredIndex, addition: Addition) -> bool:
+    """Then --overwrite has nothing to replace, and resumes."""
+    try:
+        return index.record().unfinished == addition.request and _is_sound(index)
+    except PhraseMatchError:  # there is no index, or its record is damaged
+        return False
+
+
+def _is_sound(index: StoredIndex) -> bool:
+    try:
+        record = index.record()
+        index.rows(record)
+        checked_record(index.retriever(record))
+    except PhraseMatchError:
+        return False
+    return True
+
+
+def _size(index: StoredIndex) -> str:
+    record = index.record()
+    if record.has_documents:
+        return f"{len(index.table(record, 'documents')):,} documents"
+    return f"{len(shown_rows(index.rows(record))):,} rows"

@@ -1,17 +1,18 @@
-"""From texts to the token sequences that a retriever embeds, and back to vectors. No torch."""
+"""What every retriever shares: a text becomes windows of tokens, and those become vectors."""
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from phrasematch.features.tokens import Specials
-
 Vectors = NDArray[np.float32]
+Window = list[int]
 
 # One vector for a whole abstract hardly shows a phrase in it, so each passage gets one too.
 PASSAGE_TOKENS = 64
@@ -19,92 +20,104 @@ PASSAGE_TOKENS = 64
 OVERLAP_TOKENS = 16
 
 
-@dataclass
-class Recipe:
-    """How a backbone's states become a vector."""
-
-    own_template: bool = False
-    """Whether the tokenizer adds the special tokens, as it does in sentence-transformers."""
+@dataclass(frozen=True)
+class TextSettings:
     max_seq_length: int = 256
-    query_prompt: str = " "
-    document_prompt: str = " "
-    include_prompt: bool = True
-    poolings: list[str] = field(default_factory=lambda: ["mean"])
-    layers: list[str] = field(default_factory=list)
-    """After the pooling: "Linear", whose weights are named for its place, or an activation."""
-    truncate_dim: int | None = None
+    """The most tokens that the model reads."""
+    query_prompt: str = ""
+    document_prompt: str = ""
 
 
 class TextEncoder(ABC):
-    def __init__(self, tokenizer: Tokenizer, specials: Specials, recipe: Recipe, limit: int):
-        """`limit` is the most tokens that the model reads."""
+    batch_tokens = 2048
+
+    def __init__(self, tokenizer: Tokenizer, settings: TextSettings) -> None:
         tokenizer.no_padding()
         tokenizer.no_truncation()
-        tokenizer.encode_special_tokens = not recipe.own_template
-        self.tokenizer, self.specials, self.recipe, self.limit = tokenizer, specials, recipe, limit
+        self.tokenizer, self.settings = tokenizer, settings
 
     @abstractmethod
-    def _vectors(self, ids: list[list[int]], skipped: int) -> Vectors:
-        """At unit length. The first `skipped` tokens of each are not pooled."""
+    def _pooled(self, ids: NDArray[np.int64], prompt_length: int) -> Vectors:
+        """A vector for each row. Each begins with `prompt_length` tokens that are not the text."""
 
     def query(self, text: str) -> Vectors:
         """One vector. For a text that is too long for the model, the mean of its windows'."""
-        vectors, _ = self._embed([text], self.recipe.query_prompt, [self.limit])
+        vectors, _ = self._embed([text], self.settings.query_prompt, with_passages=False)
         return np.asarray(vectors.mean(axis=0))
 
     def documents(self, texts: Sequence[str]) -> tuple[Vectors, list[int]]:
         """The texts' vectors, and how many each has: first those of the whole, then passages'."""
-        return self._embed(texts, self.recipe.document_prompt, [self.limit, PASSAGE_TOKENS])
+        return self._embed(texts, self.settings.document_prompt, with_passages=True)
 
     def whole(self, texts: Sequence[str]) -> Vectors:
         """One for each text, with none for its passages."""
-        vectors, counts = self._embed(texts, self.recipe.document_prompt, [self.limit])
-        sums = np.add.reduceat(vectors, np.cumsum([0, *counts[:-1]]))
-        return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True), np.float32)
+        vectors, counts = self._embed(texts, self.settings.document_prompt, with_passages=False)
+        starts = np.cumsum([0, *counts[:-1]])
+        return _at_unit_length(np.add.reduceat(vectors, starts))
 
     def is_long(self, text: str) -> bool:
         """Whether it is more than one passage."""
-        return len(self._windows([text], self.recipe.document_prompt, [PASSAGE_TOKENS])[0]) > 1
+        [windows] = self._windows([text], self.settings.document_prompt, [PASSAGE_TOKENS])
+        return len(windows) > 1
 
     def _embed(
-        self, texts: Sequence[str], prompt: str, sizes: list[int]
+        self, texts: Sequence[str], prompt: str, with_passages: bool
     ) -> tuple[Vectors, list[int]]:
-        each = self._windows(texts, prompt, sizes)
-        skipped = self._margins(prompt)[0] if prompt and not self.recipe.include_prompt else 0
-        vectors = self._vectors([ids for windows in each for ids in windows], skipped)
-        return vectors, list(map(len, each))
+        sizes = [self.settings.max_seq_length]
+        if with_passages:
+            sizes.append(PASSAGE_TOKENS)
+        windows_of_texts = self._windows(texts, prompt, sizes)
+        windows = list(chain.from_iterable(windows_of_texts))
+        prompt_length = self._margins(prompt)[0] if prompt else 0
+        return self._vectors(windows, prompt_length), list(map(len, windows_of_texts))
 
-    def _windows(
-        self, texts: Sequence[str], prompt: str, sizes: list[int]
-    ) -> list[list[list[int]]]:
-        """For each text, sequences of each size that cover it. All have the prompt."""
+    def _vectors(self, windows: list[Window], prompt_length: int) -> Vectors:
+        """Windows of one length go together, so there is no padding."""
+        rows_by_length = defaultdict(list)
+        for row, window in enumerate(windows):
+            rows_by_length[len(window)].append(row)
+        order, batches = [], []
+        for length, rows in rows_by_length.items():
+            size = max(self.batch_tokens // length, 1)
+            for start in range(0, len(rows), size):
+                ids = np.array([windows[row] for row in rows[start : start + size]], np.int64)
+                batches.append(self._pooled(ids, prompt_length))
+            order += rows
+        return _at_unit_length(np.concatenate(batches)[np.argsort(order)])
+
+    def _windows(self, texts: Sequence[str], prompt: str, sizes: list[int]) -> list[list[Window]]:
+        """For each text, windows of each size that cover it. All have the prompt."""
         before, after = self._margins(prompt)
+        sizes = [min(size, self.settings.max_seq_length) for size in sizes]
         # A long prompt must leave a passage some room.
-        rooms = [max(min(size, self.limit) - before - after, OVERLAP_TOKENS) for size in sizes]
-        each = []
-        for ids in self._ids([prompt + text for text in texts]):
-            head, body, tail = ids[:before], ids[before : len(ids) - after], ids[len(ids) - after :]
+        rooms = [max(size - before - after, OVERLAP_TOKENS) for size in sizes]
+        windows_of_texts = []
+        for encoding in self.tokenizer.encode_batch([prompt + text for text in texts]):
+            ids = encoding.ids
+            end = len(ids) - after
+            head, body, tail = ids[:before], ids[before:end], ids[end:]
             spans = dict.fromkeys(span for room in rooms for span in _spans(len(body), room))
-            each.append([head + body[start:stop] + tail for start, stop in spans])
-        return each
+            windows_of_texts.append([head + body[start:stop] + tail for start, stop in spans])
+        return windows_of_texts
 
     def _margins(self, prompt: str) -> tuple[int, int]:
         """How many tokens stand before a text, and after it."""
-        after = 1
-        if self.recipe.own_template:
-            after = self.tokenizer.encode("a").special_tokens_mask[::-1].index(0)
-        return len(self._ids([prompt if prompt.strip() else ""])[0]) - after, after
-
-    def _ids(self, texts: list[str]) -> list[list[int]]:
-        own, specials = self.recipe.own_template, self.specials
-        encodings = self.tokenizer.encode_batch(texts, add_special_tokens=own)
-        return [e.ids if own else [specials.start, *e.ids, specials.separator] for e in encodings]
+        is_special = self.tokenizer.encode("a").special_tokens_mask
+        after = is_special[::-1].index(0)
+        without_text = self.tokenizer.encode(prompt if prompt.strip() else "")
+        return len(without_text.ids) - after, after
 
 
 def _spans(length: int, room: int) -> list[tuple[int, int]]:
     """The fewest that cover `length` tokens and overlap, spread evenly."""
     if length <= room:
         return [(0, length)]
-    steps = math.ceil((length - room) / (room - min(OVERLAP_TOKENS, room // 3)))
+    longest_step = room - min(OVERLAP_TOKENS, room // 3)
+    steps = math.ceil((length - room) / longest_step)
     starts = [(length - room) * step // steps for step in range(steps + 1)]
     return [(start, start + room) for start in starts]
+
+
+def _at_unit_length(vectors: Vectors) -> Vectors:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+    return np.asarray(vectors / lengths, np.float32)
