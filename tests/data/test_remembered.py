@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import tiny
+from editing import edit_json
 
 from phrasematch import Matcher, PhraseMatchError, read_oof, read_pairs, stack, train
 from phrasematch.data.tables import Source, read_table
@@ -79,6 +80,14 @@ def test_a_stack_has_the_names_and_the_scale_of_its_members():
     train("all", config="lexical", name="usual", input=usual, folds=2, seed=1)
     table = Matcher.load(stack(["usual", "mine"], blender="mean")).predict_table(MINE)
     assert list(table) == ["Pair ID", "score"] and table.score.max() > 3
+
+
+def test_an_export_has_the_names_and_the_scale_of_its_run():
+    shutil.copytree(Path(__file__).parents[1] / "stored/export-3", "export")
+    plain = Matcher.load("export").predict(PAIRS)
+    edit_json("export/one/run.json", lambda record: record.update(columns=NAMES, scale=5))
+    table = Matcher.load("export").predict_table(MINE)
+    assert list(table) == ["Pair ID", "score"] and table.score.equals(5 * plain)
 
 
 def test_a_snapshot_keeps_the_table_as_it_was():

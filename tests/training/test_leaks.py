@@ -7,10 +7,11 @@ import pytest
 import tiny
 from editing import edit_json
 
-from phrasematch import Matcher, PhraseMatchError, read_oof, train
+from phrasematch import Matcher, PhraseMatchError, read_oof, train, tune
 from phrasematch.data.folds import make_folds, split_anchors
 from phrasematch.store import migrations
 from phrasematch.store.runs import Run
+from phrasematch.store.studies import StudyFolder
 from phrasematch.training import job as jobs
 from phrasematch.training.job import Job
 from phrasematch.training.transfer import clean_start
@@ -97,6 +98,18 @@ def test_a_stored_run_keeps_its_folds_and_its_further_ones_do_not_leak(first_rul
     assert set(read_oof("lexical").id) == set(job.pairs.id[job.pairs.fold < 2])
     rows = job.rows(1, None)
     assert not split_anchors(rows.anchor, rows.fold == 1)
+
+
+@pytest.mark.slow
+def test_a_stored_study_keeps_its_folds_and_a_new_one_may_have_a_group(first_rule, backbone):
+    both = pd.concat([PAIRS, RESPELT]).assign(prompt=GROUPED.Prompt)
+    study = {"backbone": backbone(), "input": both, "epochs": 1, "folds": 2, "name": "study"}
+    tune(1, **study)
+    first_rule.undo()
+    tune(1, **study)
+    assert StudyFolder.named("study").record().finished == 1
+    with pytest.raises(PhraseMatchError, match="folds or CPC titles differ"):
+        tune(1, group="prompt", **study)
 
 
 def test_a_group_stays_on_one_side_in_the_folds_the_extra_rows_and_a_stack_s_parts():

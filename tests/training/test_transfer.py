@@ -32,11 +32,6 @@ METHODS = [
 ]
 
 
-def sweep(cases, quick):
-    """Only the `quick` cases run by default."""
-    return [pytest.param(case, marks=[] if case in quick else pytest.mark.sweep) for case in cases]
-
-
 def fitted(model, config, watch=None):
     config = config.model_copy(update={"epochs": 2, "batch_tokens": 96})
     fit(model, Split.of(PAIRS, {}, "full", model.tokenizer), config, CPU, "test", watch=watch)
@@ -52,7 +47,9 @@ def snapshot(network):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", sweep(METHODS, [{"bilstm": True}, {"lora_rank": 2}]), ids=str)
+@pytest.mark.parametrize(
+    "settings", tiny.sweep(METHODS, {"bilstm": True}, {"lora_rank": 2}), ids=str
+)
 def test_a_method_changes_the_model_resumes_ignores_padding_and_reloads(
     settings, scorer, interrupted, grouping
 ):
@@ -70,9 +67,11 @@ def test_a_method_changes_the_model_resumes_ignores_padding_and_reloads(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", sweep(["deberta-v3", "albert", "xlnet", "gpt2", "t5"], ["gpt2"]))
 @pytest.mark.parametrize(
-    "method", sweep([{"lora_rank": 2}, {"reinit_layers": 1}], [{"reinit_layers": 1}]), ids=str
+    "family", tiny.sweep(["deberta-v3", "albert", "xlnet", "gpt2", "t5"], "gpt2")
+)
+@pytest.mark.parametrize(
+    "method", tiny.sweep([{"lora_rank": 2}, {"reinit_layers": 1}], {"reinit_layers": 1}), ids=str
 )
 def test_the_methods_work_together_in_unlike_families(family, method, scorer, interrupted):
     settings = {"layer_mix": True, "bilstm": True, "section_tokens": True, "pooling": "joined"}

@@ -16,7 +16,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.features.batches import NO_PAIR, Batch
 from phrasematch.metrics import Floats
 from phrasematch.model.encoder import Block, Route
-from phrasematch.model.network import Network, Output
+from phrasematch.model.network import Network, NetworkOutput
 from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_model
 from phrasematch.runtime.hardware import Hardware
@@ -121,7 +121,7 @@ class HiddenStates(nn.ModuleList):
         self.teacher, self.share = teacher, share
         self.ends = [run[-1] for run in even_runs(len(teacher.network.layers), len(self))]
 
-    def loss(self, batch: Batch[Tensor], pairs: Tensor, output: Output, _: Route) -> Tensor:
+    def loss(self, batch: Batch[Tensor], pairs: Tensor, output: NetworkOutput, _: Route) -> Tensor:
         with torch.no_grad():
             taught = self.teacher.network(batch).layers
         errors = [
