@@ -6,7 +6,6 @@ pairs, the network's output and the route that it took. Only the ratings' head i
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,8 +24,6 @@ from phrasematch.model.scorer import Scorer
 
 UNRATED = -1
 MASKED_SHARE = 0.15
-
-PairLoss = Callable[..., Tensor]
 
 
 def mse(scores: Tensor, labels: Tensor) -> Tensor:
@@ -108,13 +105,6 @@ class Loss(nn.Module):
         logits, labels = (places / 3 - 1).requires_grad_(), places / 5
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             return self._values(logits, labels, torch.ones_like(labels), places // 3).ndim == 0
-
-
-def own_total(
-    own: PairLoss, logits: Tensor, labels: Tensor, weights: Tensor, groups: Tensor
-) -> Tensor:
-    loss = Loss(parts.checked_name("loss", own), logits.device)
-    return loss.forward(logits, labels, weights, groups)
 
 
 class Ratings(nn.Linear):
