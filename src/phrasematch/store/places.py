@@ -53,7 +53,7 @@ class Place:
         if is_taken and not self.holds_work():
             raise PhraseMatchError(
                 f"{self.folder} exists and is not {self.kind.description}.",
-                f"Choose another {flag}.",
+                f"Choose another {flag}, or move that away.",
             )
 
     def is_kept(self, is_same: Callable[[], bool], overwrite: bool, flag: str = "--name") -> bool:

@@ -1,7 +1,6 @@
 """The one comparison of recipes: whether two runs, or two studies, are the same experiment."""
 
 from collections.abc import Collection
-from typing import TypeVar
 
 from phrasematch import parts
 from phrasematch.config import validated
@@ -9,7 +8,7 @@ from phrasematch.errors import changes
 from phrasematch.store.runs import Manifest
 from phrasematch.store.studies import Definition
 
-Recipe = TypeVar("Recipe", Manifest, Definition)
+Recipe = Manifest | Definition
 
 
 def differences(old: Recipe, new: Recipe, *, ignoring: Collection[str] = ()) -> list[str]:
@@ -18,9 +17,9 @@ def differences(old: Recipe, new: Recipe, *, ignoring: Collection[str] = ()) -> 
     was = parts.renamed(was, old.part_probes, now, new.part_probes)
     lines = changes(was, now)
     lines += parts.differences(was, old.part_probes, now, new.part_probes)
-    if isinstance(old, Manifest):
+    if isinstance(old, Manifest) and isinstance(new, Manifest):
         lines += _between_runs(old, new)
-    else:
+    if isinstance(old, Definition) and isinstance(new, Definition):
         lines += _between_studies(old, new)
     if old.ratings_digest and new.ratings_digest not in ("", old.ratings_digest):
         lines.append("the rows have other ratings")
