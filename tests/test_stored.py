@@ -29,6 +29,7 @@ STORED = Path(__file__).parent / "stored"
         "model-3-trees",
         "model-4",
         "model-5",
+        "model-6",
         "stack-1",
         "stack-2",
         "export-1",

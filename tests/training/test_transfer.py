@@ -9,14 +9,14 @@ import pytest
 import tiny
 import torch
 
-from phrasematch import Matcher, read_oof
+from phrasematch import Matcher, read_oof, train
 from phrasematch.data.groups import group_pairs
 from phrasematch.model.head import TokenStates
 from phrasematch.model.storage import load_scorer, save_scorer
 from phrasematch.parts import find
 from phrasematch.runtime import extras
 from phrasematch.runtime.hardware import Hardware
-from phrasematch.store.runs import FoldResult
+from phrasematch.store.runs import FoldResult, Run
 from phrasematch.training.fold import UNRATED, Split, fit
 from phrasematch.training.techniques import EpochAverage
 
@@ -232,6 +232,15 @@ def test_a_run_goes_on_from_a_fold_that_has_not_seen_its_labels(cli, trained):
     assert "cannot have True" in going_on(cli, "run", "--bilstm", "--name", "b", ok=False).err
     assert "run to start from" in going_on(cli, "run", "--name", "run", "--overwrite", ok=False).err
     assert Path("models/run/fold0").exists()
+
+
+@pytest.mark.slow
+def test_a_loss_of_one_s_own_is_not_handed_on(backbone, capsys):
+    quick = {"input": PAIRS, "folds": 2, "epochs": 1, "device": "cpu"}
+    train(0, name="first", backbone=backbone(), loss=torch.nn.L1Loss(), **quick)
+    train(0, name="next", start_from="first", **quick)
+    assert Run.named("next").manifest().config.loss == "mse"
+    assert "own loss is not handed on" in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -28,11 +28,7 @@ from phrasematch.model.hub import newest_revisions
 from phrasematch.store import migrations
 from phrasematch.store.runs import Fold, Manifest, aliases_of, anchor_hash, data_digest
 from phrasematch.store.studies import Definition
-from phrasematch.training.defaults import (
-    for_corrections,
-    resolve,
-    stated_settings,
-)
+from phrasematch.training.defaults import for_corrections, resolve, stated_settings
 from phrasematch.training.extra import Extra, ExtraSources
 from phrasematch.training.probes import part_probes
 from phrasematch.training.teacher import Teacher

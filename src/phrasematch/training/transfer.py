@@ -1,5 +1,6 @@
 """The weights that a fold starts from, a backbone's or another run's, and which of them learn."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from torch import nn
 from transformers import AutoModel
 from transformers.pytorch_utils import Conv1D
 
+from phrasematch import parts
 from phrasematch.config import Config
 from phrasematch.errors import PhraseMatchError
 from phrasematch.features.layouts import Layout
@@ -24,6 +26,8 @@ from phrasematch.runtime.extras import extra
 from phrasematch.store import catalogue
 from phrasematch.store.runs import FULL, Fold, Manifest, Run
 from phrasematch.training.trainer import seed_for
+
+log = logging.getLogger(__name__)
 
 # A model that is made of another's weights cannot differ from it in these.
 INHERITED = (
@@ -62,9 +66,11 @@ def start_run(name: str) -> Run:
 
 def lasting_settings(manifest: Manifest) -> dict[str, object]:
     """The defaults of a run that goes on from this one."""
-    return {
-        name: value for name, value in manifest.config.recipe().items() if name not in NOT_REPEATED
-    }
+    recipe = manifest.config.recipe()
+    inherited = parts.inheritable(recipe)
+    for name in sorted(recipe.keys() - inherited.keys()):
+        log.info("The earlier run's own %s is not handed on. Give it again to keep it.", name)
+    return {name: value for name, value in inherited.items() if name not in NOT_REPEATED}
 
 
 def clean_start(config: Config, manifest: Manifest, fold: Fold) -> Path:
