@@ -26,7 +26,10 @@ from phrasematch.training.workers import environment
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 
-PROGRAMS = Path(sys.executable).parent
+LAUNCHERS = {
+    "torchrun": "torch.distributed.run",
+    "accelerate": "accelerate.commands.accelerate_cli",
+}
 TRAIN_PY = Path(__file__).parents[2] / "train.py"
 
 
@@ -72,7 +75,7 @@ def test_two_processes_make_the_updates_of_one(launcher, flags, cli, training):
         "accelerate": ["launch", "--multi_gpu", "--num_processes=2", "--main_process_port", port],
     }[launcher]
     done = subprocess.run(
-        [PROGRAMS / launcher, *launch, TRAIN_PY, *command[1:]],
+        [sys.executable, "-m", LAUNCHERS[launcher], *launch, TRAIN_PY, *command[1:]],
         capture_output=True,
         text=True,
         timeout=300,
