@@ -79,6 +79,13 @@ def test_only_the_same_request_goes_on_with_an_interrupted_draft():
     assert not PLACE.folder.exists()
 
 
+def test_what_a_kill_left_of_the_folder_aside_is_swept():
+    build(PLACE.folder)
+    atomic.write_text(Path("indexes/..u.replacement.123-old.partial/part0.npy"), "old")
+    assert PLACE.is_kept(lambda: True, overwrite=False)
+    assert [path.name for path in Path("indexes").iterdir()] == ["u"]
+
+
 def test_a_kill_at_any_move_leaves_the_old_work_or_the_new(monkeypatch):
     build(PLACE.folder, **{"lens.csv": "mine", "part0.npy": "old", "part1.npy": "old"})
     old, new = contents(), {"lens.csv": "mine", "part0.npy": "new"}

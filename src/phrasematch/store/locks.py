@@ -64,9 +64,9 @@ def overwriting(run: Run, manifest: Manifest, folds: list[Fold]) -> Iterator[Run
     """
     draft = Replacement.of(run)
     with run.lock():
-        atomic.sweep(run.folder)
-        atomic.sweep(draft.folder)
-        Place(run.folder, RUN).check()
+        place = Place(run.folder, RUN)
+        place.sweep()
+        place.check()
         # It takes a new record, such as with a newer backbone, only if nothing of it remains.
         keeps_record = _has_recipe(run, manifest) and (
             _outlasts(run, folds) or asdict(run.manifest()) == asdict(manifest)

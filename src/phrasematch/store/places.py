@@ -58,7 +58,7 @@ class Place:
 
     def is_kept(self, is_same: Callable[[], bool], overwrite: bool, flag: str = "--name") -> bool:
         """Whether this very work is here already. Other work is refused without `overwrite`."""
-        atomic.sweep(self.folder)
+        self.sweep()
         self.check(flag)
         if overwrite or not self.record.exists():
             return False
@@ -75,6 +75,7 @@ class Place:
 
         It is empty, unless the same `request` was interrupted there.
         """
+        self.sweep()
         marker = self.aside / REQUEST
         if not (marker.exists() and marker.read_text("utf-8") == request):
             atomic.discard(self.aside)
@@ -152,6 +153,11 @@ class Place:
     def user_files(self, part: str = "") -> list[Path]:
         leaves = _leaves(self.folder / part)
         return [path for path in leaves if not self.kind.owns(self.folder, path)]
+
+    def sweep(self) -> None:
+        """Clear up after killed processes. An interrupted replacement stays, to be resumed."""
+        atomic.sweep(self.folder)
+        atomic.sweep(self.aside)
 
     def recover(self, lock: Callable[[], FileLock]) -> None:
         """For a reader: a kill in the instant of a switch leaves the old folder set aside."""

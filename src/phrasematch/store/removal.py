@@ -133,7 +133,7 @@ class Removal:
                 for run in (Run(folder), Replacement.of(Run(folder))):
                     locks.refuse_busy(run, None)
                     locks.forget_stops(run)
-            atomic.sweep(folder)
+            self.place.sweep()
             atomic.discard(self.place.aside)
             for place in self._places():
                 place.delete()
