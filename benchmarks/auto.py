@@ -39,23 +39,23 @@ predictor.predict(read("test.csv")[columns]).to_csv("predicted.csv")
 """
 
 
-def own(given):
-    limit = f"{given.minutes - given.after}m"
+def run_auto(args):
+    limit = f"{args.minutes - args.after}m"
     command = [sys.executable, "-m", "phrasematch", "auto", "--time-limit", limit]
-    command += ["--input", given.data / "train.csv", "--folds-file", given.data / "folds.csv"]
+    command += ["--input", args.data / "train.csv", "--folds-file", args.data / "folds.csv"]
     command += ["--test", "test.csv"]
-    print(plan := subprocess.check_output([*command, "--plan"], cwd=given.work, text=True))
+    print(plan := subprocess.check_output([*command, "--plan"], cwd=args.work, text=True))
     start = time.perf_counter()
-    subprocess.run(command, cwd=given.work, check=True)
+    subprocess.run(command, cwd=args.work, check=True)
     name = "`auto`, " + re.search(r"(bf16|fp16|fp32)\.", plan)[1]
     planned = re.search(r"predicting: (.*?)\. ", plan)[1]
     return name, time.perf_counter() - start, "submissions/auto.csv", planned
 
 
-def peer(given):
+def run_autogluon(args):
     start = time.perf_counter()
-    command = [given.autogluon, "-c", AUTOGLUON, given.data, str(60 * given.minutes)]
-    subprocess.run(command, cwd=given.work, check=True)
+    command = [args.autogluon, "-c", AUTOGLUON, args.data, str(60 * args.minutes)]
+    subprocess.run(command, cwd=args.work, check=True)
     return "AutoGluon, fp32", time.perf_counter() - start, "predicted.csv", ""
 
 
@@ -83,20 +83,20 @@ parser.add_argument("--after", type=int, default=0, help="Extend WORK's run, of 
 parser.add_argument("--autogluon", help="Run it instead, with the Python of its own environment.")
 for folder in ("data", "work"):
     parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
-given = parser.parse_args()
-given.work.mkdir(parents=True, exist_ok=True)
-validation = pd.read_csv(given.data / "validation.csv", keep_default_na=False)
-validation[["anchor", "target", "context"]].to_csv(given.work / "test.csv", index_label="id")
+args = parser.parse_args()
+args.work.mkdir(parents=True, exist_ok=True)
+validation = pd.read_csv(args.data / "validation.csv", keep_default_na=False)
+validation[["anchor", "target", "context"]].to_csv(args.work / "test.csv", index_label="id")
 
-name, seconds, file, planned = (peer if given.autogluon else own)(given)
-pearson = validation.score.corr(pd.read_csv(given.work / file).score)
-row = {"Program": name, "Limit": f"{given.minutes} min", "Took": f"{seconds / 60:.1f} min"}
+name, seconds, file, planned = run_autogluon(args) if args.autogluon else run_auto(args)
+pearson = validation.score.corr(pd.read_csv(args.work / file).score)
+row = {"Program": name, "Limit": f"{args.minutes} min", "Took": f"{seconds / 60:.1f} min"}
 row["Planned"] = planned
-if given.after:
-    first = read("auto").set_index(["Program", "Limit"]).loc[name, f"{given.after} min"]
-    row["Limit"] = f"{given.minutes - given.after} min"
+if args.after:
+    first = read("auto").set_index(["Program", "Limit"]).loc[name, f"{args.after} min"]
+    row["Limit"] = f"{args.minutes - args.after} min"
     for column in ("Limit", "Took", "Planned"):
-        earlier = given.after if column == "Limit" else first[column].removesuffix(" min")
+        earlier = args.after if column == "Limit" else first[column].removesuffix(" min")
         row[column] = f"{earlier} + {row[column]}"
 record("auto", [{**row, "`validation.csv`": f"{pearson:.4f}"}], keys=2)
 draw()

@@ -8,7 +8,9 @@ import json
 import math
 import os
 import time
+from collections import namedtuple
 from functools import cache
+from itertools import product, starmap
 from pathlib import Path
 
 import pandas as pd
@@ -49,20 +51,21 @@ TIMED_LIKE = {"base-shallow": "base-short", "cpu-best": "base-plain"}
 # It is also trained with another seed, and without one more fold.
 VARIED = "minilm-short"
 PLACES, SEEDS, LEAST_GAIN = [0, FULL, 1, 2, 3, 4], [0, 1], 1e-5
+Entry = namedtuple("Entry", ["name", "seed", "place"])
 
 
-def make(given):
-    rows = read_pairs(given.data / "train.csv", labelled=True)
-    folds = rows.anchor.map(pd.read_csv(given.data / "folds.csv", index_col="anchor").fold)
+def make(args):
+    rows = read_pairs(args.data / "train.csv", labelled=True)
+    folds = rows.anchor.map(pd.read_csv(args.data / "folds.csv", index_col="anchor").fold)
     variants = {name: (name, {}, rows) for name in MEMBERS}
     variants[f"{VARIED}-seed1"] = VARIED, {"seed": 1}, rows
     variants[f"{VARIED}-less"] = VARIED, {}, rows[folds != 4]
-    given.work.mkdir(parents=True, exist_ok=True)
-    os.chdir(given.work)
-    for name, (member, more, own) in variants.items():
+    args.work.mkdir(parents=True, exist_ok=True)
+    os.chdir(args.work)
+    for name, (member, more, training_rows) in variants.items():
         if not (RUNS / name).exists():
             start, settings = time.process_time(), {**MEMBERS[member][0], **more, "threads": 1}
-            train(0, name=name, input=own, folds_file=given.data / "folds.csv", **settings)
+            train(0, name=name, input=training_rows, folds_file=args.data / "folds.csv", **settings)
             keep(Run.named(name), 0, **costs(member, time.process_time() - start))
 
 
@@ -92,9 +95,9 @@ class Blends:
         labels = pd.read_csv(data / "train.csv", index_col="id").score.loc[table.index]
         self.table, self.labels = (table - table.mean()) / table.std(), labels - labels.mean()
         # The share of a network's variance that is its own, and that a mean of several divides.
-        own = 1 - table[VARIED].corr(table[f"{VARIED}-seed1"])
+        seed_share = 1 - table[VARIED].corr(table[f"{VARIED}-seed1"])
         kinds = {name: about(name)["settings"]["member"] for name in MEMBERS}
-        self.noise = {name: own if kind == "network" else 0 for name, kind in kinds.items()}
+        self.noise = {name: seed_share if kind == "network" else 0 for name, kind in kinds.items()}
         # From three folds to four, carried on to five.
         gain = labels.corr(table[VARIED]) - labels.corr(table[f"{VARIED}-less"])
         self.of_all_rows = max(gain, 0) * math.log(5 / 4) / math.log(4 / 3)
@@ -123,15 +126,15 @@ def minutes(name, place=0):
 
 def greedy(blends, names):
     """The steps of those members, each with its gain for a minute and the Pearson after it."""
-    steps, left = {}, [(name, seed, place) for name in names for seed in SEEDS for place in PLACES]
+    steps, left = {}, list(starmap(Entry, product(names, SEEDS, PLACES)))
     while True:
         now = blends.pearson(list(steps))
         # A run begins with fold 0. Of equal steps, the first in `left` is taken.
-        ready = [one for one in left if one[2] == 0 or (*one[:2], 0) in steps]
-        gains = {one: blends.pearson([*steps, one]) - now for one in ready}
+        ready = [step for step in left if step.place == 0 or step._replace(place=0) in steps]
+        gains = {step: blends.pearson([*steps, step]) - now for step in ready}
         rates = {
-            one: round(gain / minutes(one[0], one[2]), 9)
-            for one, gain in gains.items()
+            step: round(gain / minutes(step.name, step.place), 9)
+            for step, gain in gains.items()
             if gain >= LEAST_GAIN
         }
         if not rates:
@@ -141,8 +144,8 @@ def greedy(blends, names):
         left.remove(best)
 
 
-def order(given):
-    blends, names = Blends(given.data), sorted(MEMBERS, key=minutes)
+def order(args):
+    blends, names = Blends(args.data), sorted(MEMBERS, key=minutes)
     first, rows = greedy(blends, names), []
     for (name, seed, place), (rate, pearson) in first.items():
         what = "all rows" if place == FULL else f"fold {place}"
@@ -169,15 +172,15 @@ def order(given):
             "disk": disk,
         }
 
-    members = {name: entry(*own, about(name)["probes"]) for name, own in MEMBERS.items()}
+    members = {name: entry(*sizes, about(name)["probes"]) for name, sizes in MEMBERS.items()}
     for name, member in members.items():
         member["pearson"] = round(blends.labels.corr(blends.table[name]), 3)
     base = members["cpu-best"]["probes"]
-    members |= {name: entry(*own, round(times * base)) for name, (*own, times) in LARGE.items()}
+    members |= {name: entry(*sizes, round(times * base)) for name, (*sizes, times) in LARGE.items()}
     end = steps.index(("cpu-best", 0, 2)) + 1
     steps[end:end] = [(name, 0, place) for place in PLACES for name in LARGE]
     members = ",\n".join(
-        f"  {json.dumps(name)}: {json.dumps(own)}" for name, own in members.items()
+        f"  {json.dumps(name)}: {json.dumps(member)}" for name, member in members.items()
     )
     steps = ",\n".join(f"  {json.dumps(step)}" for step in steps)
     PORTFOLIO.write_text(f'{{\n "members": {{\n{members}\n }},\n "order": [\n{steps}\n ]\n}}\n')

@@ -18,15 +18,15 @@ from phrasematch.stacking.record import StackRecord
 from phrasematch.store.stacks import Stack
 
 # A stack takes its rows from a trained run, and this one trains in seconds.
-OWN = "lexical"
+TRAINED = "lexical"
 
 
 def stacked(data):
-    trained(f"--config {OWN}", "0", "0", data)
-    files = [Path(f"{run.name}.csv") for run in sorted(RUNS.iterdir()) if run.name != OWN]
+    trained(f"--config {TRAINED}", "0", "0", data)
+    files = [Path(f"{run.name}.csv") for run in sorted(RUNS.iterdir()) if run.name != TRAINED]
     for file in files:
         pd.read_csv(RUNS / file.stem / "fold0.csv.xz", dtype=str).to_csv(file, index=False)
-    return StackRecord.read(Stack.named(stack(run_name(OWN, 0), external=files)))
+    return StackRecord.read(Stack.named(stack(run_name(TRAINED, 0), external=files)))
 
 
 if __name__ == "__main__":
@@ -37,12 +37,12 @@ if __name__ == "__main__":
         found = stacked(data)
     rows = [
         {
-            "Blender": f"`{one.name}`",
+            "Blender": f"`{blender.name}`",
             "Members": len(found.members),
-            "Pearson": f"{one.pearson:.4f}",
-            "Gain over the best member, 95% interval": span(one.gain_interval, "+.4f"),
-            "Kept": "yes" if one is found.kept else "",
+            "Pearson": f"{blender.pearson:.4f}",
+            "Gain over the best member, 95% interval": span(blender.gain_interval, "+.4f"),
+            "Kept": "yes" if blender is found.kept else "",
         }
-        for one in found.blenders
+        for blender in found.blenders
     ]
     record("fold-stack", rows)

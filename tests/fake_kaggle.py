@@ -39,6 +39,7 @@ def zipped(files):
 def run_kernel(kernel):
     """With its sources mounted as Kaggle does. Returns its working folder and how it ended."""
     home = Path("kaggle-machine", kernel["slug"]).absolute()
+    shutil.rmtree(home, ignore_errors=True)
     inputs, working = home / "input", home / "working"
     shutil.copytree(
         scenario["competition"], inputs / "competitions" / kernel["competitionDataSources"][0]
@@ -50,17 +51,21 @@ def run_kernel(kernel):
         output = kernels[source]["ran"][0]
         shutil.make_archive(inputs / "notebooks" / source / "_output_", "zip", output)
     working.mkdir()
-    (home / "script.py").write_text(kernel["text"])
+    # The CPU stands in for the GPU that an account with phone verification gets.
+    is_verified = not faults.get("unverified")
+    device = 'DEVICE = "cpu"' if is_verified else 'DEVICE = "cuda"'
+    (home / "script.py").write_text(kernel["text"].replace('DEVICE = "cuda"', device))
     env = {"PATH": os.environ["PATH"], "HOME": str(home), "KAGGLE_INPUT_DIR": str(inputs)}
-    env |= {"KAGGLE_KERNEL_RUN_TYPE": "Batch"}
+    env |= {"KAGGLE_KERNEL_RUN_TYPE": "Batch", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    env |= {"HF_ENDPOINT": f"http://localhost/{'hub' if is_verified else 'silent'}"}
     command = [sys.executable, home / "script.py"]
     return working, subprocess.run(command, cwd=working, env=env, capture_output=True, text=True)
 
 
 def about_kernel(method, kernel):
-    """It is running when it is first asked about, and has ended by the second time."""
+    """It is running when it is first asked about, unless it is prompt, and has ended after that."""
     if method == "GetKernelSessionStatus":
-        if not kernel.setdefault("asked", False):
+        if not (kernel.get("asked") or faults.get("prompt")):
             kernel["asked"] = True
             return {"status": "RUNNING"}
         kernel["ran"] = kernel.get("ran") or run_kernel(kernel)
@@ -124,7 +129,13 @@ class Handler(BaseHTTPRequestHandler):
         blobs[self.path[1:]] = hashlib.sha256(content).hexdigest()
         self.reply({})
 
+    def do_HEAD(self):
+        if self.path.startswith("/hub"):
+            self.send_error(404)
+
     def do_GET(self):
+        if self.path.startswith("/hub"):  # it has no models
+            return self.send_error(404)
         self.reply(Path(self.path).read_bytes())
 
     def body(self):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phrasematch import PhraseMatchError
-from phrasematch.auto.planning import PORTFOLIO, Member, Step, plan, portfolio
+from phrasematch.auto.planning import PORTFOLIO, Budget, Member, Step, plan, portfolio
 from phrasematch.auto.run import parse_seconds
 from phrasematch.config import validated
 
@@ -52,24 +52,21 @@ def test_a_plan_keeps_to_the_time_and_the_disk(busy, seconds, gigabytes):
     def cost(step):
         return 10 + step.member.probes / 10
 
-    queues = plan(STEPS, [], cost, busy, seconds, gigabytes)
+    queues = plan(STEPS, [], Budget(cost, busy, seconds, gigabytes))
     chosen = [step for queue in queues for step in queue]
     assert len(set(chosen)) == len(chosen)
     assert sum(step.member.disk for step in chosen) <= gigabytes + 1e-9
     for taken, queue in zip(busy, queues, strict=True):
         assert not queue or taken + sum(map(cost, queue)) <= seconds + 1e-6
-        assert all(
-            queue.index(Step(s.member, 0)) <= queue.index(s)
-            for s in queue
-            if Step(s.member, 0) in queue
-        )
+        for position, step in enumerate(queue):
+            assert Step(step.member, 0) not in queue[position + 1 :]
     assert all(Step(step.member, 0) in chosen for step in chosen)
 
 
 def test_a_long_step_gets_a_worker_of_its_own_and_one_too_long_makes_way():
     costs = {"a": 2, "b": 3, "long": 10, "too long": 11, "c": 4}
     steps = [Step(Member(name, {}, 0, 0, 0, 0), 0) for name in costs]
-    queues = plan(steps, [], lambda step: costs[step.member.name], [0, 0], 10, 1)
+    queues = plan(steps, [], Budget(lambda step: costs[step.member.name], [0, 0], 10, 1))
     assert [[step.member.name for step in queue] for queue in queues] == [["long"], ["a", "b", "c"]]
 
 
@@ -78,10 +75,20 @@ def test_a_long_step_gets_a_worker_of_its_own_and_one_too_long_makes_way():
 )
 def test_small_steps_do_not_crowd_out_the_strongest_member_that_fits(seconds, expected):
     offered = {"quick": (1, 0.6), "weak": (13, 0.7), "good": (10, 0.8), "best": (100, 0.9)}
-    steps = [Step(Member(name, {}, 0, own[0], 0, 0, own[1]), 0) for name, own in offered.items()]
-    [queue] = plan(steps, [], lambda step: step.member.probes, [0], seconds, 1)
+    steps = [
+        Step(Member(name, {}, 0, cost, 0, 0, score), 0) for name, (cost, score) in offered.items()
+    ]
+    [queue] = plan(steps, [], Budget(lambda step: step.member.probes, [0], seconds, 1))
     assert sorted(step.member.name for step in queue) == sorted(expected.split())
     assert queue[0] == steps[0]
+
+
+@given(st.floats(1, 60), st.floats(0.0001, 0.1), st.floats(0, 5000))
+def test_the_cheapest_member_always_goes_first(start, probe, seconds):
+    """On few rows a worker's start is most of every step, and a DeBERTa costs little more."""
+    budget = Budget(lambda step: start + probe * step.member.probes, [0], seconds, 100)
+    [queue] = plan(STEPS, [], budget)
+    assert [str(step) for step in queue[:1]] == ["lexical, fold 0"] * (start <= seconds)
 
 
 def test_the_portfolio_is_that_of_the_committed_runs(monkeypatch):

@@ -44,8 +44,13 @@ except PhraseMatchError as error:
 def step(command, credentials=KEY, **faults):
     home = str(Path.cwd())
     # VERBOSE would have the client print its credential.
-    own = {"HOME": home, "TMPDIR": home, "KAGGLE_API_ENVIRONMENT": "LOCALHOST", "VERBOSE": "1"}
-    env = {"PATH": os.environ["PATH"], "OMP_NUM_THREADS": "1", **own, **credentials}
+    variables = {
+        "HOME": home,
+        "TMPDIR": home,
+        "KAGGLE_API_ENVIRONMENT": "LOCALHOST",
+        "VERBOSE": "1",
+    }
+    env = {"PATH": os.environ["PATH"], "OMP_NUM_THREADS": "1", **variables, **credentials}
     return {"command": command, "env": env, "faults": faults}
 
 
@@ -95,25 +100,41 @@ def test_a_first_push_creates_the_dataset_and_a_later_one_adds_a_version(stacked
     assert not any(SECRET.encode() in content for content in packed + loose)
 
 
-def test_one_kernel_trains_and_another_submits_from_its_output(kaggle):
-    """With no network here, the members that need a download are passed over."""
+@pytest.fixture
+def training_command():
     Path("data").mkdir()
     tiny.pairs().to_csv("data/train.csv", index=False)
     tiny.pairs(2).drop(columns="score").to_csv("data/test.csv", index=False)
-    command = [*CLI, "auto", "--on", "kaggle", "--owner", "ada", "--time-limit"]
-    usual, failed = [*command, "2h"], {"status": "ERROR", "failureMessage": "no quota"}
-    steps = [step(usual), step(usual, GetKernelSessionStatus=failed), *[step(usual)] * 3]
-    outcomes, _ = kaggle(*steps, step([*command, "3h"]), competition="data")
-    pushed, failure, _, running, ended, other = outcomes
-    assert [outcome["code"] for outcome in outcomes] == [0, 1, 0, 0, 0, 1], outcomes
+    return [*CLI, "auto", "--on", "kaggle", "--owner", "ada", "--time-limit", "2h"]
+
+
+def test_without_phone_verification_the_training_fails_at_once(training_command, kaggle):
+    usual, longer = step(training_command), step([*training_command[:-1], "3h"])
+    steps = [usual, usual, longer, step(training_command, unverified=True), usual]
+    outcomes, _ = kaggle(*steps, competition="data")
+    pushed, running, other, failure, again = outcomes
+    assert [outcome["code"] for outcome in outcomes] == [0, 0, 1, 1, 0], outcomes
     trainer = requests(pushed)["SaveKernel"]
     assert trainer["isPrivate"] and trainer["enableInternet"] and trainer["enableGpu"]
     assert 7200 < int(trainer["sessionTimeoutSeconds"]) <= 9 * 3600
-    assert "no quota" in failure["log"] and "Repeat those" in other["log"]
     assert "is running" in running["log"] and "Starting lexical" in running["log"]
+    assert "Repeat those" in other["log"]
+    assert "no GPU and no internet" in failure["log"] and "phone verification" in failure["log"]
+    assert "Starting" not in failure["log"] and "SaveKernel" not in requests(failure)
+    assert requests(again)["SaveKernel"]["slug"] == trainer["slug"]
 
+
+@pytest.mark.sweep
+def test_one_kernel_trains_and_another_submits_from_its_output(training_command, kaggle):
+    """The stand-in's hub has no models, so every member that needs one is passed over."""
+    steps = step(training_command), step(training_command, prompt=True)
+    (pushed, ended), _ = kaggle(*steps, competition="data")
+    assert ended["code"] == 0, ended["log"]
+    trainer = requests(pushed)["SaveKernel"]
     rows = pd.read_csv("kaggle/auto/results/auto.csv")
-    assert f"nested Pearson {rows.score.corr(rows.prediction):.4f}" in ended["log"]
+    assert f"Pearson {rows.score.corr(rows.prediction):.4f}" in ended["log"]
+    assert "Device: 1 worker(s) on CPU" in ended["log"] and "(no backbone)" in ended["log"]
+    assert "warning: frozen, fold 0 failed" in ended["log"]
     assert not list(Path("kaggle").rglob("forest.json")), "no model comes to the user's machine"
     submitter = requests(ended)["SaveKernel"]
     assert submitter["kernelDataSources"] == [trainer["slug"]] and not submitter["enableInternet"]
@@ -164,8 +185,8 @@ def test_download(kaggle):
     pairs = tiny.pairs(9)
     anchors = pairs.anchor.unique()
     splits = {
-        name: pairs[pairs.anchor.isin(anchors[at::3])].drop(columns="id").assign(rating="2a")
-        for at, name in enumerate(["train.csv", "validation.csv", "test.csv"])
+        name: pairs[pairs.anchor.isin(anchors[start::3])].drop(columns="id").assign(rating="2a")
+        for start, name in enumerate(["train.csv", "validation.csv", "test.csv"])
     }
     competition = {
         "train.csv": pairs.to_csv(index=False),

@@ -8,24 +8,28 @@ import sysconfig
 import time
 import venv
 import zipfile
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from joblib.externals.loky.backend.process import LokyProcess
 from safetensors.torch import load_file
 
 from phrasematch import Matcher, PhraseMatchError, read_pairs
+from phrasematch.data.reading import Reading
 from phrasematch.data.submissions import read_submission
 from phrasematch.kaggle import bundle, kernel, rehearsal, script, submit
+from phrasematch.kaggle.competition import RowsToScore
 from phrasematch.model.storage import load_model
+from phrasematch.runtime import processes
 from phrasematch.stacking.ensemble import Ensemble
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
 
-pytestmark = pytest.mark.usefixtures("stacked")
+pytestmark = pytest.mark.usefixtures("stacked", "forked_workers")
 
 ADDRESS = bundle.Address.of("ada", "stack")
 LATER = time.time() + 86_400
@@ -75,6 +79,7 @@ def python_without(folder, *prefixes):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_the_bundle_runs_without_network_project_or_a_working_transformers(cli, namespace, needs):
     done = cli("kernel", "stack", "--owner", "ada", "--output", "out")
     assert "every score is within" in done.out and "Expected time for 12,000 pairs" in done.out
@@ -83,7 +88,7 @@ def test_the_bundle_runs_without_network_project_or_a_working_transformers(cli, 
     assert all(file.is_file() for file in files)
     assert f"Size: {sum(file.stat().st_size for file in files) / 1e6:.1f} MB" in done.out
     stored = [load_file(file) for file in files if file.suffix == ".safetensors"]
-    assert {tensor.dtype for each in stored for tensor in each.values()} == {torch.float16}
+    assert {tensor.dtype for file in stored for tensor in file.values()} == {torch.float16}
     assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["dataset", "kernel"]
 
     wheels = json.loads(Path("out/dataset", script.MARKER).read_text())["wheels"]
@@ -145,13 +150,9 @@ def test_an_incomplete_or_stale_dataset_stops_the_kernel_with_the_cause():
     assert code == 1 and "another version of the bundle" in log and "Traceback" not in log
 
 
-@pytest.mark.slow
 def test_a_kernel_in_which_no_model_finishes_fails():
-    pack()
-    code = Path("out/kernel/kernel.py")
-    code.write_text(code.read_text().replace("HOURS = 8.5", "HOURS = 0"))
-    status, log = run_kernel()
-    assert status == 1 and "no model finished in time" in log and "Traceback" not in log, log
+    with pytest.raises(PhraseMatchError, match="no model finished in time"):
+        submit.submit(Path("models/stack"), Path("input/test.csv"), time.time())
     assert not Path("submission.csv").exists()
 
 
@@ -163,12 +164,11 @@ def test_at_the_time_limit_a_hung_model_is_stopped_and_the_finished_ones_are_use
     (second.folder / "config.json").unlink()
     os.mkfifo(second.folder / "config.json")  # reading it never ends
 
-    def until_the_first_is_done(futures, timeout):
-        assert 0 < timeout <= 86_400
-        next(iter(futures)).result()
-        return as_completed(futures, 0)
+    def clock():
+        return LATER if f"{first}: scored" in caplog.text else LATER - 600
 
-    monkeypatch.setattr(submit, "as_completed", until_the_first_is_done)
+    caplog.set_level("INFO", "phrasematch")
+    monkeypatch.setattr(submit, "time", SimpleNamespace(time=clock, monotonic=time.monotonic))
     monkeypatch.setattr(submit.hardware, "usable_gpus", list)  # so one worker
     submit.submit(Path("models/stack"), Path("input/test.csv"), LATER)
     assert "the time limit is near, so it comes from 1 of" in caplog.text
@@ -180,8 +180,7 @@ def test_at_the_time_limit_a_hung_model_is_stopped_and_the_finished_ones_are_use
     assert submitted() == pytest.approx(alone.clip(0, 1), abs=1e-5)
 
 
-def test_an_empty_phrase_scores_0_and_a_long_one_as_in_predict(monkeypatch):
-    monkeypatch.setattr(submit, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+def test_an_empty_phrase_scores_0_and_a_long_one_as_in_predict():
     with Path("input/test.csv").open("a") as test:
         test.write(f"006,pump,{'roof ' * 600}flow valve,F16\n")
     expected = read_pairs("input/test.csv")
@@ -192,7 +191,16 @@ def test_an_empty_phrase_scores_0_and_a_long_one_as_in_predict(monkeypatch):
     assert scores == pytest.approx([*Matcher.load("bert").predict(expected), 0], abs=1e-4)
 
 
-@pytest.mark.slow
+def test_workers_share_the_models_and_score_each_once(monkeypatch, caplog):
+    models, pairs = Ensemble(catalogue.find("stack")).models, read_pairs("input/test.csv")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    caplog.set_level("INFO", "phrasematch")
+    alone, _ = submit.score_models(models, pairs, [], LATER)
+    shared, _ = submit.score_models(models, pairs, [0, 1], LATER)
+    assert list(shared) == models and caplog.text.count("scored in") == 2 * len(models)
+    assert all(shared[model] == pytest.approx(alone[model], abs=1e-3) for model in models)
+
+
 def test_a_model_that_fails_stops_the_kernel_with_its_name():
     Path("models/bert/fold1/model.safetensors").write_bytes(b"broken")
     with pytest.raises(PhraseMatchError, match=r"bert/fold1 failed.*model\.safetensors"):
@@ -201,7 +209,8 @@ def test_a_model_that_fails_stops_the_kernel_with_its_name():
 
 
 @pytest.mark.gpu
-def test_each_gpu_scores_as_the_cpu_does():
+def test_each_gpu_scores_as_the_cpu_does(monkeypatch):
+    monkeypatch.setattr(processes, "LokyProcess", LokyProcess)  # CUDA cannot be forked
     models, pairs = Ensemble(catalogue.find("bert")).models, read_pairs("input/test.csv")
     expected = Matcher.load("bert", device="cpu").predict(pairs).to_numpy()
     gpus = submit.hardware.usable_gpus()
@@ -221,8 +230,8 @@ def test_the_hidden_file_s_time_is_the_rehearsal_s_scaled_up(scoring, minutes, f
 
 @pytest.mark.slow
 def test_a_model_that_overflows_in_half_precision_is_not_halved(monkeypatch):
-    def overflowing(*given):
-        scorer = load_model(*given)
+    def overflowing(*arguments):
+        scorer = load_model(*arguments)
         scorer.network.word_embeddings.weight.data *= 1e9
         return scorer
 
@@ -237,8 +246,9 @@ def test_a_model_that_overflows_in_half_precision_is_not_halved(monkeypatch):
 def test_scores_that_move_are_packed_in_float32_and_a_bundle_that_differs_is_refused(
     cli, monkeypatch
 ):
-    def rehearse_here(work, address, pairs, *_):
-        return rehearsal.Rehearsal(kernel._predict(work / "models/bert", pairs, {}), 1, 1, "CPU")
+    def rehearse_here(work, address, test, *_):
+        scores = kernel._predict(work / "models/bert", test.pairs, {})
+        return rehearsal.Rehearsal(scores, 1, 1, "CPU")
 
     shutil.rmtree("models/bert/fold1")
     monkeypatch.setattr(rehearsal, "rehearse", rehearse_here)
@@ -302,9 +312,10 @@ def test_the_rehearsal_denies_what_kaggle_would():
         ]
         tries = "".join(f"try: {line}\nexcept OSError as e: print(e)\n" for line in attempts)
         Path("out/kernel/kernel.py").write_text(f"import os, socket\n{tries}exit(1)")
-        pairs, model = rehearsal.default_pairs(), Path("models/bert")
+        test = RowsToScore.read(Path("input/test.csv"), Reading(), Reading())
+        model = Path("models/bert")
         with pytest.raises(PhraseMatchError, match="failed its rehearsal") as failure:
-            rehearsal.rehearse(Path("out"), ADDRESS, pairs, Path("stage").absolute(), [model])
+            rehearsal.rehearse(Path("out"), ADDRESS, test, Path("stage").absolute(), [model])
     denials = ["no network", "read-only on Kaggle", "not exist on Kaggle"]
     assert [str(failure.value).count(denial) for denial in denials] == [1, 2, 2]
 
@@ -328,6 +339,15 @@ def test_bad_requests_are_refused_before_any_work(cli):
     )
     pack()
     bundle.check_replaceable(Path("out"))
+    for file in (
+        "kernel/kernel.py",
+        "kernel/kernel-metadata.json",
+        "dataset/dataset-metadata.json",
+    ):
+        written = Path("out", file).read_bytes()
+        Path("out", file).write_bytes(written + b" ")
+        assert "has been edited" in cli("kernel", "bert", "--owner=a", "--output=out", ok=False).err
+        Path("out", file).write_bytes(written)
     shutil.move("mine/dataset/notes.txt", "out/kernel")
     assert "notes.txt is not" in cli("kernel", "bert", "--owner=a", "--output=out", ok=False).err
 

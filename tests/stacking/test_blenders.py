@@ -36,8 +36,10 @@ def table(seed=0, anchors=120):
 
 def noisy(values, *spreads, seed=1):
     rng = np.random.default_rng(seed)
-    noise = {f"m{at}": rng.normal(0, spread, len(values)) for at, spread in enumerate(spreads)}
-    return {name: np.asarray(values) + each for name, each in noise.items()}
+    noise = {
+        f"m{number}": rng.normal(0, spread, len(values)) for number, spread in enumerate(spreads)
+    }
+    return {name: np.asarray(values) + noise[name] for name in noise}
 
 
 def fit(blender, rows, scores):
@@ -48,7 +50,7 @@ def compare(rows, scores):
     parts = validation.split(rows, scores, rows.fold.to_numpy())
     blends = {name: validation.nested(BLENDERS[name], parts) for name in BLENDERS}
     result = validation.compare(rows, scores, blends)
-    return {one.name: one for one in result.blenders}, result.simplest_good
+    return {blender.name: blender for blender in result.blenders}, result.simplest_good
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -104,12 +106,28 @@ def test_a_folds_labels_do_not_reach_its_own_nested_predictions(blender):
     rows = table()
     scores, inside = noisy(rows.score, 0.2, 0.3), (rows.fold == 0).to_numpy()
     flipped = rows.assign(score=rows.score.where(~inside, 1 - rows.score))
-    one, other = (
+    before, after = (
         validation.nested(BLENDERS[blender], validation.split(r, scores, r.fold.to_numpy()))
         for r in (rows, flipped)
     )
-    assert (one[inside] == other[inside]).all()
-    assert (one[~inside] != other[~inside]).any()
+    assert (before[inside] == after[inside]).all()
+    assert (before[~inside] != after[~inside]).any()
+
+
+def test_the_trees_do_not_learn_a_held_out_label_from_its_mirror():
+    rows = table()
+    mirrors = rows[rows.fold == 0][::12].index
+    others = rows[rows.fold == 1][::12].index
+    rows.loc[mirrors, "target"] = rows.anchor[others].to_numpy()
+    rows.loc[others, "target"] = rows.anchor[mirrors].to_numpy()
+    first, *rest = validation.split(rows, noisy(rows.score, 0.2), rows.fold.to_numpy())
+    assert (rest[0].mirror_parts == first.number).sum() == len(others)
+    grown = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trees, "grow", lambda _, errors: grown.append(len(errors)))
+        BLENDERS["lightgbm"](rest)
+        BLENDERS["lightgbm"]([first, *rest])
+    assert grown == [(rows.fold > 0).sum() - len(others), len(rows)]
 
 
 @pytest.mark.slow
@@ -118,22 +136,24 @@ def test_members_of_pure_noise_earn_no_gain():
     noise = noisy(np.zeros(len(rows)), *[1] * 31, seed=5)
     scores = noise | noisy(rows.score, 0.2)
     blenders, _ = compare(rows, scores)
-    assert all(one.gain_interval[0] <= 0 for one in blenders.values())
+    assert all(blender.gain_interval[0] <= 0 for blender in blenders.values())
     assert blenders["mean"].gain_interval[1] < -0.1
     # Scored on the rows that it was fitted on, the same blend would have claimed one.
     in_sample = pearson(rows.score, fit("ridge", rows, scores).predict(scores, None))
     assert in_sample > pearson(rows.score, scores["m0"]) + 0.002
 
 
-@pytest.mark.parametrize("blender", ["nnls", "greedy", "ridge"])
+@pytest.mark.parametrize(
+    "blender", ["nnls", "greedy", pytest.param("ridge", marks=pytest.mark.sweep)]
+)
 @pytest.mark.slow
 def test_noise_alone_correlates_only_on_the_rows_that_were_fitted(blender):
     rows, nested, fitted = table(), [], []
     blank = validation.split(rows, {}, rows.fold.to_numpy())
     for seed in range(100):
         parts = [
-            replace(p, scores=noisy(0 * p.labels, *[1] * 30, seed=[seed, at]))
-            for at, p in enumerate(blank)
+            replace(p, scores=noisy(0 * p.labels, *[1] * 30, seed=[seed, number]))
+            for number, p in enumerate(blank)
         ]
         blend = BLENDERS[blender](parts)
         nested.append(pearson(rows.score, validation.nested(BLENDERS[blender], parts)))
@@ -156,11 +176,13 @@ def test_the_simplest_blender_as_good_as_the_best_is_kept(spreads, blind, kept):
 
 def test_a_paired_interval_is_narrower_than_either_own_and_shares_their_resamples():
     rows = table()
-    one = noisy(rows.score, 0.3)["m0"]
-    draws = pearson_draws(rows.score, np.column_stack([one, one + 0.02 * rows.score]), rows.anchor)
-    own, paired = interval(draws[:, 0]), interval(draws[:, 1] - draws[:, 0])
-    assert own == pytest.approx(evaluate(rows.score, one, rows.anchor).pearson_interval)
-    assert 0 < paired[0] < paired[1] < paired[0] + (own[1] - own[0]) / 10
+    scores = noisy(rows.score, 0.3)["m0"]
+    draws = pearson_draws(
+        rows.score, np.column_stack([scores, scores + 0.02 * rows.score]), rows.anchor
+    )
+    single, paired = interval(draws[:, 0]), interval(draws[:, 1] - draws[:, 0])
+    assert single == pytest.approx(evaluate(rows.score, scores, rows.anchor).pearson_interval)
+    assert 0 < paired[0] < paired[1] < paired[0] + (single[1] - single[0]) / 10
 
 
 def test_the_stored_trees_are_lightgbms():
@@ -237,9 +259,9 @@ def test_a_blend_of_some_members_drops_the_trees_and_negative_weights():
     scores = noisy(rows.score, 0.2, 0.2, 0.2)
     blend = fit("lightgbm", rows, scores)
     blend.terms["m2"] = replace(blend.terms["m2"], weight=-0.1)
-    some = blend.among(["m0", "m2"])
-    assert not some.correction
-    assert pearson(some.linear(scores), scores["m0"]) == pytest.approx(1)
+    pair = blend.among(["m0", "m2"])
+    assert not pair.correction
+    assert pearson(pair.linear(scores), scores["m0"]) == pytest.approx(1)
 
 
 def test_trees_grow_on_one_thread_whatever_the_environment_asks(monkeypatch):
@@ -249,7 +271,7 @@ def test_trees_grow_on_one_thread_whatever_the_environment_asks(monkeypatch):
     monkeypatch.setattr(
         lightgbm,
         "train",
-        lambda *given, own=lightgbm.train: boosters.append(own(*given)) or boosters[0],
+        lambda *arguments, train=lightgbm.train: boosters.append(train(*arguments)) or boosters[0],
     )
     trees.grow({"a": np.arange(99.0)}, np.arange(99.0))
     assert "[num_threads: 1]" in boosters[0].model_to_string()

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from phrasematch.stacking.flaws import split_anchors, unpredicted
+from phrasematch.stacking.flaws import unpredicted
 
 RNG = np.random.default_rng(0)
 ANCHORS = np.repeat(np.arange(100), 20)
@@ -29,12 +29,6 @@ def test_the_rows_of_untrained_folds_are_found(folds, names_folds, untrained, fi
 )
 def test_predictions_that_repeat_are_no_filler(values):
     assert not unpredicted(values, ROWS, BY_ANCHOR).any()
-
-
-def test_an_anchor_is_split_however_it_is_spelt():
-    assert split_anchors(BY_ANCHOR, ROWS.anchor) == 0
-    assert split_anchors(BY_ROW, ROWS.anchor) == 100
-    assert split_anchors([0, 1, 1], pd.Series(["Check  Valve", "check valve", "pump"])) == 1
 
 
 def test_word_overlap_is_no_filler_although_it_is_often_zero():

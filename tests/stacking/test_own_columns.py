@@ -9,8 +9,8 @@ pytestmark = pytest.mark.slow
 
 def test_a_column_that_knows_more_than_the_members_reaches_the_trees(cli):
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"anchor": [f"pump {at % 40}" for at in range(800)]})
-    rows["target"] = [f"part {at}" + " pump" * (at % 3) for at in range(800)]
+    rows = pd.DataFrame({"anchor": [f"pump {row % 40}" for row in range(800)]})
+    rows["target"] = [f"part {row}" + " pump" * (row % 3) for row in range(800)]
     rows["Citations"] = rng.integers(0, 50, 800)
     rows["score"] = rows.Citations / 70 + 0.1 * (rows.index % 3)
     rows.to_csv("rows.csv", index=False)

@@ -200,10 +200,12 @@ def test_within_one_fold_no_anchor_s_labels_reach_its_own_nested_prediction():
 
 
 def test_a_linear_regressor_blends_and_any_other_is_refused():
-    phrasematch.stack(name="own", blender=LinearRegression(positive=True))
+    phrasematch.stack(name="linear", blender=LinearRegression(positive=True))
     phrasematch.stack(name="nnls", blender="nnls")
-    np.testing.assert_allclose(read_oof("own").prediction, read_oof("nnls").prediction, atol=1e-6)
-    assert StackRecord.read(Stack.named("own")).blender == "LinearRegression(positive=True)"
+    np.testing.assert_allclose(
+        read_oof("linear").prediction, read_oof("nnls").prediction, atol=1e-6
+    )
+    assert StackRecord.read(Stack.named("linear")).blender == "LinearRegression(positive=True)"
     for other in (RandomForestRegressor(3), PoissonRegressor()):
         with pytest.raises(PhraseMatchError, match="only as a pickle"):
             phrasematch.stack(name="other", blender=other)
@@ -241,6 +243,10 @@ def test_the_same_request_may_be_repeated_and_another_needs_overwrite(cli, backb
     before = Path("models/stack/stack.json").read_bytes()
     shutil.rmtree("oof/stack")  # as after a kill between the two writes
     cli("stack", "--blender", "lightgbm")
+    annotated = Path("oof/stack/fold0.csv")
+    pd.read_csv(annotated, dtype=str).assign(remark="mine").to_csv(annotated, index=False)
+    cli("stack", "--blender", "lightgbm")
+    assert "remark" in annotated.read_text()
     assert Path("models/stack/stack.json").read_bytes() == before and len(read_oof("stack"))
     cli("stack", "bert", "--overwrite")
     assert list(StackRecord.read(Stack.named("stack")).blend.terms) == ["bert"]
@@ -284,11 +290,11 @@ def test_a_teammates_files_join_the_blend_and_the_submission(cli, teammate):
 
 def test_a_bare_file_in_another_dialect_gives_the_same_stack_and_a_warning(cli, teammate):
     oof, _ = teammate
-    cli("stack", "--external", "ann.csv", "ann-test.csv", "--name", "one")
+    cli("stack", "--external", "ann.csv", "ann-test.csv", "--name", "full")
     bare = oof[["prediction", "id"]].set_axis(["Score", "ID"], axis=1)
     bare.to_csv("ann.csv", index=False, sep=";", decimal=",", encoding="utf-16")
-    done = cli("stack", "--external", "ann.csv", "ann-test.csv", "--name", "two")
-    assert "does not show the runs' folds" in done.err and read_oof("one").equals(read_oof("two"))
+    done = cli("stack", "--external", "ann.csv", "ann-test.csv", "--name", "bare")
+    assert "does not show the runs' folds" in done.err and read_oof("full").equals(read_oof("bare"))
 
 
 @pytest.mark.parametrize(
@@ -357,3 +363,39 @@ def test_a_stack_is_never_worse_than_its_best_member(cli):
     pd.testing.assert_series_equal(stacked, member, check_like=True)
     stacked, member = (Matcher.load(name).predict(pairs) for name in ("lone", "lexical"))
     assert stacked.tolist() == member.tolist()
+
+
+def test_a_run_of_an_earlier_release_that_cannot_be_loaded_is_refused(cli, forked_workers):
+    """Up to format 5 a fold was saved although a callback had changed what its network computes."""
+    clone("old")
+    edit_json("models/old/fold1/fold.json", lambda record: record.update(format=5))
+    cli("stack", "old", "--name", "sound")
+
+    def change_scores(record):
+        record["probe"]["scores"] = [score + 0.2 for score in record["probe"]["scores"]]
+
+    edit_json("models/old/fold1/fold.json", change_scores)
+    assert "old cannot be loaded" in cli("stack", "old", "--name", "new", ok=False).err
+    assert not Path("models/new").exists()
+
+
+def test_groups_columns_and_scale_hold_in_a_stack(cli):
+    pairs = tiny.pairs(40)
+    topics = pairs.anchor.rank(method="dense") % 12
+    table = pairs.assign(score=4 * pairs.score, topic=topics).rename(columns={"id": "key"})
+    options = {"columns": "id=key", "scale": 4, "group": "topic", "folds": 2}
+    phrasematch.train(0, config="lexical", input=table, **options)
+    members = gather(["lexical"], [])
+    topic_of_row = members.rows.anchor.map(dict(zip(pairs.anchor, topics, strict=True)))
+    assert (pd.Series(members.parts).groupby(topic_of_row).nunique() == 1).all()
+
+    # A teammate's file of the same table, which is good enough to be kept alone.
+    theirs = table.assign(pred=table.score + np.random.default_rng(0).normal(0, 0.01, len(table)))
+    theirs.to_csv("ann.csv", index=False)
+    theirs.to_csv("ann-test.csv", index=False)
+    cli("stack", "lexical", "--external", "ann.csv", "ann-test.csv", "--name", "team")
+    predicted = Matcher.load("team").predict_table(table)
+    assert list(predicted) == ["key", "score"] and abs(predicted.score - table.score).max() < 0.1
+    theirs.assign(fold=pairs.anchor.rank(method="dense") % 5).to_csv("ann.csv", index=False)
+    error = cli("stack", "lexical", "--external", "ann.csv", "--name", "split", ok=False).err
+    assert "groups that the runs keep whole" in error

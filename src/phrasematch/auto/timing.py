@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from statistics import median
+from statistics import fmean, median
 
 import pandas as pd
 import torch
@@ -15,6 +15,7 @@ from phrasematch.features.wording import Phrase, overlap
 from phrasematch.model.encoder import Layer
 from phrasematch.runtime import hardware
 from phrasematch.runtime.hardware import Hardware
+from phrasematch.runtime.memory import free_memory
 from phrasematch.store.runs import FULL
 from phrasematch.training import workers
 
@@ -36,6 +37,9 @@ class Machine:
     gigabytes: float
     environments: list[dict[str, str]]
 
+    def __str__(self) -> str:
+        return f"{len(self.environments)} worker(s) on {self.hardware}"
+
     @classmethod
     def choices(cls, whole: Hardware) -> list["Machine"]:
         """Several workers get the most done. One that has all the cores ends a step soonest."""
@@ -48,10 +52,22 @@ class Machine:
 
         if whole.device.type != "cpu":
             return [shared(max(len(gpus), 1), hardware.gpu_gigabytes(whole.device))]
-        free = workers.free_memory() / 2**30
-        most = min(cores, int(free // GIGABYTES_PER_WORKER))
-        count = max(min(max(cores // CORES_PER_WORKER, 2), most), 1)
-        return [shared(own, free / own) for own in dict.fromkeys([count, 1])]
+        free = free_memory() / 2**30
+        wanted = max(cores // CORES_PER_WORKER, 2)
+        count = min(wanted, cores, int(free // GIGABYTES_PER_WORKER))
+        alone = shared(1, free)
+        return [shared(count, free / count), alone] if count > 1 else [alone]
+
+
+@dataclass(frozen=True)
+class WordCounts:
+    """In the targets."""
+
+    training: float
+    fold: float
+    """Held out."""
+    extra: float
+    test: float
 
 
 @dataclass
@@ -59,8 +75,7 @@ class Estimates:
     """Seconds, from short probes at first, and corrected by each step that ends."""
 
     machine: Machine
-    words: dict[str, float]
-    """In the training table, a held-out fold, the extra rows and the test file."""
+    words: WordCounts
     paces: dict[Member, float] = field(default_factory=dict)
 
     def step(self, step: Step) -> float:
@@ -69,30 +84,35 @@ class Estimates:
     @property
     def pace(self) -> float:
         """That of all work so far against its probes. The longest steps show it best."""
-        total = sum(member.probes + 1 for member in self.paces)
-        return (
-            sum((m.probes + 1) * pace for m, pace in self.paces.items()) / total if total else 1.0
-        )
+        if not self.paces:
+            return 1.0
+        return fmean(self.paces.values(), [member.probes + 1 for member in self.paces])
 
     def stacking(self, folds: int) -> float:
-        return python_probe() * (START + STACKING * folds * self.words["fold"] / FOLD_WORDS)
+        """In a worker of its own."""
+        return python_probe() * (START + STACKING * folds * self.words.fold / FOLD_WORDS)
 
-    def observe(self, step: Step, seconds: float) -> None:
-        self.paces[step.member] = seconds / self._probed(step)
+    def observe(self, step: Step, seconds: float, stacked: bool) -> None:
+        """`stacked` says that its worker also made the first stack."""
+        stacking = self.stacking(1) - self.stacking(0) if stacked else 0.0
+        self.paces[step.member] = seconds / (self._probed(step) + stacking)
 
     def _probed(self, step: Step) -> float:
-        member, words = step.member, self.words
+        member, machine, words = step.member, self.machine, self.words
         config = member.config
-        trains = config.member == "network"
-        learnt = words["all"] - (0 if step.fold == FULL else words["fold"])
-        # Scoring is a third of an epoch's arithmetic, but is always in float32.
-        epochs = config.epochs * (3 if self.machine.hardware.precision == "fp32" else 1)
-        passed = learnt + (words["extra"] + words["test"] / epochs if trains else words["test"])
-        work = READING * python_probe()
+        is_network = config.member == "network"
+        read_words = words.training - (0 if step.fold == FULL else words.fold)
+        if is_network:
+            # Scoring is a third of an epoch's arithmetic, but is always in float32.
+            scorings_in_epoch = 3 if machine.hardware.precision == "fp32" else 1
+            read_words += words.extra + words.test / (config.epochs * scorings_in_epoch)
+        else:
+            read_words += words.test
+        fold_seconds = READING * python_probe()
         if member.width:
-            machine = self.machine
-            work += member.probes * probe(member.width, trains, machine.hardware, machine.threads)
-        return START * python_probe() + work * passed / FOLD_WORDS
+            probe_seconds = probe(member.width, is_network, machine.hardware, machine.threads)
+            fold_seconds += member.probes * probe_seconds
+        return START * python_probe() + fold_seconds * read_words / FOLD_WORDS
 
 
 def count_words(pairs: pd.DataFrame | None) -> int:

@@ -78,6 +78,7 @@ def _auto(parser: Parser) -> None:
     parser.usage = "%(prog)s --time-limit TIME [options]"
     parser.option("--time-limit", "TIME", "Such as 15m, 8h or 1h30m.", required=True)
     parser.option("--name", "STACK", "Default: auto. Its members' names begin with it.")
+    parser.option("--config", "FILE", "Add a member with these settings, such as a best.toml.")
     parser.switch("--plan", "Print the steps and their expected times, and train nothing.")
     _data(parser)
     parser.option("--test", "FILE", "Pairs to predict. Default: test.csv beside the training data.")
@@ -196,7 +197,7 @@ def _stack(parser: Parser) -> None:
     add = parser.option
     add("runs", "RUN", "Default: every complete run in this folder.", nargs="*")
     add("--name", "STACK", "Default: stack.", default="stack")
-    about = "A teammate's out-of-fold file, and to predict also their test file. May be repeated."
+    about = "A teammate's out-of-fold file(s), and to predict their test file. May be repeated."
     add("--external", ("OOF", "TEST"), about, nargs="+", action="append", default=[])
     about = "Keep this one of the printed table. Default: the simplest as good as the best."
     add("--blender", "NAME", about, type=str.lower)
@@ -210,7 +211,10 @@ def _kernel(parser: Parser) -> None:
     parser.option("name", "NAME", NAME_HELP)
     parser.option("--owner", "KAGGLE_USER", "Your user name on Kaggle.", required=True)
     parser.option("--output", "DIR", "Where to write dataset/ and kernel/.", required=True)
-    parser.option("--input", "FILE", "Pairs to rehearse on. Default: 250 of the package's.")
+    about = "As in kaggle.com/competitions/SLUG. Default: the patent competition."
+    parser.option("--competition", "SLUG", about)
+    about = "Pairs to rehearse on. Default: 250 of the package's, or with --competition input/."
+    parser.option("--input", "DIR|FILE", about)
     about = "What predicts for an external member: a script, or a folder with predict.py."
     parser.option("--script", "[MEMBER=]PATH", about, dest="scripts", action="append", default=[])
     about = "Ship no spare libraries, and so download nothing."

@@ -46,6 +46,8 @@ PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
 # whose wheel would not fit another Python.
 NEVER_REPLACED = {"numpy", "pydantic"}
 PIP_SECONDS = 600
+CHECKSUM = "# phrasematch replaces this kernel only while its checksum is "
+_KAGGLE_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,26 @@ class Address:
 
     owner: str
     slug: str
+    competition: str
 
     @classmethod
-    def of(cls, owner: str, name: str) -> "Address":
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", owner):
+    def of(cls, owner: str, name: str, competition: str = script.COMPETITION) -> "Address":
+        if not re.fullmatch(_KAGGLE_NAME, owner):
             raise PhraseMatchError(
-                f"{quoted(owner)} is no Kaggle user name. Give --owner as in kaggle.com/NAME."
+                f"{quoted(owner)} is no Kaggle user name.", "Give --owner as in kaggle.com/NAME."
             )
+        if not re.fullmatch(_KAGGLE_NAME, competition):
+            raise PhraseMatchError(
+                f"{quoted(competition)} is no competition's name.",
+                "Give --competition as in kaggle.com/competitions/SLUG.",
+            )
+        competition = competition.lower()
         plain = re.sub("[^a-z0-9]+", "-", name.lower())[:24].strip("-")
-        # Two names must not share a slug, or one would be pushed over the other.
-        parts = ["phrasematch", plain, "" if plain == name else digest(name)[:6]]
-        return cls(owner, "-".join(filter(None, parts)))
+        # Two bundles must not share a slug, or one would be pushed over the other.
+        mark = "" if plain == name else digest(name)[:6]
+        if competition != script.COMPETITION:
+            mark = digest(name, competition)[:6]
+        return cls(owner, "-".join(filter(None, ["phrasematch", plain, mark])), competition)
 
     @property
     def kernel(self) -> str:
@@ -84,13 +95,15 @@ def write_bundle(
     wheels: Sequence[Path],
     address: Address,
     folder: Path,
-    scripts: Mapping[str, Path] | None = None,
+    code: Mapping[str, Path] | None = None,
+    constants: Mapping[str, str] | None = None,
 ) -> None:
+    """`code` has further files by their paths in the bundle, and `constants` are the script's."""
     sources = {f"models/{model.name}/{name}": file for name, file in _files(model).items()}
-    identity = _write_dataset(
-        {**sources, **(scripts or {})}, wheels, address, folder, name=model.name
-    )
-    _write_kernel(folder / KERNEL, identity, script.FROM_BUNDLE, _kernel_metadata(address))
+    sources.update(code or {})
+    identity = _write_dataset(sources, wheels, address, folder, name=model.name)
+    constants = {**(constants or {}), "BUNDLE": identity, "COMPETITION": address.competition}
+    _write_kernel(folder / KERNEL, constants, _kernel_metadata(address))
 
 
 def write_training_bundle(
@@ -100,9 +113,9 @@ def write_training_bundle(
     identity = _write_dataset({}, wheels, address, folder, name=name, seconds=seconds)
     usual, title = _kernel_metadata(address), address.trainer.split("/")[1]
     training = {**usual, "id": address.trainer, "title": title, "enable_internet": True}
-    _write_kernel(folder / TRAINER, identity, script.TRAIN, training)
+    _write_kernel(folder / TRAINER, {"BUNDLE": identity, "TASK": script.TRAIN}, training)
     submitting = {**usual, "kernel_sources": [address.trainer]}
-    _write_kernel(folder / KERNEL, identity, script.FROM_OUTPUT, submitting)
+    _write_kernel(folder / KERNEL, {"BUNDLE": identity, "TASK": script.FROM_OUTPUT}, submitting)
 
 
 def _write_dataset(
@@ -143,27 +156,54 @@ def _write_dataset(
     return identity
 
 
-def _write_kernel(folder: Path, identity: str, task: str, metadata: dict[str, object]) -> None:
-    code = Path(script.__file__).read_text(encoding="utf-8").replace(script.BUNDLE, identity)
-    atomic.write_text(folder / CODE_FILE, code.replace("TASK = FROM_BUNDLE", f'TASK = "{task}"'))
+def _write_kernel(folder: Path, constants: Mapping[str, str], metadata: dict[str, object]) -> None:
+    lines = Path(script.__file__).read_text(encoding="utf-8").splitlines()
+    for number, line in enumerate(lines):
+        name, _, _ = line.partition(" = ")
+        if name in constants:
+            lines[number] = f"{name} = {constants[name]!a}"
+    code = "\n".join(lines) + "\n"
     atomic.write_json(folder / METADATA[KERNEL], metadata)
+    atomic.write_text(folder / CODE_FILE, f"{_checksum_line(folder, code)}\n{code}")
+
+
+def _checksum_line(folder: Path, code: str) -> str:
+    """Of the files that a user might edit: the script, and the two of metadata."""
+    files = folder / METADATA[KERNEL], folder.with_name(DATASET) / METADATA[DATASET]
+    return CHECKSUM + digest(code, *(file.read_bytes() for file in files if file.exists()))
 
 
 def check_replaceable(output: Path) -> None:
-    """A bundle is cheap and may be replaced. A user's own files in its folders are not."""
+    """A bundle is cheap and may be replaced. A user's own files and edits in it are not."""
+    remedy = "Move it, or choose another --output."
+    ours = _listed_files(output)
+    for folder in (output / DATASET, output / KERNEL):
+        for path in [folder] if folder.is_file() else sorted(folder.glob("*")):
+            if path.name not in ours and path.name != ".DS_Store":
+                cause = f"{path} is not part of a bundle, and would be lost."
+                raise PhraseMatchError(cause, remedy)
+    for folder in (output / KERNEL, output / TRAINER):
+        if _is_edited(folder):
+            cause = f"{folder} or its metadata has been edited, and that would be lost."
+            raise PhraseMatchError(cause, remedy)
+
+
+def _listed_files(output: Path) -> set[str]:
     try:
         marker = json.loads((output / DATASET / script.MARKER).read_bytes())
         listed = [*marker["wheels"], *(name for name, _ in marker["files"].values())]
-        ours = {*listed, script.MARKER, script.ARCHIVE, CODE_FILE, *METADATA.values()}
     except (OSError, ValueError, KeyError, TypeError):
-        ours = set()
-    for folder in (output / DATASET, output / KERNEL):
-        for path in [folder] if folder.is_file() else sorted(folder.glob("[!.]*")):
-            if path.name not in ours:
-                raise PhraseMatchError(
-                    f"{path} is not part of a bundle, and would be lost. Move it, or choose "
-                    "another --output."
-                )
+        return set()
+    return {*listed, script.MARKER, script.ARCHIVE, CODE_FILE, *METADATA.values()}
+
+
+def _is_edited(folder: Path) -> bool:
+    """A script from before there was a checksum cannot tell."""
+    if not (folder / CODE_FILE).exists():
+        return False
+    text = (folder / CODE_FILE).read_text("utf-8", "replace")
+    first_line, _, code = text.partition("\n")
+    return CHECKSUM in text and first_line != _checksum_line(folder, code)
 
 
 def download_wheels(folder: Path, also: Sequence[str] = ()) -> list[Path]:
@@ -193,8 +233,9 @@ def _spare_libraries(also: Sequence[str] = ()) -> list[str]:
         if name not in versions and name not in NEVER_REPLACED:
             installed = distribution(name)
             versions[name] = installed.version
-            needs = map(Requirement, installed.requires or [])
-            wanted += [n.name for n in needs if not n.marker or n.marker.evaluate(KAGGLE)]
+            for need in map(Requirement, installed.requires or []):
+                if not need.marker or need.marker.evaluate(KAGGLE):
+                    wanted.append(need.name)
     return [f"{name}=={version}" for name, version in sorted(versions.items())]
 
 
@@ -230,7 +271,7 @@ def _kernel_metadata(address: Address) -> dict[str, object]:
         "machine_shape": "NvidiaTeslaT4",
         "enable_internet": False,
         "dataset_sources": [address.dataset],
-        "competition_sources": [script.COMPETITION],
+        "competition_sources": [address.competition],
         "kernel_sources": [],
         "model_sources": [],
     }

@@ -15,7 +15,7 @@ from typing import Any
 
 from phrasematch.data.pairs import TEST_COLUMNS, read_pairs
 from phrasematch.data.text import tidy
-from phrasematch.errors import PhraseMatchError, first_line, quoted, some
+from phrasematch.errors import PhraseMatchError, first_line, quoted, quoted_list
 from phrasematch.kaggle.bundle import DATASET, KERNEL, Address
 from phrasematch.kaggle.script import COMPETITION, SUBMISSION
 from phrasematch.runtime import atomic
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 GOOGLE = "google/google-patent-phrase-similarity-dataset"
 CREDIT = "Patent Phrase Similarity, by Grigor Aslanyan and Ian Wetherbee (Google), CC BY 4.0"
-RULES = f"Accept the rules at kaggle.com/c/{COMPETITION}/rules"
+RULES = "Accept the rules at kaggle.com/c/{}/rules"
 SIGN_IN = (
     "Make a token at kaggle.com/settings, and put it in KAGGLE_API_TOKEN or ~/.kaggle/access_token."
 )
@@ -59,7 +59,7 @@ def download(
         log.info("No Kaggle credentials were found, so this brings Google's public release.")
 
     secrets = [account.key, account.api_key] if account else []
-    forbidden = f"{RULES}, or use --source google."
+    forbidden = f"{RULES.format(COMPETITION)}, or use --source google."
     with tempfile.TemporaryDirectory() as temporary:
         logging.getLogger("kagglehub").setLevel(logging.WARNING)  # it names temporary files
         with _explained("the download", secrets, forbidden):
@@ -91,7 +91,7 @@ def _only(folder: Path, stem: str) -> Path:
     tables = sorted(folder.rglob("*.csv"))
     named = [file for file in tables if re.search(rf"(^|[^a-z]){stem}$", file.stem.lower())]
     if len(named) != 1:
-        names = some(file.name for file in tables) or "no table"
+        names = quoted_list(file.name for file in tables) or "no table"
         raise PhraseMatchError(
             f"Kaggle sent {names}, and not one {stem}.csv. Get the files from its site instead."
         )
@@ -99,9 +99,8 @@ def _only(folder: Path, stem: str) -> Path:
 
 
 def _place(contents: dict[Path, bytes], overwrite: bool) -> None:
-    changed = [
-        str(p) for p, content in contents.items() if p.exists() and p.read_bytes() != content
-    ]
+    existing = [path for path in contents if path.exists()]
+    changed = [str(path) for path in existing if path.read_bytes() != contents[path]]
     if changed and not overwrite:
         raise PhraseMatchError(
             f"{', '.join(changed)}: other data is there already. Choose another --output, or "
@@ -132,7 +131,8 @@ def push(client: Any, folder: Path, address: Address) -> None:
 
 def talking(client: Any, doing: str, address: Address) -> AbstractContextManager[None]:
     secrets = [client.config_values.get(name) for name in ("key", "token")]
-    return _explained(doing, secrets, f"Check that you are signed in as {address.owner}. {RULES}.")
+    rules = RULES.format(address.competition)
+    return _explained(doing, secrets, f"Check that you are signed in as {address.owner}. {rules}.")
 
 
 def push_kernel(client: Any, folder: Path, name: str, seconds: int | None = None) -> int:
@@ -141,14 +141,15 @@ def push_kernel(client: Any, folder: Path, name: str, seconds: int | None = None
     if reply.error:
         raise _refusal(f"the kernel {name}", reply.error)
     # The kernel is saved without such a source, and would then fail when it runs.
-    lost = [*reply.invalid_dataset_sources, *reply.invalid_competition_sources]
-    if lost := [*lost, *reply.invalid_kernel_sources]:
-        raise PhraseMatchError(f"Kaggle did not attach {', '.join(lost)} to the kernel. {RULES}.")
+    competitions = list(reply.invalid_competition_sources)
+    if lost := [*reply.invalid_dataset_sources, *competitions, *reply.invalid_kernel_sources]:
+        remedy = f"{RULES.format(competitions[0])}." if competitions else "Push again."
+        raise PhraseMatchError(f"Kaggle did not attach {', '.join(lost)} to the kernel.", remedy)
     return int(reply.version_number)
 
 
 def say_how_to_submit(address: Address, version: int) -> None:
-    command = f"kaggle competitions submit {COMPETITION} -k {address.kernel} -v {version}"
+    command = f"kaggle competitions submit {address.competition} -k {address.kernel} -v {version}"
     log.info("Pushed version %d of %s. Once it has run, submit it:", version, address.kernel)
     log.info("  %s -f %s -m phrasematch", command, SUBMISSION)
 
@@ -243,7 +244,7 @@ def _explained(doing: str, secrets: Iterable[str | None], forbidden: str) -> Ite
     try:
         yield
     except PhraseMatchError as error:
-        raise PhraseMatchError(_without_secrets(str(error), secrets)) from None
+        raise PhraseMatchError(_without_secrets(error.cause, secrets), error.remedy) from None
     except Exception as error:  # the clients pass on the errors of several HTTP libraries
         remedies = {401: SIGN_IN, 403: forbidden}
         remedy = remedies.get(_status_of(error) or 0, "Check the connection, and run it again.")

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import os
 import shutil
 import site
@@ -20,7 +21,8 @@ from phrasematch.data.sources import SAMPLE
 from phrasematch.data.submissions import read_submission
 from phrasematch.errors import PhraseMatchError
 from phrasematch.kaggle.bundle import CODE_FILE, DATASET, KERNEL, PACKAGE, Address
-from phrasematch.kaggle.script import COMPETITION, SUBMISSION
+from phrasematch.kaggle.competition import RowsToScore
+from phrasematch.kaggle.script import SUBMISSION
 from phrasematch.kaggle.submit import STATUS
 from phrasematch.metrics import Floats
 from phrasematch.runtime import atomic
@@ -46,8 +48,12 @@ class Rehearsal:
     device: str
 
     @property
+    def hidden_rows(self) -> int:
+        return max(HIDDEN_ROWS, len(self.scores))
+
+    @property
     def seconds_for_hidden_file(self) -> float:
-        return self.seconds + self.scoring_seconds * (HIDDEN_ROWS / len(self.scores) - 1)
+        return self.seconds + self.scoring_seconds * (self.hidden_rows / len(self.scores) - 1)
 
 
 def default_pairs(count: int = 250) -> pd.DataFrame:
@@ -57,14 +63,16 @@ def default_pairs(count: int = 250) -> pd.DataFrame:
 
 
 def rehearse(
-    bundle: Path, address: Address, pairs: pd.DataFrame, stage: Path, originals: list[Path]
+    bundle: Path, address: Address, test: RowsToScore, stage: Path, originals: list[Path]
 ) -> Rehearsal:
     """`stage` is an empty folder to work in, and `originals` are paths that must not be needed."""
     inputs, working = stage / "input", stage / "working"
     mount = inputs / "datasets" / address.dataset
     shutil.copytree(bundle / DATASET, mount, copy_function=atomic.link_or_copy)
-    rows = pairs[TEST_COLUMNS].itertuples(index=False, name=None)
-    atomic.write_csv(inputs / "competitions" / COMPETITION / "test.csv", TEST_COLUMNS, rows)
+    competition = inputs / "competitions" / address.competition
+    competition.mkdir(parents=True)
+    for file in test.files:
+        shutil.copyfile(file, competition / file.name)
     working.mkdir()
     shutil.copyfile(bundle / KERNEL / CODE_FILE, stage / CODE_FILE)
 
@@ -83,8 +91,9 @@ def rehearse(
     if not status or status["missing"]:
         ending = "\n  ".join(ended.stdout.strip().splitlines()[-8:])
         raise PhraseMatchError(f"the kernel failed its rehearsal. Its log ends:\n  {ending}")
-    scores = read_submission(working / SUBMISSION, pairs["id"].tolist())
-    return Rehearsal(np.array(scores), seconds, status["seconds"], status["device"])
+    ids = test.rows["id"].tolist()
+    scores = read_submission(working / SUBMISSION, ids, test.header, (0, math.inf))
+    return Rehearsal(np.array(scores)[test.is_scored], seconds, status["seconds"], status["device"])
 
 
 def _environment(stage: Path, inputs: Path, originals: list[Path]) -> dict[str, str]:
@@ -95,7 +104,8 @@ def _environment(stage: Path, inputs: Path, originals: list[Path]) -> dict[str, 
     absent = [str(folder.resolve()) for folder in (PACKAGE, Path(HF_HUB_CACHE), *originals)]
     guard = f"{inspect.getsource(_guard)}\n_guard({[str(inputs.resolve())]!r}, {absent!r})\n"
     atomic.write_text(home / "sitecustomize.py", f"import os, sys\nfrom typing import Any\n{guard}")
-    libraries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    searched = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    libraries = [str(Path(folder).resolve()) for folder in searched]
     kept = INHERITED + INHERITED_ON_WINDOWS
     return {
         **{name: value for name, value in os.environ.items() if name.startswith(kept)},
@@ -103,7 +113,7 @@ def _environment(stage: Path, inputs: Path, originals: list[Path]) -> dict[str, 
         "KAGGLE_INPUT_DIR": str(inputs),
         "KAGGLE_KERNEL_RUN_TYPE": "Batch",
         "PYTHONIOENCODING": "utf-8",
-        "PYTHONPATH": os.pathsep.join([str(home), *(str(Path(p).resolve()) for p in libraries)]),
+        "PYTHONPATH": os.pathsep.join([str(home), *libraries]),
         "PYTHONUSERBASE": site.getuserbase(),
     }
 

@@ -1,5 +1,6 @@
 """Writes submission.csv from a phrasematch bundle. It needs only the standard library to start."""
 
+import glob
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,19 @@ from typing import Any
 HOURS = 8.5
 BUNDLE = "filled in when the bundle is written"
 COMPETITION = "us-patent-phrase-to-phrase-matching"
+# The name of the file that was rehearsed, and the flags by which it was read, as JSON.
+REHEARSED_FILE = "test.csv"
+READING = "{}"
+# For training.
+DEVICE = "cuda"
 MARKER = "phrasematch-bundle.json"
+PARTS = "parts"
 ARCHIVE = "small-files.zip"
 SUBMISSION = Path("submission.csv")
 RESULTS, SCORE = "phrasematch-results.zip", "score.txt"
 MOUNT_DEPTH = 6
+# The exit code of a failure that other libraries would not mend.
+HOPELESS = 3
 # It scores with the bundle's model, trains, or scores with the output of the kernel that trained.
 FROM_BUNDLE, TRAIN, FROM_OUTPUT = "bundle", "train", "output"
 TASK = FROM_BUNDLE
@@ -37,24 +47,26 @@ def main() -> None:
         attempts = [[], wheels] if wheels else [[]]
         if TASK == TRAIN:
             deadline = started + bundle["seconds"]
-            command = ["phrasematch.auto.kernel", name, deadline]
+            module, arguments = "phrasematch.auto.kernel", [name, deadline, DEVICE]
             attempts.reverse()  # `auto` would pass over the members that the image fails
         else:
             deadline, test = started + HOURS * 3600, find_test(inputs)
-            model = (
-                root / "models" / name if TASK == FROM_BUNDLE else find_output(inputs, name, root)
-            )
-            command = ["phrasematch.kaggle.submit", model, test, deadline]
+            model = root / "models" / name
+            if TASK == FROM_OUTPUT:
+                model = find_output(inputs, name, root)
+            module, arguments = "phrasematch.kaggle.submit", [root, model, test, deadline, READING]
             print(f"Scoring {test} with {name} from {dataset}.", flush=True)
+        # Not by -m: the workers could not import its functions.
+        command = [sys.executable, "-c", f"from {module} import main; main()", *arguments]
         for number, used in enumerate(attempts):
             if number:
                 libraries = f"shipped {', '.join(used)}" if used else "image's libraries"
                 print(f"Trying again with the {libraries}.", flush=True)
             folders = [install(wheel, uploaded, root) for wheel in used]
-            failed = run([sys.executable, "-m", *command], [root / "code", *folders])
-            if not failed or time.time() > deadline:
+            exit_code = run(command, [root / "code", *folders])
+            if exit_code in (0, HOPELESS) or time.time() > deadline:
                 break
-    if failed:
+    if exit_code:
         sys.exit("error: there is no submission. The messages above give the cause.")
 
 
@@ -91,12 +103,14 @@ def find_bundle(inputs: Path) -> tuple[Path, dict[str, Any]]:
 
 
 def find_test(inputs: Path) -> Path:
+    for name in ("test.csv", "test.*", glob.escape(REHEARSED_FILE)):
+        for file in find(inputs, name):
+            if COMPETITION in file.relative_to(inputs).parts:
+                return file
     tests = find(inputs, "test.csv")
-    own = [file for file in tests if COMPETITION in file.relative_to(inputs).parts]
-    choices = own[:1] or tests
-    if len(choices) != 1:
-        sys.exit(f"error: {inputs} holds {len(choices)} test.csv files. Attach {COMPETITION}.")
-    return choices[0]
+    if len(tests) != 1:
+        sys.exit(f"error: {inputs} holds {len(tests)} test.csv files. Attach {COMPETITION}.")
+    return tests[0]
 
 
 def unpack(dataset: Path, files: dict[str, Any], root: Path) -> dict[str, Path]:
@@ -110,9 +124,10 @@ def unpack(dataset: Path, files: dict[str, Any], root: Path) -> dict[str, Path]:
         if name not in uploaded or uploaded[name].stat().st_size != size:
             sys.exit(f"error: {name} ({relative}) is missing or cut short. Upload {dataset} again.")
         (root / relative).parent.mkdir(parents=True, exist_ok=True)
-        try:
-            (root / relative).symlink_to(uploaded[name])
-        except OSError:  # a rehearsal on Windows
+        if not relative.startswith(f"{PARTS}/"):  # a user's module is known by its real name
+            with suppress(OSError):  # a rehearsal on Windows has no links
+                (root / relative).symlink_to(uploaded[name])
+        if not (root / relative).exists():
             shutil.copyfile(uploaded[name], root / relative)
     return uploaded
 

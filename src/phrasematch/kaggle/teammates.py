@@ -12,29 +12,31 @@ import pandas as pd
 from phrasematch.data.pairs import TEST_COLUMNS
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
-from phrasematch.errors import PhraseMatchError, some
+from phrasematch.errors import PhraseMatchError, quoted_list
 from phrasematch.runtime import atomic
 from phrasematch.stacking.ensemble import Ensemble
-from phrasematch.stacking.external import Predictions
+from phrasematch.stacking.external import PredictionFile
 from phrasematch.stacking.record import StackRecord
 
 SCRIPTS, ENTRY = "scripts", "predict.py"
 Scripts = str | Path | Iterable[str | Path] | Mapping[str, str | Path]
 
 
-def named_scripts(given: Scripts, ensemble: Ensemble) -> dict[str, Path]:
+def named_scripts(stated: Scripts, ensemble: Ensemble) -> dict[str, Path]:
     """A script or a folder for each external member. A lone member need not be named."""
     members, model = list(ensemble.externals), ensemble.stored.name
-    if isinstance(given, Mapping):
-        given = [f"{name}={path}" for name, path in given.items()]
+    if isinstance(stated, Mapping):
+        stated = [f"{name}={path}" for name, path in stated.items()]
     scripts = {}
-    for entry in map(str, [given] if isinstance(given, str | Path) else given):
+    for entry in map(str, [stated] if isinstance(stated, str | Path) else stated):
         name, _, place = entry.partition("=")
         if not place or name not in members:
             if len(members) != 1:
-                advice = f"Write MEMBER=PATH for {some(members)}" if members else "Leave it out"
                 raise PhraseMatchError(
-                    f"--script {entry} fits no external member that {model} uses. {advice}."
+                    f"--script {entry} fits no external member that {model} uses.",
+                    f"Write MEMBER=PATH for {quoted_list(members)}."
+                    if members
+                    else "Leave it out.",
                 )
             name, place = members[0], entry
         path = Path(place).expanduser().resolve()
@@ -67,7 +69,7 @@ def script_files(scripts: Mapping[str, Path]) -> dict[str, Path]:
 
 def run_scripts(
     scripts: Mapping[str, Path], pairs: pd.DataFrame, seconds: float | None = None
-) -> dict[str, Predictions]:
+) -> dict[str, PredictionFile]:
     """Each is called as `python SCRIPT test.csv predictions.csv`, in its own folder."""
     predictions = {}
     for name, path in scripts.items():
@@ -95,14 +97,15 @@ def run_scripts(
                     f"the script of {name} failed ({last}). It gets the path of a test file, and "
                     "the path at which to write id,prediction."
                 )
-            predictions[name] = own = Predictions.read(Source(output, Reading(encoding="utf-8")))
-        own.table.origin = f"what the script of {name} wrote"
-        own.locate(pairs, "It must predict every row that it is given.")
+            written = PredictionFile.read(Source(output, Reading(encoding="utf-8")))
+        written.table.origin = f"what the script of {name} wrote"
+        written.locate(pairs, "It must predict every row that it is given.")
+        predictions[name] = written
     return predictions
 
 
-def check_scales(predictions: Mapping[str, Predictions], ensemble: Ensemble) -> None:
-    for name, own in predictions.items():
+def check_scales(predictions: Mapping[str, PredictionFile], ensemble: Ensemble) -> None:
+    for name, written in predictions.items():
         assert isinstance(ensemble.record, StackRecord)
         term = ensemble.record.blend.terms[name]
-        own.check_scale(term.centre, term.spread, "its out-of-fold file")
+        written.check_scale(term.centre, term.spread, "its out-of-fold file")

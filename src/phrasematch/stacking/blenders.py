@@ -29,6 +29,9 @@ class Part:
     labels: Floats
     anchors: NDArray[np.intp]
     features: Features
+    number: int
+    mirror_parts: NDArray[np.intp]
+    """For each row (a, b), the number of the part that holds (b, a), or else its own."""
 
 
 Blender = Callable[[Sequence[Part]], Blend]
@@ -109,7 +112,13 @@ def boosted(parts: Sequence[Part]) -> Blend:
     inputs = [base.read(part.scores, part.features) for part in parts]
     features = {name: np.concatenate([table[name] for table in inputs]) for name in inputs[0]}
     errors = np.concatenate([part.labels - base.linear(part.scores) for part in parts])
-    return replace(base, correction=trees.grow(features, errors))
+    # Trees could learn a held-out label by heart from its mirror.
+    mirror_parts = np.concatenate([part.mirror_parts for part in parts])
+    learnt = np.isin(mirror_parts, [part.number for part in parts])
+    if not learnt.any():
+        return base
+    features = {name: values[learnt] for name, values in features.items()}
+    return replace(base, correction=trees.grow(features, errors[learnt]))
 
 
 def of_regressor(regressor: Any) -> Blender:

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 
@@ -75,10 +74,11 @@ class Ensemble:
 
     def copy_records(self, target: Path) -> None:
         """All of the folder but its models."""
-        for stored in {self.stored, *(model.run for model in self.models)}:
-            folder = target / stored.folder.relative_to(self.stored.folder)
-            folder.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(stored.folder / stored.RECORD, folder / stored.RECORD)
+        home = self.stored.folder
+        for record in [home / self.stored.RECORD, *home.glob(f"members/*/{Run.RECORD}")]:
+            copy = target / record.relative_to(home)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(record, copy)
 
     def check_self_contained(self, pairs: str) -> None:
         """Refuse a stack that needs more than the text of `pairs` to score them."""
@@ -97,20 +97,6 @@ class Ensemble:
                 "lack.",
                 "Stack without --features.",
             )
-
-    def has_trained_on(self, key: str) -> bool:
-        home = self.record.anchor_folds.get(key)
-        held_out = self._blend is None and [model.fold for model in self.models] == [home]
-        return (home is not None and not held_out) or key in self._priors
-
-    @cached_property
-    def _priors(self) -> set[str]:
-        """Also those of a member with more data than the first."""
-        priors: set[str] = set()
-        for model in self.models:
-            priors |= model.manifest.anchor_folds.keys() - self.record.anchor_folds.keys()
-            priors.update(model.manifest.prior_anchors)
-        return priors
 
     def identical(self, pairs: pd.DataFrame) -> NDArray[np.bool_]:
         """The rows that score 1 by rule."""

@@ -71,7 +71,9 @@ class PredictionFile:
             )
         if self.column != "score" and "score" in self.table.columns:
             labels = np.array(finite(self.table, "score"))[positions]
-            differs = abs(labels - rows["score"]) > 1e-6
+            # The file may have them on the user's scale, where the runs' go from 0 to 1.
+            scale = max(labels.max() / max(rows["score"].max(), 1e-9), 1.0)
+            differs = abs(labels / scale - rows["score"].to_numpy()) > 1e-6
             if differs.any():
                 problem = "the score is not the runs' label for this id. Use the same data."
                 raise self.table.error(positions[int(differs.argmax())], problem)
@@ -144,8 +146,8 @@ class PredictionFile:
 
 
 def split_off_test(
-    files: Sequence[TableLike], rows: pd.DataFrame, whole: bool
-) -> tuple[Sequence[TableLike], TableLike | None]:
+    files: Sequence[Source], rows: pd.DataFrame, whole: bool
+) -> tuple[Sequence[Source], Source | None]:
     """A member's out-of-fold files, and its test file. The last of several may be either."""
     *earlier, last = files
     if not earlier:
@@ -157,8 +159,8 @@ def split_off_test(
     return (files, None) if fills_gap or is_further_fold else (earlier, last)
 
 
-def _differ_by_number(first: TableLike, second: TableLike) -> bool:
-    if isinstance(first, pd.DataFrame) or isinstance(second, pd.DataFrame):
+def _differ_by_number(first: Source, second: Source) -> bool:
+    if not (first.path and second.path):
         return False
     return re.sub(r"\d+", "", str(first)) == re.sub(r"\d+", "", str(second))
 
@@ -192,6 +194,3 @@ def _joined(tables: Sequence[Table]) -> Table:
         columns["fold"] = [str(fold) for fold, table in enumerate(tables) for _ in table.lines]
     lines = [f"{line} of {table.origin}" for table in tables for line in table.lines]
     return Table(f"{first.origin} to {others[-1].origin}", columns, lines, first.unit)
-
-
-Predictions = PredictionFile

@@ -18,9 +18,11 @@ from phrasematch.runtime.console import console
 from phrasematch.stacking import held_out, summary, validation
 from phrasematch.stacking.blend import Blend
 from phrasematch.stacking.blenders import ALONE, BLENDERS, Blender, Part, of_regressor
+from phrasematch.stacking.loading import check_loadable
 from phrasematch.stacking.members import Members, gather, with_columns
 from phrasematch.stacking.record import StackRecord, held_out_rows
-from phrasematch.store.guard import is_kept
+from phrasematch.store import kinds
+from phrasematch.store.places import Place
 from phrasematch.store.runs import write_oof
 from phrasematch.store.stacks import Stack
 
@@ -64,7 +66,6 @@ def stack(
         raise PhraseMatchError("a stack reads a table only for its --features. Name them.")
     request = _request(members, blender)
     with target.lock():
-        atomic.sweep(target.folder)
         repeated = _check_free(target, request, overwrite)
         log.info("Stacking %s on %s rows.", ", ".join(members.scores), f"{len(members.rows):,}")
         if members.shared_folds:
@@ -75,7 +76,7 @@ def stack(
             )
         record, nested = _fit(members, blenders, blender, request)
         if repeated:
-            _write_oof(target.oof_folder, target, members, nested)
+            _write_missing_oof(target.oof_folder, target, members, nested)
         else:
             _save(target, record, members, nested)
     log.info("%s", summary.describe(record, asked=blender is not None))
@@ -98,8 +99,8 @@ def restack(runs: Sequence[str], name: str) -> bool:
             return True
         record, nested = _fit(members, BLENDERS, None, request)
         if old and old_rows is not None:
-            both = held_out.shared([old_rows, members.rows.assign(prediction=nested.round(7))])
-            before, after = (pearson(rows["score"], rows["prediction"]) or 0.0 for rows in both)
+            shared = held_out.shared([old_rows, members.rows.assign(prediction=nested.round(7))])
+            before, after = (pearson(rows["score"], rows["prediction"]) or 0.0 for rows in shared)
             if after < before:
                 for run in members.runs:
                     if run.name in old.blend.terms:
@@ -179,42 +180,46 @@ def _request(members: Members, blender: str | None) -> str:
 
 def _check_free(target: Stack, request: str, overwrite: bool) -> bool:
     """Returns whether this very stack is there already, and so is kept."""
-    record = target.folder / Stack.RECORD
-    kept = is_kept(
-        record, "a stack", lambda: StackRecord.read(target).request == request, overwrite
-    )
-    if any(target.oof_folder.glob("*.csv")) and not (record.exists() or overwrite):
+    place = Place(target.folder, kinds.STACK)
+    is_kept = place.is_kept(lambda: StackRecord.read(target).request == request, overwrite)
+    if kinds.oof_names(target.oof_folder) and not (place.record.exists() or overwrite):
         raise PhraseMatchError(
-            f"{target.oof_folder} holds earlier predictions. Choose another --name, or replace "
-            "them with --overwrite."
+            f"{target.oof_folder} holds earlier predictions.",
+            "Choose another --name, or replace them with --overwrite.",
         )
-    return kept
+    return is_kept
 
 
 def _save(target: Stack, record: StackRecord, members: Members, nested: Floats) -> None:
     """Both folders are written before either is moved in, and the predictions come last."""
-    atomic.sweep(target.oof_folder)
-    with atomic.staged(target.oof_folder) as oof_folder, atomic.staged(target.folder) as folder:
-        _write_oof(oof_folder, target, members, nested)
+    runs = [run for run in members.runs if run.name in record.blend.terms]
+    check_loadable(runs)
+    predictions = Place(target.oof_folder, kinds.PREDICTIONS)
+    with predictions.staged() as oof_folder, Place(target.folder, kinds.STACK).staged() as folder:
+        _write_missing_oof(oof_folder, target, members, nested)
         draft = Stack(folder)
         record.write(draft)
-        for run in members.runs:
-            if run.name in record.blend.terms:
-                draft.adopt(run)
-                if draft.member(run.name).results() != members.results[run.name]:
-                    raise PhraseMatchError(
-                        f"{run.name} was trained while it was being stacked. Stack again."
-                    )
+        for run in runs:
+            draft.adopt(run)
+            if draft.member(run.name).results() != members.results[run.name]:
+                cause = f"{run.name} was trained while it was being stacked."
+                raise PhraseMatchError(cause, "Stack again.")
+        if not runs:  # a stack knows the user's columns and scale from its members' records
+            first = members.runs[0]
+            content = (first.folder / first.RECORD).read_bytes()
+            atomic.write_bytes(draft.member(first.name).folder / first.RECORD, content)
         for name, test in members.tests.items():
             if test and name in record.blend.terms:
                 test.save(draft.external(name))
         # The old predictions go first, so that they never stand beside the new stack.
-        atomic.discard(target.oof_folder)
+        for name in kinds.oof_names(target.oof_folder):
+            predictions.clear(name)
 
 
-def _write_oof(folder: Path, target: Stack, members: Members, nested: Floats) -> None:
+def _write_missing_oof(folder: Path, target: Stack, members: Members, nested: Floats) -> None:
     rows = members.rows.assign(prediction=nested.round(7))
     for fold in sorted(set(rows["fold"].tolist())):
         file = folder / target.oof(fold).name
         atomic.sweep(file)
-        write_oof(file, rows[rows["fold"] == fold])
+        if not file.exists():
+            write_oof(file, rows[rows["fold"] == fold])

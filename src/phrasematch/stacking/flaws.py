@@ -37,13 +37,6 @@ def unpredicted(values: Floats, rows: pd.DataFrame, folds: ArrayLike | None) -> 
     return filled
 
 
-def split_anchors(folds: ArrayLike, anchors: "pd.Series[str]") -> int:
-    """How many anchors have rows in more than one fold."""
-    anchor_of_row, _ = number_anchors(anchors)
-    fold_counts = pd.Series(np.asarray(folds)).groupby(anchor_of_row).nunique()
-    return int((fold_counts > 1).sum())
-
-
 def describe_filler(file: object, values: Floats, filled: Mask) -> str:
     fillers = np.unique(values[filled])
     held = f"one value, {fillers[0]:g}" if len(fillers) == 1 else "one value for each fold"

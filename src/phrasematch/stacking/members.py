@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phrasematch.data.folds import make_folds, same_folds
+from phrasematch.data.folds import blocks_of, make_folds, same_folds, split_anchors
 from phrasematch.data.pairs import read_numbers, read_training_pairs
 from phrasematch.data.reading import ROLES
 from phrasematch.data.tables import Source, TableLike
@@ -22,7 +22,7 @@ from phrasematch.stacking import flaws, held_out
 from phrasematch.stacking.external import PredictionFile, split_off_test
 from phrasematch.stacking.record import StackRecord
 from phrasematch.store import catalogue
-from phrasematch.store.runs import FULL, MODELS, Fold, FoldResult, Run, anchor_key, data_digest
+from phrasematch.store.runs import FULL, MODELS, Fold, FoldResult, Run, anchor_hash, data_digest
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def _of_runs(runs: list[Run]) -> Members:
     rows = tables[first.name].drop(columns="prediction")
     folds = sorted(set(rows["fold"].tolist()))
     has_all_folds = folds == manifest.folds
-    rows["part"] = rows["fold"] if has_all_folds else _inner_parts(rows)
+    rows["part"] = rows["fold"] if has_all_folds else _inner_parts(_with_groups(rows, runs))
     rows = rows.sort_values(["part", "id"])
     scores = {name: table["prediction"].to_numpy()[rows.index] for name, table in tables.items()}
     rows = rows.reset_index(drop=True)
@@ -93,9 +93,17 @@ def _of_runs(runs: list[Run]) -> Members:
     return Members(runs, results, {}, rows, parts, scores, [] if has_all_folds else folds)
 
 
+def _with_groups(rows: pd.DataFrame, runs: list[Run]) -> pd.DataFrame:
+    """With the column `group`, if a run had --group."""
+    for run in runs:
+        if "group" in (grouped := run.manifest().with_groups(rows)):
+            return grouped
+    return rows
+
+
 def _inner_parts(rows: pd.DataFrame) -> list[int]:
-    _, anchor_count = number_anchors(rows["anchor"])
-    return make_folds(rows, min(INNER_FOLDS, anchor_count))
+    """Of whole anchors, or whole groups if the runs had --group."""
+    return make_folds(rows, max(min(INNER_FOLDS, len(set(blocks_of(rows)))), 2))
 
 
 def _shared_rows(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
@@ -183,7 +191,7 @@ def _sound_folds(run: Run) -> list[Fold]:
 
 def _read(run: Run, folds: list[Fold]) -> pd.DataFrame:
     manifest, oof = run.manifest(), run.read_oof(folds)
-    placed = set(zip(oof["anchor"].map(anchor_key), oof["fold"].tolist(), strict=True))
+    placed = set(zip(oof["anchor"].map(anchor_hash), oof["fold"].tolist(), strict=True))
     expected = {(key, fold) for key, fold in manifest.anchor_folds.items() if fold in folds}
     has_all_folds = folds == manifest.folds
     if placed != expected or (has_all_folds and data_digest(oof) != manifest.data_digest):
@@ -191,6 +199,12 @@ def _read(run: Run, folds: list[Fold]) -> pd.DataFrame:
             f"the files in {run.oof_folder} no longer hold the rows and folds that {run.name} was "
             "trained on.",
             "Delete them and repeat its `train` command, which writes them again.",
+        )
+    if split := split_anchors(oof["anchor"], oof["fold"]):
+        raise PhraseMatchError(
+            f"{run.name} has spellings of the anchor {quoted_list(split, 3)} in several folds, so "
+            "its score is too high.",
+            "Train it again with --overwrite, which keeps them together.",
         )
     for fold, rows in oof.groupby("fold"):
         if is_collapsed(rows["prediction"]) and rows["score"].nunique() > 1:
@@ -201,10 +215,13 @@ def _read(run: Run, folds: list[Fold]) -> pd.DataFrame:
 def _with_external(members: Members, files: Sequence[TableLike]) -> Members:
     rows = members.rows
     is_whole = len(rows) == members.runs[0].manifest().rows
-    oof_files, test_file = split_off_test(files, rows, is_whole)
+    # A teammate who has the same table calls its ids what the user does.
+    id_name = {"id": members.runs[0].manifest().columns.get("id", "id")}
+    sources = [replace(Source.of(file), remembered=id_name) for file in files]
+    oof_files, test_file = split_off_test(sources, rows, is_whole)
     oof = PredictionFile.read(oof_files)
     scores = oof.out_of_fold(rows, is_whole)
-    _check_earned(oof, scores, rows)
+    _check_earned(oof, scores, _with_groups(rows, members.runs))
     test = None
     if test_file is not None:
         test = PredictionFile.read(test_file)
@@ -217,11 +234,18 @@ def _with_external(members: Members, files: Sequence[TableLike]) -> Members:
 
 def _check_earned(oof: PredictionFile, scores: Floats, rows: pd.DataFrame) -> None:
     origin, folds = oof.table.origin, oof.folds(rows)
-    if folds is not None and (count := flaws.split_anchors(folds, rows["anchor"])):
+    if folds is not None and (split := split_anchors(rows["anchor"], folds)):
         raise PhraseMatchError(
-            flaws.describe_split(origin, count),
+            flaws.describe_split(origin, len(split)),
             "A blend would trust it too much. Stack without it, or train it with your folds.",
         )
+    if folds is not None and "group" in rows:
+        fold_counts = rows.assign(fold=folds).groupby("group")["fold"].nunique()
+        if count := int((fold_counts > 1).sum()):
+            raise PhraseMatchError(
+                f"the folds of {origin} split {count:,} of the groups that the runs keep whole.",
+                "Stack without it, or train it with your folds.",
+            )
     filled = flaws.unpredicted(scores, rows, folds)
     if filled.any():
         raise PhraseMatchError(
@@ -248,12 +272,12 @@ def _collapsed(fold: object, member: str) -> PhraseMatchError:
     )
 
 
-def _external_name(files: Sequence[TableLike], members: Members) -> str:
+def _external_name(files: Sequence[Source], members: Members) -> str:
     """Teammates' files are often all called oof.csv, and then their folders tell them apart."""
     # A DataFrame has no name, so it gets one by its place.
-    file = Source.of(files[0]).path or Path(f"external-{len(members.tests) + 1}")
+    file = files[0].path or Path(f"external-{len(members.tests) + 1}")
     stem = file.stem
-    if len(files) > 1 and not isinstance(files[0], pd.DataFrame):
+    if len(files) > 1 and files[0].path:
         stem = re.sub(r"(?i)([\W_]f|[\W_]?fold)?[\W_]?\d+$", "", stem)  # the fold's number
     taken = {name.casefold() for name in members.scores}
     for text in (stem, f"{file.resolve().parent.name}-{stem}"):

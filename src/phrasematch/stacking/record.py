@@ -92,7 +92,7 @@ def held_out_rows(model: Model) -> pd.DataFrame | None:
     rows = model.read_oof(folds)
     if folds == record.scored_folds and not scores_as(rows, record.kept.pearson):
         raise PhraseMatchError(
-            f"the files in {model.oof_folder} are not what {model.name} predicted. Repeat its "
-            "`stack` command, which writes them again."
+            f"the files in {model.oof_folder} are not what {model.name} predicted.",
+            "Delete them and repeat its `stack` command, which writes them again.",
         )
     return rows

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from phrasematch.data.folds import leaks
 from phrasematch.features.tabular import Features
 from phrasematch.metrics import Floats, interval, number_anchors, pearson, pearson_draws
 from phrasematch.runtime.cores import available_cores
@@ -55,11 +56,21 @@ def split(rows: pd.DataFrame, scores: Mapping[str, Floats], folds: NDArray[np.in
     """`folds` rises through the rows, and keeps anchors whole."""
     anchors, _ = number_anchors(rows["anchor"])
     labels = rows["score"].to_numpy()
+    mirror_parts = folds.copy()
+    for fold in np.unique(folds):
+        mirror_parts[leaks(rows, rows[folds == fold]) & (folds != fold)] = fold
     parts = []
     for fold in np.unique(folds):
         inside = folds == fold
-        part_scores = {name: values[inside] for name, values in scores.items()}
-        parts.append(Part(part_scores, labels[inside], anchors[inside], Features(rows[inside])))
+        part = Part(
+            scores={name: values[inside] for name, values in scores.items()},
+            labels=labels[inside],
+            anchors=anchors[inside],
+            features=Features(rows[inside]),
+            number=int(fold),
+            mirror_parts=mirror_parts[inside],
+        )
+        parts.append(part)
     return parts
 
 

@@ -1,0 +1,1 @@
+from forking import forked_workers  # noqa: F401
