@@ -40,9 +40,9 @@ def patents(data):
     return table.rename(columns=lambda name: name.removeprefix("patent_"))
 
 
-def abstracts(given):
+def abstracts(args):
     """The titles are left out, since they are the queries."""
-    return patents(given.data)[["number", "abstract"]].rename(columns={"number": "id"})
+    return patents(args.data)[["number", "abstract"]].rename(columns={"number": "id"})
 
 
 @cache
@@ -55,25 +55,31 @@ def is_taught(title, rewording, pairs):
 
     def phrases(text):
         words = re.findall(r"\w+", text.lower())
-        return {" ".join(words[at : at + size]) for at in range(len(words)) for size in range(1, 5)}
+        return {
+            " ".join(words[start : start + size])
+            for start in range(len(words))
+            for size in range(1, 5)
+        }
 
     old, new = phrases(title), phrases(rewording)
-    return any((one, other) in pairs for one in old - new for other in new - old)
+    return any((dropped, added) in pairs for dropped in old - new for added in new - old)
 
 
-def titles(given):
+def titles(args):
     """The weights were chosen on the even rows of the rewordings. The odd rows are the test."""
-    documents = patents(given.data)
-    train = pd.concat(map(pd.read_csv, [given.data / "train.csv", *given.taught]))
+    documents = patents(args.data)
+    train = pd.concat(map(pd.read_csv, [args.data / "train.csv", *args.taught]))
     pairs = {*zip(train.anchor, train.target, strict=True)}
     pairs |= {(target, anchor) for anchor, target in pairs}
     queries = pd.read_csv(LABELS / "rewordings.tsv", sep="\t", dtype=str)
-    queries = queries[1::2] if given.half == "test" else queries[::2]
+    queries = queries[1::2] if args.half == "test" else queries[::2]
     queries = queries.merge(documents, left_on="patent_number", right_on="number")
-    taught = np.array([is_taught(one.title, one.rewording, pairs) for one in queries.itertuples()])
+    taught = np.array(
+        [is_taught(query.title, query.rewording, pairs) for query in queries.itertuples()]
+    )
 
-    Index.build(abstracts(given), "abstracts", precision="fp32")
-    index = Index.load("abstracts", model=given.model)
+    Index.build(abstracts(args), "abstracts", precision="fp32")
+    index = Index.load("abstracts", model=args.model)
     if not Path("peer.npy").exists():
         np.save("peer.npy", peer().encode(documents.abstract.tolist()))
     vectors, stem = np.load("peer.npy"), cache(SnowballStemmer("english").stem)
@@ -96,38 +102,38 @@ def titles(given):
     rows = []
     for name, texts in {"Titles": queries.title, "Reworded": queries.rewording[~taught]}.items():
         ranks = pd.DataFrame(0.0, texts.index, list(methods))
-        for at, text in texts.items():
+        for row, text in texts.items():
             for method, search in methods.items():
-                if queries.number[at] in (ids := search(text)):
-                    ranks.loc[at, method] = 1 / (ids.index(queries.number[at]) + 1)
+                if queries.number[row] in (ids := search(text)):
+                    ranks.loc[row, method] = 1 / (ids.index(queries.number[row]) + 1)
         gain = (ranks["`search`"] - ranks[ranks[["BM25", "Cosine"]].mean().idxmax()]).to_numpy()
         means = np.random.default_rng(0).choice(gain, (2000, len(gain))).mean(axis=1)
         low, high = np.quantile(means, [0.025, 0.975])
         lead = f"{gain.mean():+.3f} ({low:+.3f} to {high:+.3f})"
         cells = {**ranks.mean().map("{:.3f}".format), "Lead, with 95% interval": lead}
         rows.append({"Queries": name, "Count": len(texts), **cells})
-    if given.half == "test":
+    if args.half == "test":
         record("documents", rows)
     else:
         print(pd.DataFrame(rows).to_string(index=False))
 
 
-def drawn_terms(given):
+def drawn_terms(args):
     """200 of the distinct terms, each with the first patent and sentence that have it."""
     firsts = {}
-    for one in patents(given.data).itertuples():
-        sentences = split_sentences(one.title) + split_sentences(one.abstract)
-        for sentence, own in zip(sentences, document_terms(sentences), strict=True):
-            for term in own:
-                firsts.setdefault(term.wording.lower(), (one.number, sentence))
+    for patent in patents(args.data).itertuples():
+        sentences = split_sentences(patent.title) + split_sentences(patent.abstract)
+        for sentence, sentence_terms in zip(sentences, document_terms(sentences), strict=True):
+            for term in sentence_terms:
+                firsts.setdefault(term.wording.lower(), (patent.number, sentence))
     # By a hash, so that a small change to the extraction leaves most of the draw as it is.
     return {term: firsts[term] for term in sorted(firsts, key=digest)[:200]}
 
 
-def terms(given):
+def terms(args):
     labels = pd.read_csv(LABELS / "terms.tsv", sep="\t", dtype=str, keep_default_na=False)
     whole = dict(zip(labels.term, labels.whole == "yes", strict=True))
-    drawn = drawn_terms(given)
+    drawn = drawn_terms(args)
     if unlabelled := [term for term in drawn if term not in whole]:
         for term in unlabelled:
             print(drawn[term][0], term, drawn[term][1], sep="\t")
@@ -139,9 +145,9 @@ def terms(given):
 class Clock:
     """Elapsed seconds, or those of the processor, which other programs disturb less."""
 
-    def __init__(self, given):
-        self.read = time.process_time if given.cpu_seconds else time.perf_counter
-        self.unit = "CPU" if given.cpu_seconds else "elapsed"
+    def __init__(self, args):
+        self.read = time.process_time if args.cpu_seconds else time.perf_counter
+        self.unit = "CPU" if args.cpu_seconds else "elapsed"
         self.rows = []
 
     @contextmanager
@@ -155,9 +161,9 @@ class Clock:
         print(self.rows[-1], flush=True)
 
 
-def timing(given):
+def timing(args):
     """All in float32, with the libraries imported. Indexing includes loading the retriever."""
-    documents, clock = abstracts(given)[:: given.every], Clock(given)
+    documents, clock = abstracts(args)[:: args.every], Clock(args)
     count = len(documents)
     options = {"precision": "fp32", "overwrite": True}
     Index.build(documents[:3], "tenth", **options)
@@ -170,9 +176,9 @@ def timing(given):
         peer().encode(documents.abstract.tolist())
     with clock("Cosine peer, a part", 500):
         peer().encode(documents.abstract.sample(500, random_state=0).tolist())
-    lines = (given.data / "claims.tsv").read_text("utf-8").splitlines()
+    lines = (args.data / "claims.tsv").read_text("utf-8").splitlines()
     claims = [line.split("\t")[1] for line in random.Random(0).sample(lines, CLAIMS)]
-    index = Index.load("timed", model=given.model)
+    index = Index.load("timed", model=args.model)
     index.search("warm up")
     with clock(f"`chart` of a claim and ten documents, loaded, mean of {CLAIMS}", count, CLAIMS):
         for claim in claims:
@@ -182,9 +188,9 @@ def timing(given):
     record("documents-time", clock.rows)
 
 
-def tenfold(given):
+def tenfold(args):
     """Each copy changes a fifth of the long words, so that its passages and many terms are new."""
-    documents, clock, copies = abstracts(given), Clock(given), []
+    documents, clock, copies = abstracts(args), Clock(args), []
     for copy in range(10):
         rng = random.Random(copy)
 
@@ -193,8 +199,8 @@ def tenfold(given):
 
         texts = [re.sub(r"\b[a-z]{7,}", varied, text) for text in documents.abstract]
         copies.append(pd.DataFrame({"id": documents.id + f"-{copy}", "abstract": texts}))
-    options = {"precision": "fp32", "overwrite": True, "retriever": given.retriever}
-    label = ", with a tiny retriever" if given.retriever else ""
+    options = {"precision": "fp32", "overwrite": True, "retriever": args.retriever}
+    label = ", with a tiny retriever" if args.retriever else ""
     Index.build(documents[:3], "tenfold", **options)
     with clock(f"`index`, once{label}", len(documents)):
         Index.build(documents, "tenfold", **options)

@@ -25,8 +25,8 @@ TOP = 10
 ANCHORS = ["check valve", "heat sink", "image sensor", "drive shaft", "polymer coating"]
 
 
-def scores(given):
-    pairs, rows = pd.read_csv(given.data / "validation.csv", dtype={"rating": str}), []
+def scores(args):
+    pairs, rows = pd.read_csv(args.data / "validation.csv", dtype={"rating": str}), []
     variants = [("pretrained", False), ("pretrained", True), ("pretrained-fast", True)]
     for name, alone in variants:
         matcher = Matcher.load(name)
@@ -40,10 +40,10 @@ def scores(given):
     print(f"The commonest relation: {pairs.rating.value_counts(normalize=True).max():.0%}")
 
 
-def quality(given):
+def quality(args):
     """Each anchor is searched once, in its commonest context. A gain is its pair's mean label."""
     known, held_out = (
-        read_pairs(given.data / f"{name}.csv", labelled=True) for name in ("train", "validation")
+        read_pairs(args.data / f"{name}.csv", labelled=True) for name in ("train", "validation")
     )
     phrases, ndcgs = sorted({*known.target, *held_out.target}), []
     stock = Index.build(phrases, "stock", retriever=STOCK, precision="fp32")
@@ -82,9 +82,9 @@ def quality(given):
     record("search", rows)
 
 
-def corrections(given):
+def corrections(args):
     """The ten pairs of the bundled sample that `pretrained` scores most too high, and too low."""
-    held_out = read_pairs(given.data / "validation.csv", labelled=True)
+    held_out = read_pairs(args.data / "validation.csv", labelled=True)
     sample, before = read_pairs(SAMPLE, labelled=True), Matcher.load("pretrained")
     sample = sample[~sample.anchor.isin(held_out.anchor)]
     errors = before.predict(sample, independent=True) - sample.score
@@ -110,9 +110,9 @@ def corrections(given):
     record("corrections", pd.DataFrame(rows).rename(columns={"": "Model"}))
 
 
-def command(given):
+def command(args):
     """Each version searches an index of its own making. They take turns."""
-    file, paths = made_up(given, 100_000), {"old": str(given.baseline), "new": ""}
+    file, paths = made_up(args, 100_000), {"old": str(args.baseline), "new": ""}
     variants = {
         "0ccf0c8's `search`": ("old", "pretrained"),
         "`search`": ("new", "pretrained"),
@@ -128,7 +128,10 @@ def command(given):
     for version in paths:
         run(version, "index", file, "--name", version)
     turns = [
-        [run(own, "search", own, "--anchor", anchor, "--model", m) for own, m in variants.values()]
+        [
+            run(version, "search", version, "--anchor", anchor, "--model", model)
+            for version, model in variants.values()
+        ]
         for anchor in ["warm up", *ANCHORS[:3]]
     ]
     times, rows = np.median(turns[1:], axis=0), []
@@ -139,9 +142,9 @@ def command(given):
     record("search-time", rows)
 
 
-def made_up(given, count):
+def made_up(args, count):
     """A file of distinct phrases with the lengths and the words of the real ones."""
-    real = [text.split() for text in read_pairs(given.data / "train.csv").target]
+    real = [text.split() for text in read_pairs(args.data / "train.csv").target]
     rng, phrases = random.Random(0), {}
     while len(phrases) < count:
         phrases[" ".join([*rng.choice(real)[:-1], rng.choice(real)[-1]])] = None

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -32,13 +31,21 @@ for command in sys.argv[1:]:
 """
 
 
+def reuse_graph(folder, patch):
+    """Spares a test of what follows the conversion its seconds."""
+    made = folder / "models/run-onnx/run/fold0/model.onnx"
+    patch.setattr(build, "write_graph", lambda _, path: graph.save_graph(onnx.load(made), path))
+
+
 @pytest.fixture(scope="module")
 def exported_folder(trained_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
     shutil.copytree(trained_folder, folder, dirs_exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        assert main(["export", "run"]) == main(["export", "run", "--int8"]) == 0
+        assert main(["export", "run"]) == 0
+        reuse_graph(folder, patch)
+        assert main(["export", "run", "--int8"]) == 0
     return folder
 
 
@@ -49,9 +56,7 @@ def exported(exported_folder):
 
 @pytest.fixture
 def same_graph(exported_folder, monkeypatch):
-    """Spares a test of what follows the conversion its seconds."""
-    made = exported_folder / "models/run-onnx/run/fold0/model.onnx"
-    monkeypatch.setattr(build, "write_graph", lambda _, path: shutil.copyfile(made, path))
+    reuse_graph(exported_folder, monkeypatch)
 
 
 def test_an_export_scores_as_its_original_does(exported):
@@ -66,9 +71,9 @@ def test_an_export_scores_as_its_original_does(exported):
 
 
 def test_in_int8_other_anchors_and_the_threads_change_no_score(exported):
-    some = PAIRS[PAIRS.anchor == PAIRS.anchor[0]]
-    alone = Matcher.load("run-int8", threads=1).predict(some)
-    assert Matcher.load("run-int8", threads=3).predict(PAIRS)[some.index].equals(alone)
+    rows = PAIRS[PAIRS.anchor == PAIRS.anchor[0]]
+    alone = Matcher.load("run-int8", threads=1).predict(rows)
+    assert Matcher.load("run-int8", threads=3).predict(PAIRS)[rows.index].equals(alone)
 
 
 def test_a_moved_export_serves_without_torch_or_its_original(exported):
@@ -89,13 +94,14 @@ def test_a_moved_export_serves_without_torch_or_its_original(exported):
     assert b"site-packages" not in graph_bytes and b"network.py" not in graph_bytes
 
 
-# An export takes seconds. ALL_FAMILIES=1 tries the rest too.
-UNLIKE_BERT = tiny.FAMILIES[1:] if os.environ.get("ALL_FAMILIES") else ["deberta-v3", "gpt2", "t5"]
+# An export takes seconds.
+OTHER_KINDS = [*((family, True) for family in tiny.FAMILIES[1:]), ("bert", False)]
+OTHER_KINDS.remove(("deberta-v3", True))
 
 
 @pytest.mark.parametrize(
     ("family", "extras"),
-    [*((family, True) for family in UNLIKE_BERT), ("bert", False)],
+    [("deberta-v3", True), *(pytest.param(*kind, marks=pytest.mark.sweep) for kind in OTHER_KINDS)],
 )
 def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, grouping):
     model, _ = scorer(
@@ -114,19 +120,20 @@ def test_each_kind_of_attention_exports_for_any_length(family, extras, scorer, g
         expected = model.score([group], Hardware(torch.device("cpu")), 1, alone)
         for sequence in model.layout.for_scoring([group], 1, alone):
             batch = arrays(pack([sequence], 0), model.tokenizer.specials.padding)
-            given = {node.name: getattr(batch.inputs, node.name) for node in session.get_inputs()}
+            inputs = {node.name: getattr(batch.inputs, node.name) for node in session.get_inputs()}
             np.testing.assert_allclose(
-                session.run(None, given)[0][0], expected[batch.pairs[0]], atol=1e-5
+                session.run(None, inputs)[0][0], expected[batch.pairs[0]], atol=1e-5
             )
 
 
-def test_a_large_model_s_weights_go_in_a_file_of_their_own(trained, monkeypatch):
+def test_a_large_model_s_weights_go_in_a_file_of_their_own(trained, same_graph, monkeypatch):
     monkeypatch.setattr(graph, "LARGEST_GRAPH", 0)
     scores = Matcher.load(export("run")).predict(PAIRS)
     assert Path("models/run-onnx/run/fold0/model.onnx.data").stat().st_size
     np.testing.assert_allclose(scores, Matcher.load("run").predict(PAIRS), atol=1e-4)
 
 
+@pytest.mark.sweep
 def test_a_stack_exports_with_its_trees(stacked):
     name = export("stack", fold=1)
     for member in Path("models/stack/members").iterdir():

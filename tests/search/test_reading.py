@@ -96,7 +96,7 @@ def test_rows_of_one_publication_are_one_document_and_one_without_text_is_left_o
     ],
 )
 def test_dates_as_a_spreadsheet_saves_them_are_right_or_refused(cells, expected):
-    content = "id,title,date\n" + "".join(f"{at},Tap,{cell}\n" for at, cell in enumerate(cells))
+    content = "id,title,date\n" + "".join(f"{row},Tap,{cell}\n" for row, cell in enumerate(cells))
     if isinstance(expected, str):
         with pytest.raises(PhraseMatchError, match=expected):
             read(content)

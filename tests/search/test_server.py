@@ -65,7 +65,9 @@ def rerank(web, documents, **more):
 
 
 def scores_in(answer):
-    return [one["relevance_score"] for one in sorted(answer["results"], key=lambda r: r["index"])]
+    return [
+        result["relevance_score"] for result in sorted(answer["results"], key=lambda r: r["index"])
+    ]
 
 
 @pytest.mark.slow
@@ -81,7 +83,7 @@ def test_the_command_answers_many_clients_as_it_answers_one(indexed, spawn, matc
         assert web.get("/health", headers={"Host": host}).status_code == status
 
     # The same anchor, so that a shared batch would change the scores.
-    bodies = [{"anchor": "pump", "targets": [*TARGETS, f"pad {at}"]} for at in range(8)]
+    bodies = [{"anchor": "pump", "targets": [*TARGETS, f"pad {number}"]} for number in range(8)]
     single = [web.post("/score", json=body).json() for body in bodies]
     assert single[0]["scores"] == pytest.approx(matcher.score("pump", bodies[0]["targets"]))
     with ThreadPoolExecutor(8) as pool:
@@ -147,8 +149,8 @@ def test_cohere_s_clients(web, matcher):
         first.rerank(**asked, documents=[{"text": text} for text in TARGETS]),
         first.rerank(**asked, documents=objects, rank_fields=["title"], return_documents=True),
     ):
-        assert [one.index for one in answer.results] == list((-alone).argsort()[:2])
-        assert [one.relevance_score for one in answer.results] == pytest.approx(
+        assert [result.index for result in answer.results] == list((-alone).argsort()[:2])
+        assert [result.relevance_score for result in answer.results] == pytest.approx(
             sorted(alone)[:0:-1]
         )
     assert answer.results[0].document.title == TARGETS[alone.argmax()]
@@ -172,8 +174,8 @@ def test_haystack_s_rankers(web, matcher):
         HuggingFaceTEIRanker(url=address, token=key),
     ):
         ranked = ranker.run("pump", documents)["documents"]
-        assert [one.content for one in ranked] == sorted(scores, key=scores.get, reverse=True)
-        assert {one.content: one.score for one in ranked} == pytest.approx(scores)
+        assert [result.content for result in ranked] == sorted(scores, key=scores.get, reverse=True)
+        assert {result.content: result.score for result in ranked} == pytest.approx(scores)
     assert jina.run("pump", documents)["meta"] == {"model": "run", "usage": {"total_tokens": 7}}
     with pytest.raises(RuntimeError, match="the query is empty"):
         jina.run(" ", documents)
@@ -249,10 +251,10 @@ class Gate:
         monkeypatch.setattr(matcher, "score", self.score)
         monkeypatch.setattr(reranker, "PART_CHARACTERS", 1)  # a call for each document
 
-    def score(self, anchors, *given, **named):
+    def score(self, anchors, *arguments, **named):
         self.queries.append(anchors[0])
         assert self.opened.wait(SECONDS)
-        return self._score(anchors, *given, **named)
+        return self._score(anchors, *arguments, **named)
 
 
 def send(web, query, documents):
@@ -293,7 +295,7 @@ def test_a_small_request_overtakes_a_large_one_and_the_queue_has_a_bound(web, ma
     refused = web.post("/rerank", json={"query": "pump", "documents": TARGETS})
     assert refused.status_code == 503 and refused.headers["Retry-After"]
     gate.opened.set()
-    assert [len(json.load(one.getresponse())["results"]) for one in (small, large)] == [1, 6]
+    assert [len(json.load(sent.getresponse())["results"]) for sent in (small, large)] == [1, 6]
     assert gate.queries[0] == gate.queries[-1] == "large"
     assert len(rerank(web, TARGETS)["results"]) == 3
 

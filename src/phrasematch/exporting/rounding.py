@@ -21,7 +21,7 @@ def round_by_token(model: ModelProto, products: set[str]) -> None:
     ONNX Runtime's MatMulNBits does that too, but without VNNI it is slower than float32.
     """
     graph = model.graph
-    constants = {
+    constants: dict[str, NDArray[Any]] = {
         "last": np.array([-1], np.int64),
         "zero": np.array(128, np.uint8),
         "one": np.array(1, np.float32),

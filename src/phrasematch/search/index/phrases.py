@@ -1,6 +1,7 @@
 """Searches an index of phrases: the nearest vectors are the candidates, and a model ranks them."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,8 @@ class PhraseList:
 
     def nearest(self, anchor: str, count: int) -> pd.DataFrame:
         """Every row of the `count` nearest phrases, by their nearest vectors. It is exact."""
-        query, cosines = self.retriever.query(canonical(anchor)), [np.empty(0)]
+        query = self.retriever.query(canonical(anchor))
+        cosines: list[NDArray[Any]] = [np.empty(0)]  # an unfinished index may have no part yet
         for part in self._vectors:
             for start in range(0, len(part), SCANNED):
                 cosines.append(part[start : start + SCANNED].astype(np.float32) @ query)

@@ -40,6 +40,6 @@ def _read(source: Source) -> pd.DataFrame:
         if columns:
             return read_export(source, columns)
         if isinstance(error, MissingColumnError):
-            advice = "For documents, give --columns id=A,title=B,abstract=C,claims=D, or some."
+            advice = "For documents, give --columns id=A and any of title=B,abstract=C,claims=D."
             raise error.with_remedy(f"{error.remedy} {advice}".strip()) from None
         raise
