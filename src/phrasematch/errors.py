@@ -92,9 +92,6 @@ def quoted_list(texts: Iterable[str], limit: int = 5) -> str:
     return ", ".join(map(quoted, texts[:limit])) + rest
 
 
-some = quoted_list
-
-
 def suggestion(typed: str, known: Iterable[str]) -> str:
     spellings = {_bare(name): name for name in known}
     for ours, others in OTHER_NAMES.items():

@@ -1,7 +1,7 @@
 """A command's --output: which formats it takes, and what it may replace."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Self
 
 import pandas as pd
 
-from phrasematch.data.workbooks import is_own_workbook, write_workbook
+from phrasematch.data.workbooks import write_workbook
 from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import atomic, receipts
 
@@ -102,24 +102,3 @@ class Output:
 def as_plain_text(cell: object) -> object:
     """A spreadsheet would run a cell that begins like a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-# Callers are moving to `Output`.
-def check_replaceable(
-    path: Path, command: str, is_own: Callable[[Path], bool], overwrite: bool
-) -> None:
-    if not (path.is_file() and (is_own_workbook(path, command) or is_own(path))):
-        Output.checked(path, command, overwrite, endings=[path.suffix.lower()])
-
-
-def output_path(given: str | Path, command: str, input: Path | None, overwrite: bool) -> Path:
-    endings = CSV_ENDINGS if command == "predict" else TABLE_ENDINGS
-    path = Path(given).expanduser()
-    if command == "predict" and path.is_file():
-        start = path.read_bytes()[:4096].decode("latin-1")
-        overwrite |= bool(re.match(r"id,score\n.*,\"?[01]\.\d{7}\"?\n|id,score,relation", start))
-    return Output.checked(path, command, overwrite, endings=endings, inputs=[input]).path
-
-
-def write_results(path: Path, command: str, table: pd.DataFrame) -> None:
-    Output(path, command, overwrite=True).write_table(table)

@@ -18,7 +18,7 @@ from phrasematch.errors import PhraseMatchError
 from phrasematch.runtime import atomic
 from phrasematch.store.kinds import PREDICTIONS, RUN, oof_names
 from phrasematch.store.places import Place, is_held
-from phrasematch.store.recipes import differences as differences
+from phrasematch.store.recipes import differences
 from phrasematch.store.runs import FOLD_RECORD, RUN_RECORD, Fold, Manifest, Replacement, Run
 
 log = logging.getLogger(__name__)

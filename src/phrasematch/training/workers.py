@@ -13,7 +13,7 @@ from phrasematch.model.hub import backbone_folder, read_architecture
 from phrasematch.runtime import hardware
 from phrasematch.runtime.faults import memory_advice
 from phrasematch.runtime.hardware import Hardware, usable_gpus
-from phrasematch.runtime.memory import free_memory as free_memory
+from phrasematch.runtime.memory import free_memory
 from phrasematch.runtime.processes import run_in_processes
 from phrasematch.training.job import Job
 from phrasematch.training.transfer import start_run
