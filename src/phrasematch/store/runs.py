@@ -170,9 +170,6 @@ def anchor_hash(anchor: str) -> str:
     return digest(canonical(anchor))
 
 
-anchor_key = anchor_hash
-
-
 def anchor_aliases(anchor: str) -> list[str]:
     """Hashes that all spellings of an anchor share.
 
