@@ -63,9 +63,6 @@ class NetworkOutput(NamedTuple):
     """The states after each of the backbone's."""
 
 
-Output = NetworkOutput
-
-
 def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     """From pinned memory, a GPU copies in its own time, and the host goes on."""
     tensor = torch.from_numpy(array)
