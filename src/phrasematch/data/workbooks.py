@@ -28,17 +28,6 @@ class Runs:
     pieces: list[tuple[str, bool]]
 
 
-def is_own_workbook(path: Path, command: str) -> bool:
-    """False once a person has saved it, since it may then hold their notes."""
-    import openpyxl
-
-    try:
-        about = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True).properties
-    except Exception:  # openpyxl has no error class of its own for another kind of file
-        return False
-    return bool(about.lastModifiedBy == f"phrasematch {command}")
-
-
 def write_workbook(
     path: Path, command: str, sheets: Mapping[str, pd.DataFrame], wrapped: Container[str] = ()
 ) -> None:
@@ -49,8 +38,7 @@ def write_workbook(
     escaped = {title: _escaped(table, path) for title, table in sheets.items()}
     with atomic.staged(path) as draft:  # which also names a failure in openpyxl's temporary files
         book = openpyxl.Workbook(write_only=True)
-        # A spreadsheet replaces the last editor when a person saves the file.
-        book.properties.creator = book.properties.lastModifiedBy = f"phrasematch {command}"
+        book.properties.creator = f"phrasematch {command}"
         for title, rows in escaped.items():
             sheet = book.create_sheet(title[:TITLE_LETTERS])
             sheet.freeze_panes = "B2" if title in wrapped else "A2"
