@@ -74,7 +74,9 @@ def stack(
                 "on parts of whole anchors within them.",
                 ", ".join(map(str, members.shared_folds)),
             )
-        record, nested = _fit(members, blenders, blender, request)
+        # A stack that stays must be described as it is, though today's choice might differ.
+        kept = StackRecord.read(target).blender if repeated else blender
+        record, nested = _fit(members, blenders, kept, request)
         if repeated:
             _write_missing_oof(target.oof_folder, target, members, nested)
         else:
