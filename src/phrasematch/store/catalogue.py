@@ -51,16 +51,5 @@ def find_any(name: str | Path) -> Model | Export:
     )
 
 
-def search_model(has_documents: bool, device: str, precision: str) -> str:
-    """The fast one ranks phrases worse, but documents need many pairs. It runs on a CPU alone."""
-    is_usual = device in ("auto", "cpu") and precision in ("auto", "fp32")
-    return (PRETRAINED_FAST if has_documents and is_usual else PRETRAINED).name
-
-
-def search_device(model: object, device: str, precision: str) -> str:
-    """For `pretrained`, looking for a GPU takes longer than twenty searches."""
-    return "cpu" if (model, device, precision) == (PRETRAINED.folder, "auto", "fp32") else device
-
-
 def everything() -> list[Model]:
     return [*Run.all(), *Stack.all()]
