@@ -164,6 +164,13 @@ def test_synonyms_enter_the_query_and_the_things_around_them_do_not(index):
     assert not any(f'"{wording}"' in query for wording in table.target[~table.is_match])
 
 
+def test_wordings_that_hold_the_anchor_crowd_no_other_match_out(folder):
+    model = Spy(Matcher.load(MODEL))
+    model.judge = lambda pairs: (0.7 + 0.2 * pairs.target.str.contains("valve")).to_frame("score")
+    table = Index.load(folder, model=model).synonyms("valve", top=3)
+    assert table.is_match.all() and not table.target.str.contains(" valve").any()
+
+
 @pytest.mark.parametrize("model", [None, MODEL])
 def test_what_a_document_defines_enters_the_query_whatever_the_model_says(folder, index, model):
     index = Index.load(folder, model=model) if model else index

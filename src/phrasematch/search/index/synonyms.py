@@ -48,9 +48,7 @@ def list_synonyms(
     table.loc[defined, verdict] = (1.0, "abbreviation", 1.0, True)
     table.loc[same, verdict] = (1.0, "same", 1.0, True)
 
-    table = table[table["is_match"] | (table["score"] >= RELATED_SCORE)]
-    order = ["is_match", "score", "documents", "target"]
-    table = table.sort_values(order, ascending=[False, False, False, True]).head(top)
+    table = _best(table[table["is_match"] | (table["score"] >= RELATED_SCORE)], anchor, top)
     examples = places.drop_duplicates("phrase").set_index("phrase").loc[table.index]
     table = table.assign(
         rank=range(1, len(table) + 1),
@@ -62,6 +60,19 @@ def list_synonyms(
     matches += [collection.phrases[phrase] for phrase in defined]  # even beyond `top`
     table.attrs["queries"] = boolean_queries(anchor, matches)
     return table
+
+
+def _best(table: pd.DataFrame, anchor: str, top: int) -> pd.DataFrame:
+    """A wording that merely adds a word to the anchor adds nothing to a query, so it gives way."""
+    order = ["is_match", "score", "documents", "target"]
+    table = table.sort_values(order, ascending=[False, False, False, True])
+    is_longer = [
+        contains(text, anchor) and plain(text) != plain(anchor) for text in table["target"]
+    ]
+    preferred = table.assign(is_longer=is_longer).sort_values(
+        ["is_match", "is_longer"], ascending=[False, True], kind="stable"
+    )
+    return table[table.index.isin(preferred.index[:top])]
 
 
 def _same_wordings(collection: Collection, anchor: str, phrases: list[int]) -> list[int]:

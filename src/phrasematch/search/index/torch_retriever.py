@@ -91,7 +91,11 @@ def _prompt(prompts: Mapping[str, str], names: list[str]) -> str:
 
 
 def _source_folder(name: str) -> Path:
-    backbone = backbone_folder(name)
+    try:
+        backbone = backbone_folder(name)
+    except PhraseMatchError as error:
+        remedy = "Give --retriever a model's folder, or check its name and the connection."
+        raise error.with_remedy(remedy) from None
     root = backbone.parent if backbone.name == "0_Transformer" else backbone
     if not Path(name).expanduser().exists():
         from huggingface_hub import snapshot_download
