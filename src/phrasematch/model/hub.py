@@ -47,7 +47,7 @@ def backbone_folder(backbone: str, revision: str | None = None) -> Path:
     """Or the file, if the backbone is one of word vectors. Only the hub's have a `revision`."""
     path = Path(backbone).expanduser()
     if path.is_file() and path.with_name("config.json").exists() and _is_models_file(path):
-        raise PhraseMatchError(f"{backbone} is a file. Give the folder that holds config.json.")
+        raise PhraseMatchError(f"{backbone} is a file.", "Give the folder that holds config.json.")
     if path.exists():
         return _inner(path)
     is_path = (
@@ -56,7 +56,7 @@ def backbone_folder(backbone: str, revision: str | None = None) -> Path:
         or backbone.count("/") > 1
     )
     if is_path or backbone.endswith("/"):
-        raise PhraseMatchError(f"the folder {backbone} does not exist. Check --backbone.")
+        raise PhraseMatchError(f"the folder {backbone} does not exist.", "Check --backbone.")
     if revision:
         return _download(backbone, revision)
     try:
