@@ -1,26 +1,11 @@
-"""Sentences, terms, a claim's elements, and the queries for databases."""
-
-import textwrap
+"""Sentences, terms, and the queries for databases."""
 
 import pytest
 
-from phrasematch import PhraseMatchError
 from phrasematch.search.language.boolean import boolean_queries
 from phrasematch.search.language.matches import Anchor, Quote, Sentence, runs
-from phrasematch.search.language.sentences import claim_elements, split_sentences
+from phrasematch.search.language.sentences import split_sentences
 from phrasematch.search.language.terms import Term, definitions, document_terms, stem
-
-ELEMENTS = [
-    "A pump for liquids, comprising:",
-    "a chamber of 1.5 litres",
-    "a check valve (12) having a spring-loaded closure member",
-    "an indicator lamp",
-]
-CLAIMS = (
-    "1. {} {}; {}; and {}. ".format(*ELEMENTS)
-    + "2. The pump of claim 1, wherein the closure member is a flap. "
-    + "3. The pump of claim 2 wherein the flap is of rubber."
-)
 
 
 def terms(text):
@@ -75,39 +60,6 @@ def test_sentences_survive_abbreviations_and_wrapping_and_none_is_endless():
     assert split_sentences(text)[1:] == ["it leaks.", "End"]
     pieces = split_sentences(long := "a valve, " * 300 + "a pump")
     assert " ".join(pieces) == long and max(map(len, pieces)) <= 600
-
-
-@pytest.mark.parametrize("width", [12, 17, 23, 31, 40, 1000])
-@pytest.mark.parametrize("heading", ["", "What is claimed is:\r\n\r\n", "CLAIMS\n"])
-def test_a_claim_has_the_same_elements_however_it_is_wrapped(width, heading):
-    text = heading + "\r\n  ".join(textwrap.wrap(CLAIMS, width))
-    assert claim_elements(text) == ELEMENTS
-    added = ["wherein the closure member is a flap", "wherein the flap is of rubber"]
-    assert claim_elements(text, 3) == ELEMENTS + added
-
-
-@pytest.mark.parametrize(
-    "expected",
-    [
-        ["A tap comprising", "a spout", "a handle", "wherein the handle turns"],
-        ["A method of forging, comprising:", "(a) heating a rod", "(b) bending it"],
-    ],
-)
-def test_a_claim_without_semicolons_is_split_too(expected):
-    assert claim_elements(f"{expected[0]} {', '.join(expected[1:])}.") == expected
-
-
-def test_a_preamble_that_names_nothing_is_no_element_of_its_own():
-    assert claim_elements("A method comprising: dyeing; drying.") == [
-        "A method comprising: dyeing",
-        "drying",
-    ]
-
-
-@pytest.mark.parametrize(("text", "message"), [(" \n", "is empty"), (CLAIMS, "one of 1, 2, 3")])
-def test_a_missing_claim_is_named(text, message):
-    with pytest.raises(PhraseMatchError, match=message):
-        claim_elements(text, 7)
 
 
 def test_a_phrase_is_one_term_and_a_longer_text_has_several():

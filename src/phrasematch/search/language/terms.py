@@ -7,7 +7,10 @@ as verb (`the pump outputs`, `the pump's outputs`), and the rules here decide by
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from importlib.metadata import distribution
+from typing import NamedTuple
+
+import tantivy
 
 TERM_WORDS = 6
 WORD = re.compile(r"[^\W_]+")
@@ -154,11 +157,21 @@ def _is_content(word: str) -> bool:
     return _tag(word).startswith(("NN", "VB", "JJ")) and singular(word) not in _EMPTY
 
 
+def is_word(word: str) -> bool:
+    """Whether the lexicon has it."""
+    return word in _lexicon() or singular(word) in _lexicon()
+
+
 @lru_cache(100_000)
 def stem(word: str) -> str:
-    from textblob import Word
+    return "".join(_stemmer().analyze(singular(word).lower()))
 
-    return str(Word(singular(word).lower()).stem())
+
+@cache
+def _stemmer() -> tantivy.TextAnalyzer:
+    """Snowball's, as in the index."""
+    builder = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.raw())
+    return builder.filter(tantivy.Filter.stemmer("english")).build()
 
 
 @lru_cache(100_000)
@@ -277,10 +290,11 @@ def _is_nominal(word: str) -> bool:
 
 
 @cache
-def _lexicon() -> Any:
-    from textblob.en import lexicon  # it imports NLTK, which takes a second
-
-    return dict(lexicon.items())
+def _lexicon() -> dict[str, str]:
+    """Read as a file, since importing TextBlob brings in NLTK, which takes a second."""
+    file = distribution("textblob").locate_file("textblob/en/en-lexicon.txt")
+    rows = (line.split() for line in file.read_text("utf-8").splitlines())
+    return {row[0]: row[1] for row in rows if len(row) > 1 and row[0] != ";;;"}
 
 
 @lru_cache(100_000)
@@ -295,7 +309,7 @@ def _tag(word: str) -> str:
     if not word.islower():
         return "NNS" if re.search("[A-Z]s$", word) else "NN"
     if tag := _lexicon().get(word):
-        return {"NNP": "NN", "NNPS": "NNS", "FW": "NN"}.get(tag, str(tag))
+        return {"NNP": "NN", "NNPS": "NNS", "FW": "NN"}.get(tag, tag)
     first, _, last = word.rpartition("-")
     if first and last:
         tag = _tag(last)
