@@ -114,6 +114,9 @@ def test_a_parent_that_is_missing_is_reported(others, caplog):
         "A method of forging comprising the steps of|heating a rod,|bending it, and|cooling it.",
         "A method comprising: dyeing;|drying.",
         "A pump comprising|a seal,|wherein the seal is a ring, a lip, or a cord.",
+        "A pump comprising|a seal,|wherein the seal is flat, and|the lid is round.",
+        "A pump comprising|a seal,|wherein the seal, the lid, and the cap are round.",
+        "A peptide,|wherein X5 is glycine,|optionally, wherein X4 is serine.",
         "A dye of formula I,|wherein n is 3;|X is selected from O and S, and|Y is one of N or P.",
     ],
 )
@@ -138,6 +141,7 @@ def test_a_missing_full_stop_joins_no_claims():
         "selected from the group consisting of a rubber, a silicone, and a fluoropolymer",
         "selected from the group consisting of: a rubber; a silicone; and a fluoropolymer",
         "chosen from a rubber, a silicone or a fluoropolymer",
+        "one or more of: a rubber, a silicone, or a fluoropolymer",
         "at least one of a rubber, a silicone and a fluoropolymer",
     ],
 )
@@ -147,6 +151,14 @@ def test_a_markush_group_is_one_element_with_alternatives(group, more, count):
     assert len(elements) == count
     assert elements[1].alternatives == ("a rubber", "a silicone", "a fluoropolymer")
     assert elements[1].required == "a membrane of a material"
+
+
+@pytest.mark.parametrize("opener", ["", "selected from the group consisting of "])
+def test_a_member_of_a_group_may_hold_a_conjunction(opener):
+    text = f"wherein the carrier is {opener}a gel, an alginate or hydrogel, a wax, or an oil"
+    [element] = claim_of_lines([text]).elements
+    assert element.alternatives == ("a gel", "an alginate or hydrogel", "a wax", "an oil")
+    assert element.required == "the carrier is"
 
 
 @pytest.mark.parametrize(

@@ -25,10 +25,42 @@ def terms(text):
         ("The nodes have switches, valves and lenses.", "node, switch, valve, lens"),
         ("BATTERIES WITH A GAS SENSOR", "battery, gas sensor"),
         ("A lens focuses the beam on the CMOS sensor M1.", "lens, beam, CMOS sensor"),
+        (
+            "A common rail injector has a specific gravity.",
+            "common rail injector, specific gravity",
+        ),
+        ("A one way valve and a three phase motor.", "one way valve, three phase motor"),
+        ("The relative humidity of a second harmonic.", "relative humidity, second harmonic"),
+        ("A pharmaceutically acceptable carrier.", "pharmaceutically acceptable carrier"),
+        ("It is flushed with cooling water.", "cooling water"),
+        ("A valve(s) and a pump(12) with a lid (B).", "valve, pump, lid"),
     ],
 )
 def test_terms_are_whole_and_free_of_numerals_and_boilerplate(text, expected):
     assert ", ".join(terms(text)) == expected
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "1,2-dichloroethane",
+        "(R)-limonene",
+        "(2R,3S)-butanediol",
+        "N,N-dimethylformamide",
+        "2'-O-methyl ribose",
+        "2-(4-chlorophenyl)acetic acid",
+        "poly(ethylene glycol)",
+        "iron(III) chloride",
+        "Ca(OH)2",
+        "Ca2+",
+        "H2O",
+        "vitamin b12",
+        "type 2 diabetes",
+    ],
+)
+def test_a_term_keeps_its_chemistry(name):
+    written = name.replace("b12", "B12")
+    assert terms(f"A mixture of {written} with water.") == ["mixture", name, "water"]
 
 
 def test_a_defined_abbreviation_stands_for_its_term_in_that_document():

@@ -11,16 +11,20 @@ _OPENER = re.compile(
     r"(?P<group> (?:the|a) (?:group|list|set)(?: consisting(?: essentially)? of| comprising| of)?)?"
     r"(?: (?:at least one|one or more) of)?"
     r"|(?:at least one|one or more|any one|(?<=is )one|(?<=comprises )one) of"
-    r"(?! (?:the )?(?:\w+ )?claims?\b))(?: the following(?: \w+(?=:))?)?(?P<colon> ?:)? ",
+    r"(?! (?:the )?(?:\w+ )?claims?\b))(?: the following(?: \w+(?=:))?)?(?P<colon> ?:)? "
+    # A plain list, as in `is a ring, a lip, or a cord`.
+    r"|(?:(?<= is )|(?<= are ))(?!selected|chosen|\w+ed |\S+ (?:\S+ )?of )(?=(?:[^\s;]*[^\s,;] ){0,2}[^\s;]+, "
+    r"(?:[^;\s]*[^\s,;] |[^\s;]+, ){1,40}?(?:and/)?or )",
     re.IGNORECASE,
 )
 _CONJUNCTION = r"(?:and/or|and|or)"
+_JOINT = re.compile(rf"(?:^| ){_CONJUNCTION} (?!more\b|less\b|fewer\b)")
 _CLAUSE_END = re.compile(
     rf";|\.$|\. (?=[A-Z][a-z]* )|,? (?:{_CONJUNCTION} )?(?:where(?:in|by)?|characteri[sz]ed)\b"
 )
 _VERB = re.compile(r" (?:is|are|has|have|comprises?|includes?)\b")
 _NEW_CLAUSE = re.compile(
-    rf"(?:{_CONJUNCTION} )?(?:an?|the|said|each|which|such|so|to|for|in|with|thereby|\w+ing) "
+    r"(?:and (?:an?|the|said)|(?:and )?(?:each|which|such|so|to|for|in|with|thereby|\w+ing)) "
     r"(?!.*\b(?:thereof|combinations?|mixtures?)\b)"
 )
 _AFTER_LAST = re.compile(
@@ -66,6 +70,8 @@ def _is_list(opener: re.Match[str], members: tuple[str, ...]) -> bool:
     """`one of the first and second wheels` and `selected from a menu and shown` are none."""
     if opener["group"] or opener["colon"]:
         return True
+    if not opener[0]:
+        return len(members) > 2
     if re.fullmatch(r"(?:the |said |an? )?(?:first|upper|left|front|inner)", members[0]):
         return False
     has_article = [bool(re.match(r"(?:an?|the|said) ", member)) for member in members]
@@ -89,26 +95,38 @@ def _between_semicolons(mask: str, start: int) -> list[tuple[int, int]]:
 
 def _between_commas(mask: str, start: int) -> list[tuple[int, int]]:
     """`a, b and c`, up to where the sentence goes on."""
-    spans: list[tuple[int, int]] = []
-    is_closed = False
-    for begin, end in _parts(mask, start, _clause_end(mask, start), ", "):
-        part = mask[begin:end]
-        if is_closed and (_NEW_CLAUSE.match(part) or _VERB.search(part)):
-            break
-        conjunction = re.search(rf"(?:^| ){_CONJUNCTION} (?!more\b|less\b)", part)
+    parts = _parts(mask, start, _clause_end(mask, start), ", ")
+    parts = parts[: _list_length([mask[begin:end] for begin, end in parts])]
+    if not parts:
+        return []
+    *spans, (begin, end) = parts
+    conjunction = _JOINT.search(mask[begin:end])
+    if not conjunction:
+        return parts if len(parts) > 2 else []
+    if conjunction.start():
+        spans.append((begin, begin + conjunction.start()))
+    rest = _AFTER_LAST.search(mask, begin + conjunction.end(), end)
+    return [*spans, (begin + conjunction.end(), rest.start() if rest else end)]
+
+
+def _list_length(parts: list[str]) -> int:
+    """How many of the parts between commas are members. One may hold an `and` of its own."""
+    closed = 0
+    for length, part in enumerate(parts, 1):
+        conjunction = _JOINT.search(part)
         if _VERB.search(part, 0, conjunction.start() if conjunction else len(part)):
+            return closed or length - 1
+        if closed and _VERB.search(part) and _JOINT.match(part):  # `O and S, and Y is`
+            return closed
+        if closed == length - 1 > 0 and _NEW_CLAUSE.match(part):
+            return closed
+        if closed and _JOINT.match(parts[closed - 1]) and not _JOINT.match(part):
+            return closed
+        if conjunction:
+            closed = length
+        if _VERB.search(part):
             break
-        if not conjunction:
-            spans.append((begin, end))
-            continue
-        is_closed = True
-        if conjunction.start():
-            spans.append((begin, begin + conjunction.start()))
-        rest = _AFTER_LAST.search(mask, begin + conjunction.end(), end)
-        spans.append((begin + conjunction.end(), rest.start() if rest else end))
-        if rest:
-            break
-    return spans if is_closed or len(spans) > 2 else []
+    return closed or len(parts)
 
 
 def _clause_end(mask: str, start: int) -> int:

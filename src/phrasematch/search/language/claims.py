@@ -36,7 +36,8 @@ _STEP = r"(?:\(?(?:[a-z]|[ivx]+|\d{1,2})\)|(?:[a-h]|\d{1,2})\.|[-•\u2013])"
 _ENDS = [
     rf";(?: ?{_AND}\b,?)? ?",
     r"(?<!\bNO)(?<!\bNOS)(?<![\d ]): (?!\d+\b(?![.)] [a-z]))",
-    rf"(?:, ?| )(?:{_AND},? )?(?=(?:further )?{_CLAUSE})",
+    rf"(?<!further)(?<!optionally)(?<!preferably)(?<!optionally,)(?<!preferably,)(?:, ?| )"
+    rf"(?:{_AND},? )?(?=(?:(?:further|optionally|preferably),? )?{_CLAUSE})",
     r"(?<=[a-z]{4}\.) (?=(?-i:[A-Z][a-z]* [a-z]))",
 ]
 _END = re.compile("|".join(_ENDS), re.IGNORECASE)
@@ -44,6 +45,8 @@ _NEXT_STEP = re.compile(rf"(?:[,.] (?:{_AND} )?| and (?=\S+ \w+ing ))(?={_STEP} 
 _NEXT_PART = re.compile(
     r", (?:and )?(?=(?:an?|at least one|one or more|two|means) )| and (?=means (?:for|to) )"
 )
+_FINITE = r"\b(?:is|are|has|have|comprises?|includes?)\b"
+_NEXT_STATEMENT = re.compile(rf", and (?=(?:the|said|an?|each) (?:[^\s,;]+ ){{1,10}}?{_FINITE})")
 _NEXT_ACT = re.compile(
     r", (?:and )?(?:then )?(?=[a-z]{2,}ing\b)(?!(?:compris|includ|hav|us|be|accord|depend)ing)"
 )
@@ -220,6 +223,8 @@ def _is_preamble(text: str) -> bool:
     """It names the whole, and holds no limitation of a dependent claim or of a bare `A method`."""
     if _past_lead_in(text):
         return False
+    if re.search(r": \S", text):
+        return False
     return bool(text[0].isupper() or re.search(rf"(?:{_TRANSITION},?|:)$", text))
 
 
@@ -237,6 +242,9 @@ def _cuts(claim: str) -> list[int]:
     if body and ";" not in mask:
         body_end = min((cut for cut in cuts if cut > body), default=len(mask))
         cuts.update(body + cut for cut in _listed(mask[body:body_end]))
+    for start, end in pairwise(sorted({*cuts, len(mask)})):
+        if verb := re.compile(rf"{_CLAUSE}.*?{_FINITE}").match(mask, start, end):
+            cuts.update(joint.end() for joint in _NEXT_STATEMENT.finditer(mask, verb.end(), end))
     for group, following in pairwise(whole):  # an element has at most one group
         joint = re.compile(rf",(?: {_AND})? | {_AND} ").search(mask, group.end, following.start)
         if not any(group.end <= cut <= following.start for cut in cuts):
@@ -271,6 +279,8 @@ def _listed(body: str) -> list[int]:
 
 
 def _says_something(text: str) -> bool:
+    if re.search(r"(?:comprise|include)s?: $", text):
+        return False
     limitation = _limitation(text.strip())
     return bool(content_words(limitation) or re.search(r"\w (?:is|are) \S|=", limitation))
 
@@ -292,5 +302,6 @@ def _past_lead_in(text: str) -> int:
 def _limitation(text: str) -> str:
     """Without what only joins it to the rest: references, numerals, `wherein` and `; and`."""
     text = _REFERENCE.sub("", html.unescape(text[_past_lead_in(text) :]))
-    text = _LEAD.sub("", tidy(_ASIDE.sub("", text)), count=1)
+    text = tidy(_ASIDE.sub("", text)).replace(" ,", ",")
+    text = _LEAD.sub("", text, count=1)
     return _TAIL.sub("", text, count=1)

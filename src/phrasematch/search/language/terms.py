@@ -12,11 +12,29 @@ from typing import NamedTuple
 
 import tantivy
 
-TERM_WORDS = 6
+TERM_WORDS = 8
 WORD = re.compile(r"[^\W_]+")
-_TOKEN = re.compile(r"(?i:and/or|e\.g\.|i\.e\.)|['’]s\b|\w+(?:[-‐/]\w+|\.\d+)*|\S")  # noqa: RUF001
+# The parts of a chemical name: `1,2-`, `N,N'-`, `(2R,3S)-`, `poly(vinyl alcohol)` and `Ca2+`.
+_PRIME = "['\u2019\u2032]"
+_LOCANTS = rf"(?:(?:\d+[a-z]?|[NOSα-ω]){_PRIME}*,)*(?:\d+[a-z]?|[NOSα-ω]){_PRIME}*(?=[-‐][^\d\s])"  # noqa: RUF001
+_BRACKET = r"[(\[](?:[^()\[\];]|[(\[][^()\[\];]*[)\]]){1,60}[)\]]"
+# After a word, these hold a plural, a reference numeral or an abbreviation.
+_NO_RADICAL = r"(?!\((?:e?s|\d+[a-z]?(?:[,;] ?\d+[a-z]?)*|(?![IVX]+\))[A-Z]{2,}s?)\)(?![\w-]))"
+_PIECE = rf"(?:{_LOCANTS}|\w+)"
+_NAME = (
+    rf"(?:(?=\S+[)\]][-‐]?[^\W\d]){_BRACKET}[-‐]?)?{_PIECE}"  # noqa: RUF001
+    rf"(?:[-‐/]{_PIECE}|\.\d+|\.su[bp]\.\w+|[-‐]?{_NO_RADICAL}{_BRACKET}\w*)*"  # noqa: RUF001
+    r"(?:\++(?![\w(]))?"
+)
+# Here a letter or a number is a name, and no reference numeral.
+_DESIGNATED = (
+    r"(?i:vitamin|hepatitis|influenza|immunoglobulin|coenzyme|cytochrome|protein|factor|type|class)"
+    r" (?:[IVX]+|[A-Z]\d*)\b(?!-)|(?i:type|interleukin|caspase) \d\d?\b(?![-.]\w)"
+)
+_TOKEN = re.compile(rf"(?i:and/or|e\.g\.|i\.e\.)|['’]s\b|{_DESIGNATED}|{_NAME}|\S")  # noqa: RUF001
 # `12`, `12a`, `3.5` and `10-14`, but not `3D`.
 _NUMERAL = re.compile(r"[\d.,/-]+(?:[a-z]|st|nd|rd|th)?")
+_KEEPS_CASE = re.compile(r"\w[A-Z]|[(\[,]\d*[A-Z]|^\d\S*-[A-Z]-|[A-Z]\w*\+")
 _SHORT_FORM = re.compile(r"(?=.*[A-Z].*[A-Z])[\w/-]{2,10}")
 
 
@@ -29,18 +47,16 @@ DETERMINERS = _words(
     """a an the said each every another its their his her any some such these those this no both
     first second third fourth fifth sixth one two three four five six several many various other
     same respective corresponding predetermined predefined preselected particular certain given
-    additional further novel new improved present plural multiple different desired preferred
-    exemplary suitable appropriate specific aforementioned above-mentioned so-called own entire
-    associated selected specified resulting resultant more most less least only few numerous
-    subsequent previous next following latter former individual separate unique typical convenient
-    conventional alternative actual known available necessary possible relevant optional single
-    timely acceptable common complete efficient exact accurate simple large small good better best
-    important significant considerable sufficient overall calculated computed determined generated
-    obtained acquired identified extracted received detected produced required reliable successful
-    likely straightforward arbitrary remaining unknown advantageous innovative inventive
-    sophisticated powerful effective precise proper correct excellent superior satisfactory
-    undesired unwanted usual ordinary traditional existing original final great greater larger
-    smaller substantial greatest equivalent identical distinct prior-art related chosen n m"""
+    additional further novel new improved present plural different desired preferred exemplary
+    suitable appropriate aforementioned above-mentioned so-called own entire associated selected
+    specified resulting resultant more most less least only few numerous subsequent previous next
+    following latter former typical convenient conventional alternative actual known available
+    necessary possible relevant optional timely acceptable good better best important significant
+    considerable sufficient overall calculated computed determined generated obtained acquired
+    identified extracted received detected produced required reliable successful likely
+    straightforward arbitrary remaining unknown advantageous innovative inventive sophisticated
+    powerful proper correct excellent satisfactory undesired unwanted usual ordinary traditional
+    existing great substantial greatest identical distinct prior-art related chosen n m"""
 )
 # These link two terms, whatever the lexicon calls them.
 LINKS = _words(
@@ -55,6 +71,16 @@ LINKS = _words(
     performs contains has have is are
     be anything something"""
 )
+# Before a noun, these links are adjectives: `relative humidity`.
+_ALSO_ADJECTIVES = _words("relative equal adjacent upstream downstream proportional prior")
+# Before these, a number or the like does not count, but names a kind: `three phase motor`.
+_KINDS = _words(
+    """dimensional way phase stroke photon harmonic order derivative messenger type squares
+    significant"""
+)
+_COUNTS = _words("one two three four five six first second third fourth least most n")
+_NO_MANNER = _words("typically specifically basically automatically periodically dynamically")
+_NOUN_BEFORE = _words("with from via through into between at")
 # Alone, these name nothing technical.
 GENERIC = _words(
     """method system apparatus device invention embodiment plurality claim step mean means process
@@ -72,7 +98,8 @@ GENERIC = _words(
 NOUNS = _words(
     """data media learning modeling training potential variable terminal transform net set die key
     current average routine recipient solvent liquid composite adhesive abrasive constant offset
-    bore saw coupling bearing relay clamp mount lock pump file tap cover handle spark lead stand"""
+    bore saw coupling bearing relay clamp mount lock pump file tap cover handle spark lead stand
+    harmonic"""
 )
 _EMPTY = _words(
     """method system apparatus device invention embodiment plurality claim step means be been was
@@ -109,7 +136,7 @@ def document_terms(sentences: Sequence[str]) -> list[list[Term]]:
 
 
 def _noun_phrases(sentence: str) -> Iterator[Term]:
-    tokens = list(_TOKEN.finditer(sentence))
+    tokens = _tokens(sentence)
     words = _spellings([token[0] for token in tokens], sentence)
     tags = _tags(words)
     for start, end in _noun_runs(words, tags):
@@ -118,9 +145,21 @@ def _noun_phrases(sentence: str) -> Iterator[Term]:
         is_named = _tag(wording) == "NN" and tags[start - 1 : start] == ["determiner"]
         is_gerund = end - start == 1 and _is_gerund(wording) and not is_named
         is_generic = wording in GENERIC or wording.split()[-1] in _EMPTY_HEADS
-        has_word = re.search(r"[^\W\d]{2}|\d[dD]$", wording)
+        has_word = re.search(r"[^\W\d]{2}|\d[dD]$|\w\+|[A-Z]\d+[A-Z]", wording)
         if has_word and not (is_generic or is_gerund):
             yield Term(tokens[start].start(), tokens[end - 1].end(), wording)
+
+
+def _tokens(sentence: str) -> list[re.Match[str]]:
+    """Without an abbreviation that interrupts its term, as in `magnetoresistive (MR) sensor`."""
+    tokens: list[re.Match[str]] = []
+    for token in _TOKEN.finditer(sentence):
+        tokens.append(token)
+        if token[0] == ")" and len(tokens) > 3:
+            before, bracket, short = (earlier[0] for earlier in tokens[-4:-1])
+            if bracket == "(" and _SHORT_FORM.fullmatch(short) and _tag(before.lower()) == "JJ":
+                del tokens[-3:]
+    return tokens
 
 
 def _noun_runs(words: list[str], tags: list[str]) -> Iterator[tuple[int, int]]:
@@ -201,7 +240,7 @@ def _spellings(words: list[str], sentence: str) -> list[str]:
     """Capitals mark an abbreviation, except in a title that is all capitals."""
     if sentence.isupper() and len(words) > 1:
         return [word.lower() for word in words]
-    return [word if re.search(r"\w[A-Z]", word) else word.lower() for word in words]
+    return [word if _KEEPS_CASE.search(word) else word.lower() for word in words]
 
 
 def _tags(words: list[str]) -> list[str]:
@@ -227,13 +266,13 @@ def _role(word: str, before: str, after: str, previous: str, opener: str) -> str
         return "other"
     if word == "set" and after in ("by", "to", "at", "forth"):
         return "other"
-    if after == "dimensional":
+    if _is_first_word(word, before, after, previous):
         return "adjective"
     if word in DETERMINERS or tag == "POS":
         return "determiner"
     if previous == "noun" and word.endswith("ed") and _is_nominal(after) and _tag(after) != "JJ":
         return "adjective"  # `charge coupled device`
-    if word in LINKS or not word[0].isalnum() or _NUMERAL.fullmatch(word):
+    if word in LINKS or not WORD.search(word) or _NUMERAL.fullmatch(word):
         return "other"
     opens = previous in ("determiner", "adjective")
     goes_on = _is_nominal(after)
@@ -269,14 +308,39 @@ def _role(word: str, before: str, after: str, previous: str, opener: str) -> str
         if opens:
             return "noun"
         if previous == "noun":
-            has_plural = _tag(f"{word}s") == "NNS"
-            return "noun" if tag == "NN" or (has_plural and not takes_object) else "other"
+            # After `a`, a verb would end in s: `an etch stop film`.
+            can_be_noun = _tag(f"{word}s") == "NNS" or (opener in _ARTICLES and goes_on)
+            return "noun" if tag == "NN" or (can_be_noun and not takes_object) else "other"
         follows_subject = previous == "plural" or before in _VERB_BEFORE
         is_verb = tag != "NN" or takes_object or (follows_subject and _can_be_verb(word))
         return "other" if is_verb else "noun"
-    if tag == "JJ":
+    if tag == "JJ" or (tag == "JJR" and goes_on):
         return "adjective"
     return "other"
+
+
+def _is_first_word(word: str, before: str, after: str, previous: str) -> bool:
+    """Whether it qualifies what follows, though elsewhere it counts, links or is a verb."""
+    if after == "dimensional" or (word in _COUNTS and after in _KINDS):
+        return True
+    if _is_manner(word):  # `electrically conductive layer`
+        is_attribute = _tag(after) in ("JJ", "VBN") or previous == "determiner"
+        return is_attribute and previous not in ("noun", "plural")
+    if word in ("acceptable", "significant"):
+        return previous == "adjective" and (_is_manner(before) or before in _COUNTS)
+    if previous in ("noun", "plural") or not _is_nominal(after):
+        return False
+    if word in _ALSO_ADJECTIVES:
+        return after != "art"
+    if word in LINKS or word in DETERMINERS:
+        return False
+    if _is_gerund(word):  # `with cooling water`, but not `of cooling water`
+        return before in _NOUN_BEFORE
+    return _tag(word) in ("VB", "VBP") and before in (*_NOUN_BEFORE, "in", "of")  # `in write mode`
+
+
+def _is_manner(word: str) -> bool:
+    return word.endswith(("ically", "thermally")) and word not in _NO_MANNER
 
 
 def _is_gerund(word: str) -> bool:
@@ -284,7 +348,7 @@ def _is_gerund(word: str) -> bool:
 
 
 def _is_nominal(word: str) -> bool:
-    if word in LINKS or word in DETERMINERS or not word[0].isalpha():
+    if word in LINKS or word in DETERMINERS or not re.search(r"^[^\W\d]|[^\W\d]{3}", word):
         return False
     return _tag(word) in ("NN", "NNS", "JJ")
 
@@ -304,9 +368,9 @@ def _tag(word: str) -> str:
         return "POS"
     if word in NOUNS:
         return "NN"
-    if word in ("fast", "worst", "upper", "lower", "forward", "back"):
+    if word in ("fast", "worst", "upper", "lower", "forward", "back", "higher", "multiple"):
         return "JJ"
-    if not word.islower():
+    if not word.islower() or " " in word or (len(word) > 1 and word.endswith((")", "+"))):
         return "NNS" if re.search("[A-Z]s$", word) else "NN"
     if tag := _lexicon().get(word):
         return {"NNP": "NN", "NNPS": "NNS", "FW": "NN"}.get(tag, tag)
