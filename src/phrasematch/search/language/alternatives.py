@@ -13,7 +13,8 @@ _OPENER = re.compile(
     r"|(?:at least one|one or more|any one|(?<=is )one|(?<=comprises )one) of"
     r"(?! (?:the )?(?:\w+ )?claims?\b))(?: the following(?: \w+(?=:))?)?(?P<colon> ?:)? "
     # A plain list, as in `is a ring, a lip, or a cord`.
-    r"|(?:(?<= is )|(?<= are ))(?!selected|chosen|\w+ed |\S+ (?:\S+ )?of )(?=(?:[^\s;]*[^\s,;] ){0,2}[^\s;]+, "
+    r"|(?:(?<= is )|(?<= are ))(?!selected|chosen|\w+ed |\S+ (?:\S+ )?of )"
+    r"(?=(?:[^\s;]*[^\s,;] ){0,2}[^\s;]+, "
     r"(?:[^;\s]*[^\s,;] |[^\s;]+, ){1,40}?(?:and/)?or )",
     re.IGNORECASE,
 )
