@@ -80,7 +80,7 @@ def assert_complete(text):
     text = " ".join(text.split())
     expected = ["Chart of claim 1", "pumps", "before 2016", date.today().isoformat(), "A note"]
     expected += [f"XX1 and {MARKUP} together answer 4 of 5 elements", "2 of 5", "1[3]", SENTENCE]
-    expected += ["[0012]", "Lacking: spring", "Conflict: open, not shut", "Nothing found"]
+    expected += ["[0012]", "Lacking: spring", "Disagrees: open, not shut", "Nothing found"]
     expected += ["Guessed: check valve = one-way valve", "does not judge novelty"]
     expected += [
         "Accepted",
@@ -149,6 +149,12 @@ def test_thirty_elements_and_ten_documents_can_be_read_on_a_laptop_and_on_paper(
         assert "1[30]" in first and "US20150123459A1" in first
 
 
+def test_empty_cells_in_a_row_share_a_line_and_can_still_be_reached():
+    text = chart_file(table([cell("XX1", n, "none") for n in (1, 2, 3)]), ".html").decode()
+    assert text.count("Nothing found") == 1
+    assert all(f'id="d1-e{number}"' in text for number in (1, 2, 3))
+
+
 def test_more_documents_get_a_second_overview():
     text = chart_file(large(11), ".html").decode()
     assert text.count('class="overview"') == 2
@@ -169,6 +175,7 @@ def test_the_workbook_shows_everything_and_tells_a_guess_from_a_quotation(decide
     ]
     assert len({sheet.cell(row, 2).fill.fgColor.rgb for row in range(3, 8)}) == 5
     assert sheet.freeze_panes == "B3" and sheet["C1"].hyperlink is None
+    assert sheet.row_dimensions[4].height >= 45
     assert book["Overview"]["C5"].hyperlink.location == "Chart!C5"
     header, *rows = book["Cells"].values
     answered = [row[header.index("answered")] for row in rows]
@@ -187,7 +194,7 @@ def test_the_word_file_has_two_columns_for_each_document(decided):
     assert [cell.text for cell in first.rows[0].cells] == ["Claim element", "Disclosure in XX1"]
     assert len(first.rows) == len(second.rows) == 6
     quotation = first.cell(2, 1).paragraphs[1]
-    assert quotation.text == f"“{SENTENCE}” ([0012])"
+    assert quotation.text == f"“{SENTENCE}” (XX1, [0012])"
     assert [run.text for run in quotation.runs if run.bold] == ["inlet"]
     assert [run.text for run in quotation.runs if run.italic] == ["one-way valve"]
     cells = [cell for table in document.tables for row in table.rows for cell in row.cells]

@@ -38,8 +38,8 @@ VERDICTS = {
         Verdict("partly", "partly", "◐", "FCF0C8", False, "something is lacking"),
         Verdict("conflict", "conflict", "≠", "F7D4D0", False, "the passage says otherwise"),
         Verdict("none", "", "·", "FFFFFF", False, "nothing was found"),
-        Verdict("accepted", "accepted", "✓", "8FD0A0", True, "you accepted or chose a passage"),
-        Verdict("rejected", "rejected", "✗", "E4E4E4", False, "you rejected every passage"),
+        Verdict("accepted", "accepted", "✓", "8FD0A0", True, "a person approved a passage"),
+        Verdict("rejected", "rejected", "✗", "E4E4E4", False, "a person rejected every passage"),
     ]
 }
 
@@ -108,6 +108,10 @@ class Cell:
         )
         return cls(label, element, verdict, passages, findings, comment)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.passages or self.comment)
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -129,8 +133,22 @@ class Reference:
         return cls(number, title, day, link if is_web else "", [Cell.of(row) for row in rows])
 
     @property
+    def id_parts(self) -> list[str]:
+        """Where a narrow column may break it: after the year, or before the kind code."""
+        return re.split(r"(?<=^[A-Z]{2}20\d\d)(?=\d{6})|(?<=\d)(?=[A-Z]\d?$)", self.id)
+
+    @property
     def answered(self) -> set[int]:
         return {place for place, cell in enumerate(self.cells) if cell.verdict.is_answered}
+
+    @property
+    def rows(self) -> list[list[tuple[int, Cell]]]:
+        """The cells with their numbers. Three or more empty ones in a row share a line."""
+        rows = []
+        for is_empty, group in groupby(enumerate(self.cells, 1), lambda pair: pair[1].is_empty):
+            numbered = list(group)
+            rows += [numbered] if is_empty and len(numbered) > 2 else [[pair] for pair in numbered]
+        return rows
 
     @property
     def tally(self) -> str:
@@ -201,7 +219,7 @@ def _runs(text: str, marks: list[list[int]], guesses: list[list[int]]) -> list[R
 def _findings(row: Mapping[str, Any]) -> list[str]:
     guessed = [match for match in writable(row["matches"]).split("; ") if " = " in match]
     findings = {
-        "Conflict": writable(row["conflict"]),
+        "Disagrees": writable(row["conflict"]),
         "Lacking": writable(row["missing"]),
         "Guessed": "; ".join(guessed),
     }

@@ -88,16 +88,15 @@ def _reference(document: Any, reference: Reference) -> None:
         element, disclosure = table.add_row().cells
         element.paragraphs[0].add_run(f"{cell.label} ").bold = True
         element.paragraphs[0].add_run(cell.element)
-        _disclosure(disclosure, cell)
+        _disclosure(disclosure, cell, reference.id)
 
 
-def _disclosure(target: Any, cell: Cell) -> None:
+def _disclosure(target: Any, cell: Cell, number: str) -> None:
     status = cell.verdict.name.capitalize() if cell.passages else NOTHING
     _aside(target.paragraphs[0], ". ".join([status, *cell.findings]) + ".")
-    target.paragraphs[0].paragraph_format.keep_with_next = bool(cell.passages) or None
     for passage in cell.passages:
         if not passage.is_rejected:
-            _quotation(target.add_paragraph(), passage)
+            _quotation(target.add_paragraph(), passage, number)
     # A filed chart does not quote what its author turned down.
     if rejected := [passage.citation for passage in cell.passages if passage.is_rejected]:
         _aside(target.add_paragraph(), f"Rejected: {'; '.join(rejected)}.")
@@ -107,7 +106,7 @@ def _disclosure(target: Any, cell: Cell) -> None:
         comment.add_run(cell.comment)
 
 
-def _quotation(paragraph: Any, passage: Passage) -> None:
+def _quotation(paragraph: Any, passage: Passage, number: str) -> None:
     paragraph.add_run("“")
     for text, kind in passage.runs:
         run = paragraph.add_run(text)
@@ -115,7 +114,7 @@ def _quotation(paragraph: Any, passage: Passage) -> None:
             run.bold = True
         elif kind == "guess":
             run.italic, run.underline = True, WD_UNDERLINE.DOTTED
-    paragraph.add_run(f"” ({passage.source})")
+    paragraph.add_run(f"” ({number}, {passage.source})")
 
 
 def _table(document: Any, headings: list[str], widths: tuple[float, ...]) -> Any:

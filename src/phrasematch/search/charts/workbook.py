@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,10 +13,12 @@ from openpyxl.cell.text import InlineFont
 from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.hyperlink import Hyperlink
+from openpyxl.worksheet.page import PageMargins
 
 from phrasematch.data.workbooks import CELL_LETTERS, WIDTHS
 from phrasematch.search.charts.layout import NOTHING, NOTICE, Cell, Chart, Reference, writable
 
+LINE_POINTS, ROW_POINTS = 15, 409  # the most that Excel allows a row
 HEADING = "F1F3F5"
 STYLES: dict[str, dict[str, Any]] = {
     "plain": {},
@@ -43,6 +46,8 @@ def chart_workbook(cells: pd.DataFrame) -> bytes:
     _overview(book.create_sheet("Overview"), chart)
     _table(book.create_sheet("Cells"), cells, chart)
     _about(book.create_sheet("About"), chart)
+    for title in ("Chart", "Overview", "About"):
+        _fit_rows(book[title])
     content = io.BytesIO()
     book.save(content)
     return content.getvalue()
@@ -75,12 +80,12 @@ def _grid(sheet: Any, chart: Chart, width: int, pages_across: int) -> None:
         heading = _put(sheet, 1, column, reference.id, HEADING)
         heading.font = Font(name="Calibri", size=11, bold=True)
         heading.hyperlink = reference.link or None
-        _put(sheet, 2, column, _description(reference, letters=width * 3), HEADING)
+        _put(sheet, 2, column, _description(reference, letters=width * 2), HEADING)
         sheet.column_dimensions[get_column_letter(column)].width = width
-    sheet.column_dimensions["A"].width = 50
+    sheet.column_dimensions["A"].width = 42
     sheet.freeze_panes = "B3"
     sheet.print_title_rows, sheet.print_title_cols = "1:2", "A:A"
-    _fit(sheet, pages_across)
+    _fit_pages(sheet, pages_across)
 
 
 def _description(reference: Reference, letters: int) -> str:
@@ -107,6 +112,7 @@ def _table(sheet: Any, cells: pd.DataFrame, chart: Chart) -> None:
             _set(sheet.cell(number, column), value)
     sheet.freeze_panes = "A2"
     sheet.auto_filter.ref = sheet.dimensions
+    _fit_pages(sheet, 1)
 
 
 def _about(sheet: Any, chart: Chart) -> None:
@@ -122,11 +128,23 @@ def _about(sheet: Any, chart: Chart) -> None:
         _put(sheet, row, 2, verdict.meaning)
     sheet.column_dimensions["A"].width = 14
     sheet.column_dimensions["B"].width = 110
-    _fit(sheet, 1)
+    _fit_pages(sheet, 1)
 
 
-def _fit(sheet: Any, pages_across: int) -> None:
+def _fit_rows(sheet: Any) -> None:
+    """LibreOffice would leave each row one line high."""
+    for row in sheet.iter_rows():
+        heights = []
+        for cell in row:
+            letters = int(sheet.column_dimensions[cell.column_letter].width * 0.95)
+            lines = str(cell.value or "").split("\n")
+            heights.append(sum(len(textwrap.wrap(line, letters)) or 1 for line in lines))
+        sheet.row_dimensions[row[0].row].height = min(LINE_POINTS * max(heights) + 3, ROW_POINTS)
+
+
+def _fit_pages(sheet: Any, pages_across: int) -> None:
     sheet.sheet_properties.pageSetUpPr.fitToPage = True
+    sheet.page_margins = PageMargins(left=0.4, right=0.4, top=0.5, bottom=0.5)
     sheet.page_setup.orientation = "landscape"
     sheet.page_setup.fitToWidth, sheet.page_setup.fitToHeight = pages_across, 0
 
