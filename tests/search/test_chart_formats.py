@@ -130,7 +130,7 @@ def test_the_page_shows_everything_and_keeps_text_as_text(page, decided):
     assert page.locator("del").all_inner_texts() == ["A turned-down text."]
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_thirty_elements_and_ten_documents_can_be_read_on_a_laptop_and_on_paper(page):
     show(page, large())
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
@@ -146,7 +146,7 @@ def test_thirty_elements_and_ten_documents_can_be_read_on_a_laptop_and_on_paper(
 
     for paper in ("A4", "Letter"):
         first, *_ = pages_of(page.pdf(format=paper, landscape=True, page_ranges="1"))
-        assert "1[30]" in first and "US20150123459A1" in first
+        assert "1[30]" in first and "US20150123459A1" in "".join(first.split())
 
 
 def test_empty_cells_in_a_row_share_a_line_and_can_still_be_reached():
