@@ -16,6 +16,8 @@ from phrasematch.search.language.terms import content_words
 
 log = logging.getLogger(__name__)
 
+# A longer text is an element even without a noun, as a formula is.
+LEAD_IN_LETTERS = 250
 _AND = r"(?:and/or|and|or)"
 _REFERENCE = re.compile(
     r"(?:\b(?:of|according(?: to)?|in accordance with|as (?:\w+ )?(?:forth )?in|(?:\w+ed) in) )?"
@@ -161,7 +163,8 @@ def split_elements(claim: str, number: int) -> list[Element]:
     lead_in = ""
     for start, end in pairwise([0, *_cuts(claim), len(claim)]):
         lead_in += claim[start:end]
-        if _says_something(lead_in):  # `A method comprising:` belongs to what follows
+        # `A method comprising:` belongs to what follows.
+        if len(lead_in) > LEAD_IN_LETTERS or _says_something(lead_in):
             texts.append(lead_in)
             lead_in = ""
     texts[-1:] = ["".join(texts[-1:]) + lead_in]
