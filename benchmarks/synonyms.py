@@ -1,89 +1,113 @@
-"""How well the synonyms that recipes/pretrained.py held out are found and scored.
+"""Whether the shipped models tell a synonym from a neighbour. Each pair is judged alone.
 
 It uses public names alone, so that it also runs with an earlier commit on the PYTHONPATH.
 """
 
 import argparse
 import os
-import random
-import re
-from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 from tables import record
 
 from phrasematch import Index, Matcher, read_pairs
 
-# Of each source.
-MOST_PAIRS = 100
+LABELS = Path(__file__).resolve().with_name("labels")
+# The ratings that recipes/statements.py gives to each kind of statement.
+SYNONYM, SIBLING, RELATED, UNRELATED = "3 4", "2c 1a 1d", "2a 2b 2c 1a 1b 1c 1d", "0"
+PAIRS_OF_A_KIND, CANDIDATES, ABSTRACTS = 300, 30, 5000
 
 
-def words(phrase):
-    """By their first letters, so that `valves` is no other word than `valve`."""
-    return {word[:5] for word in re.findall(r"\w+", phrase)}
-
-
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("label", help="The version's name in the table.")
-parser.add_argument("--synonyms", type=Path, required=True, help="The recipe's synonyms.csv.")
-parser.add_argument("--models", nargs="+", default=["pretrained-fast", "pretrained"])
-parser.add_argument("--data", type=Path, required=True)
-parser.add_argument("--work", type=Path, required=True)
-given = parser.parse_args()
-
-every = pd.read_csv(given.synonyms, keep_default_na=False).query("held_out")
-targets = {
-    text
-    for name in ("train", "validation")
-    for text in read_pairs(given.data / f"{name}.csv").target
-}
-given.work.mkdir(parents=True, exist_ok=True)
-os.chdir(given.work)
-
-shuffled = every.sample(frac=1, random_state=0)
-apart = shuffled[
-    [not words(a) & words(b) for a, b in zip(shuffled.anchor, shuffled.target, strict=True)]
-]
-searched = apart.groupby("source").head(MOST_PAIRS)
-phrases = sorted({*targets, *every.target})
-Index.build(phrases, "synonyms", precision="fp32")
-
-# A look-alike is a competition target that shares a word with the anchor, and has one of its own.
-holders, rng, triples = defaultdict(list), random.Random(0), []
-for text in sorted(targets - set(every.target)):
-    for word in words(text):
-        holders[word].append(text)
-for source, anchor, synonym in shuffled[["source", "anchor", "target"]].to_numpy():
-    own = words(anchor)
-    near = [text for word in sorted(own) for text in holders[word] if len(word) > 3]
-    if near := [text for text in near if own - words(text) and words(text) - own]:
-        triples.append((source, anchor, synonym, rng.choice(near)))
-triples = pd.DataFrame(triples, columns=["source", "anchor", "target", "other"])
-triples = triples.groupby("source").head(2 * MOST_PAIRS)
-
-for model in given.models:
-    matcher = Matcher.load(model)
-    index = Index.load("synonyms", model=matcher)
-    found = pd.Series(
-        [
-            synonym in [text for text in index.search(anchor, top=11).target if text != anchor][:10]
-            for anchor, synonym in zip(searched.anchor, searched.target, strict=True)
-        ],
-        searched.index,
+def judged(matcher, pairs):
+    """With the columns prediction, probability, and is_named if it is called a synonym."""
+    pairs = pairs.reset_index(drop=True)
+    relations = matcher.relations(pairs, independent=True)
+    return pairs.assign(
+        prediction=matcher.predict(pairs, independent=True),
+        probability=relations.probability,
+        is_named=relations.relation.isin(["synonym", "same"]),
     )
-    synonym, other = (
-        matcher.score(triples.anchor, triples[name], independent=True)
-        for name in ("target", "other")
-    )
+
+
+def held_out(args, *ratings):
+    stated = pd.read_csv(args.stated, keep_default_na=False, dtype=str).query("part == 'test'")
+    shuffled = stated[stated.ratings.isin(ratings)].sample(frac=1, random_state=0)
+    return shuffled.groupby(["source", "ratings"]).head(PAIRS_OF_A_KIND)
+
+
+def triples(matcher, name, args):
+    rows = pd.read_csv(LABELS / "triples.tsv", sep="\t").rename(columns={"term": "anchor"})
+    for context, label in ((rows.context, "With its class"), ("", "None")):
+        synonyms = judged(matcher, rows.assign(target=rows.synonym, context=context))
+        neighbours = judged(matcher, rows.assign(target=rows.neighbour, context=context))
+        shares = {
+            "The synonym scores higher": synonyms.prediction > neighbours.prediction,
+            "Synonyms named so": synonyms.is_named,
+            "Neighbours named synonyms": neighbours.is_named,
+        }
+        figures = {column: f"{values.mean():.1%}" for column, values in shares.items()}
+        record("triples", [{"Model": name, "Context": label, **figures}], keys=2)
+
+
+def validation(matcher, name, args):
+    pairs = read_pairs(args.data / "validation.csv", labelled=True)
+    alone = judged(matcher, pairs)
+    is_synonym, named = alone.score >= 0.75, alone[alone.is_named]
+    sure = named[named.probability.between(0.7, 0.9)]
     row = {
-        "Model": f"{given.label}`{model}`",
-        "In the top ten": f"{found.mean():.0%} of {len(found)}",
+        "Model": name,
+        "Pearson, in groups": f"{matcher.predict(pairs).corr(pairs.score):.4f}",
+        "Each pair alone": f"{alone.prediction.corr(alone.score):.4f}",
+        "Named synonyms that are": f"{is_synonym[alone.is_named].mean():.0%}",
+        "Synonyms found": f"{alone.is_named[is_synonym].mean():.0%}",
+        "Right, of those named at 70% to 90%": f"{(sure.score >= 0.75).mean():.0%} of {len(sure)}",
     }
+    record("pretrained", [row])
+
+
+def sources(matcher, name, args):
+    pairs = judged(matcher, held_out(args, SYNONYM, SIBLING, RELATED, UNRELATED))
+    by_kind = dict(list(pairs.groupby("ratings")))
+    plain = pd.concat([by_kind[RELATED], by_kind[UNRELATED]])
+    named = pairs.groupby(["ratings", "source"]).is_named.mean()
+    row = {"Model": name}
     row |= {
-        source: f"{share:.0%}" for source, share in found.groupby(searched.source).mean().items()
+        f"{source}: synonyms": named[SYNONYM, source] for source in ("WordNet", "Abbreviations")
     }
-    record(
-        "synonyms",
-        [{**row, "Above a look-alike": f"{(synonym > other).mean():.0%} of {len(triples)}"}],
-    )
+    row |= {f"{source}: siblings": share for source, share in named[SIBLING].items()}
+    row.pop("WordNet's opposites: siblings", None)  # too few
+    row["Related above unrelated"] = roc_auc_score(plain.ratings == RELATED, plain.prediction)
+    record("sources", [{key: x if key == "Model" else f"{x:.0%}" for key, x in row.items()}])
+
+
+def retriever(matcher, name, args):
+    """With as many results as candidates, the model changes only their order."""
+    pairs = held_out(args, SYNONYM, "3 4 2b").groupby("source").head(100)
+    phrases = sorted({*read_pairs(args.data / "train.csv").target, *pairs.anchor, *pairs.target})
+    Index.build(phrases, "phrases")
+    queries = pairs[["anchor"]].drop_duplicates()
+    results = Index.load("phrases", model=matcher).search(queries, top=CANDIDATES)
+    offered = set(zip(results.anchor, results.target, strict=True))
+    is_offered = pd.Series(map(offered.__contains__, zip(pairs.anchor, pairs.target, strict=True)))
+    shares = is_offered.groupby(pairs.source.to_numpy()).mean()
+    row = {"Retriever": args.label or "Now", "All": f"{is_offered.mean():.0%} of {len(pairs)}"}
+    record("retriever", [row | {source: f"{share:.0%}" for source, share in shares.items()}])
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (triples, validation, sources, retriever)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--label", default="", help="An earlier commit's name in the tables.")
+    parser.add_argument("--stated", type=Path, default="stated.csv", help="The recipe's, in WORK.")
+    parser.add_argument("--models", nargs="+", default=["pretrained", "pretrained-fast"])
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--work", type=Path, required=True)
+    args = parser.parse_args()
+    args.data = args.data.resolve()
+    os.chdir(args.work)
+    for model in args.models:
+        matcher = Matcher.load(model)
+        for part in args.parts:
+            parts[part](matcher, f"`{model}` {args.label}".strip(), args)

@@ -1,220 +1,305 @@
 """Makes the models that ship with the package. docs/pretrained.md has the commands.
 
-Each part keeps its work in the current folder, and resumes when it is run again.
+Each part reads the files of those before it from the current folder, and writes its own there.
 """
 
 import argparse
+import logging
+import random
 import shutil
-from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
-from typing import Any
 
-import onnx
+import numpy as np
 import pandas as pd
 import torch
-from graphs import write_weightless_graphs
-from labels import with_strangers, with_synonyms, without_some_contexts
-from onnxruntime.quantization.matmul_nbits_quantizer import (
-    DefaultWeightOnlyQuantConfig,
-    MatMulNBitsQuantizer,
+from families import family_pairs, spelling
+from inference import inference_logits
+from labels import Calibration, joined_labels, joined_scores, may_match, stated_labels
+from learning import RATINGS, Labels, Pace, Rows, judge, learn, make_rows
+from retriever import Embedder, fit_retriever
+from safetensors.torch import load_file, save_file
+from students import (
+    BASE,
+    BASE_RANK,
+    LARGE,
+    MINILM,
+    PINNED_BASE,
+    adapting,
+    between,
+    fast_student,
+    larger_student,
+    new_scorer,
+    trained,
 )
-from retriever import RANK, fit_retriever
-from safetensors.torch import save
-from synonyms import synonym_pairs
-from unlabelled import claim_terms, strangers, unlabelled_pairs
+from unlabelled import COLUMNS, contexts_of, searched_pairs, turned_pairs
 
-from phrasematch import Matcher, export, read_pairs, train
-from phrasematch.config import read_settings, validated
-from phrasematch.data.sources import SAMPLE
-from phrasematch.exporting.build import seal, write_with_checksums
-from phrasematch.exporting.graph import save_graph
-from phrasematch.model.backbones import load_pretrained
-from phrasematch.model.hub import pinned_folder
-from phrasematch.model.retriever import TUNED_FACTORS, Retriever
-from phrasematch.model.storage import (
-    load_scorer,
-    lora_factors,
-    merge_lora,
-    save_as_lora,
-    save_scorer,
-)
-from phrasematch.runtime import atomic, hardware
+from phrasematch.data.text import canonical
+from phrasematch.features.tokens import GroupTokenizer
+from phrasematch.model.hub import backbone_folder
+from phrasematch.model.storage import load_scorer
 from phrasematch.store.catalogue import PRETRAINED, PRETRAINED_FAST
-from phrasematch.store.exports import GRAPH, Export
-from phrasematch.store.runs import FULL, Run, read_fold_record
+from phrasematch.store.exports import Export
+from phrasematch.store.runs import Run
 
-BASE = {
-    "name": "cross-encoder/nli-deberta-v3-base",
-    "revision": "6c749ce3425cd33b46d187e45b92bbf96ee12ec7",
-}
-SHARED = {"rating_weight": 0.01, "batch_tokens": 1024, "dropout": 0.0}
-LARGER: dict[str, Any] = {
-    **SHARED,
-    "lora_rank": 12,
-    "head_learning_rate": 6e-4,
-    "layer_decay": 0.96,
-    "isolated": 0.6,
-    "small_groups": 0.05,
-    "epochs": 1,
-}
-# `pretrained` starts from this much of what `cpu-best` learnt, which saves it four epochs.
-START_RANK = 12
-# That `cpu-best` has these settings, and a run that starts from `pretrained` gets them too.
-SHORTER = {"epochs": 4, "awp": 0, "token_weight": 0, "orders": 1}
-FAST: dict[str, Any] = {
-    **SHARED,
-    "config": "minilm-l6",
-    "isolated": 1,
-    "small_groups": 0,
-    "loss": "mse",
-    "layer_decay": 0.9,
-    "awp": 0,
-    "epochs": 3,
-}
-# A teacher's score counts for less than a person's.
-TAUGHT_WEIGHT = 0.4
-SYNONYMS, TAUGHT, STRANGERS = Path("synonyms.csv"), Path("taught.csv"), Path("strangers.csv")
+log = logging.getLogger(__name__)
+
+TRIPLES = Path(__file__).parents[1] / "benchmarks/labels/triples.tsv"
+TERMS, STATED = Path("terms.csv"), Path("stated.csv")
+PAIRS, LABELS = Path("pairs.parquet"), Path("labels.parquet")
+LARGER, FAST, RETRIEVER = "larger.safetensors", "fast.safetensors", "retriever.safetensors"
+SHARP_LARGER, SHARP_FAST = f"sharp-{LARGER}", f"sharp-{FAST}"
+# Of each kind of pair: how often an epoch shows it, and its weight in the loss.
+JUDGE_DIET = {"rated": (4, 1.0), "stated": (1, 0.4)}
+STUDENT_DIET = {"rated": (8, 1.0), "turned": (2, 0.8), "stated": (1, 0.8), "searched": (1, 0.6)}
+# By then the students know the rated pairs by heart, and would learn nothing from them.
+LAST_DIET = {"family": (1, 1.0), "turned": (1, 1.0), "stated": (1, 0.7), "searched": (1, 1.0)}
+FAMILY_SYNONYM_WEIGHT = 1.6
+# The last lesson also spoils scores, so `pretrained` keeps only as much of it as it needs.
+SHARP_SHARE = 0.85
+# The share of the groups in which `pretrained` sees each target alone.
+ISOLATED = {"rated": 0.4, "turned": 0.4, "stated": 0.95, "searched": 0.9}
+RATED_ANCHORS = 12_000
 
 
 def read(file: Path) -> pd.DataFrame:
-    return pd.read_csv(file, keep_default_na=False, dtype={"rating": str})
+    return pd.read_csv(file, keep_default_na=False, dtype={"rating": str, "ratings": str})
 
 
-def label(given: argparse.Namespace) -> None:
-    synonyms = synonym_pairs(given.wordnet, given.thesaurus, given.data / "patents.csv")
-    atomic.write_text(SYNONYMS, synonyms.to_csv(index=False))
-    synonyms, rated = synonyms[~synonyms["held_out"]], read(given.data / "train_rated.csv")
-    pairs = unlabelled_pairs(rated, synonyms, claim_terms(given.data / "claims.tsv"))
-    teacher = Matcher.load(given.teacher, precision="auto")
-    rows = with_synonyms(pairs.assign(score=teacher.predict(pairs)), synonyms)
-    rows = without_some_contexts(rows, 0.3)
-    atomic.write_text(TAUGHT, rows.to_csv(index=False))
-    pairs = strangers(rows, synonyms)
-    atomic.write_text(STRANGERS, pairs.assign(score=teacher.predict(pairs)).to_csv(index=False))
+def state(args: argparse.Namespace) -> None:
+    """The patents' terms, and what people have stated of pairs."""
+    import statements
+    from patents import read_patents, term_table
+
+    patents, rng = list(read_patents(args.data)), random.Random(0)
+    table = term_table(patents)
+    table.to_csv(TERMS, index=False)
+    terms = set(table["term"])
+    sources = {
+        "WordNet": statements.wordnet(args.wordnet, rng),
+        "WordNet's opposites": statements.opposite_terms(args.wordnet, terms),
+        "NASA Thesaurus": statements.nasa(args.thesaurus, rng),
+        "CPC": statements.cpc(args.data / "cpc_groups.csv.xz", terms, rng),
+        "Abbreviations": statements.defined(patents, rng),
+        "Patents": statements.drafted(patents, terms, rng),
+        "Random": statements.unrelated(sorted(terms), 8000, rng),
+    }
+    statements.stated_pairs(sources).to_csv(STATED, index=False)
 
 
-def trained(
-    given: argparse.Namespace, name: str, settings: dict[str, Any], rated: pd.DataFrame, *extra: Any
-) -> Run:
-    return Run.named(
-        train(FULL, name=name, input=rated, extra=extra, threads=given.threads, **settings)
+def pair(args: argparse.Namespace) -> None:
+    """Every pair that is to be learnt, with its kind: rated, stated, turned or searched."""
+    rated = read(args.data / "train_rated.csv").merge(read(args.data / "folds.csv"))
+    rated = rated.assign(target=rated["target"].map(canonical), ratings=rated["rating"])
+    terms, stated = read(TERMS), read(STATED)
+    names = stated.loc[(stated["part"] == "train") & (stated["ratings"] == "3 4"), "anchor"]
+    rated_phrases = sorted({*rated["anchor"], *rated["target"]})
+    searchable = sorted({*terms["term"], *names, *rated_phrases})
+    phrases, embedder = sorted({*searchable, *stated["anchor"]}), Embedder(MINILM)
+    vectors = pd.DataFrame(embedder.all_vectors(embedder.tokens(phrases)).cpu().numpy(), phrases)
+
+    related, classed = rated[rated["score"] >= 0.5], terms[terms["context"] != ""]
+    classes = dict(zip(related["target"], related["context"], strict=True))
+    classes |= dict(zip(classed["term"], classed["context"], strict=True))
+    contexts = contexts_of(vectors, classes)
+    common = terms.loc[terms["patents"] >= 3, "term"]
+    anchors = sorted({*common, *names, *random.Random(0).sample(rated_phrases, RATED_ANCHORS)})
+    company = {
+        term: text.split("|") for term, text in terms[["term", "company"]].to_numpy() if text
+    }
+    searched = searched_pairs(anchors, vectors.loc[searchable], company)
+    kinds = {
+        "rated": pd.concat([rated, rated.assign(context="")]).drop(columns=["score", "rating"]),
+        "stated": stated.assign(context=stated["anchor"].map(contexts)),
+        "turned": turned_pairs(rated, least_score=0.5),
+        "searched": searched.assign(context=searched["anchor"].map(contexts)),
+    }
+    parts = [rows.assign(kind=kind).sort_values(COLUMNS[0]) for kind, rows in kinds.items()]
+    pairs = pd.concat(parts).drop_duplicates(COLUMNS).reset_index(drop=True)
+    pairs = pairs.fillna({"ratings": "", "part": "train", "fold": -1, "source": ""})
+    pairs = pairs[~_is_kept_back(pairs, stated, args.data)].reset_index(drop=True)
+    stated_labels(pairs).to_parquet(PAIRS)
+    log.info("Pairs: %s", pairs["kind"].value_counts().to_dict())
+
+
+def _is_kept_back(pairs: pd.DataFrame, stated: pd.DataFrame, data: Path) -> "pd.Series[bool]":
+    """The triples' pairs, the validation split's anchors, and other copies of held-out pairs."""
+    keys = {phrase: spelling(phrase) for phrase in {*pairs["anchor"], *pairs["target"]}}
+    anchors, targets = pairs["anchor"].map(keys), pairs["target"].map(keys)
+    triples = pd.read_csv(TRIPLES, sep="\t")[["term", "synonym", "neighbour"]].map(spelling)
+    tested = {"|".join(pair) for triple in triples.to_numpy() for pair in permutations(triple, 2)}
+    held_out = stated[stated["part"] != "train"]
+    unseen = held_out["anchor"].map(spelling) + "|" + held_out["target"].map(spelling)
+    validation = set(read(data / "validation.csv")["anchor"].map(spelling))
+    both, is_made = anchors + "|" + targets, pairs["kind"] != "rated"
+    is_copy = both.isin(set(unseen)) & is_made & (pairs["part"] == "train")
+    in_validation = is_made & (anchors.isin(validation) | targets.isin(validation))
+    return both.isin(tested) | is_copy | in_validation
+
+
+def _tested_phrases(data: Path) -> set[str]:
+    triples = pd.read_csv(TRIPLES, sep="\t")[["term", "synonym", "neighbour"]]
+    anchors = TRIPLES.with_name("anchors.txt").read_text("utf-8").splitlines()
+    return {*triples.to_numpy().flat, *anchors, *read(data / "validation.csv")["anchor"]}
+
+
+def _rows(
+    tokenizer: GroupTokenizer,
+    pairs: pd.DataFrame,
+    diet: dict[str, tuple[int, float]],
+    isolated: dict[str, float],
+) -> Rows:
+    parts = []
+    for kind, (passes, _) in diet.items():
+        rows = pairs[(pairs["kind"] == kind) & (pairs["part"] == "train")]
+        for seed in range(passes):
+            # The rated pairs are there twice. One pass in four takes those without their context.
+            is_shown = (rows["context"] == "") == (seed % 4 == 3)
+            shown = rows[is_shown] if kind == "rated" else rows
+            parts.append(make_rows(tokenizer, shown, isolated.get(kind, 1), seed))
+    return Rows.joined(parts)
+
+
+def _labels(pairs: pd.DataFrame, diet: dict[str, tuple[int, float]]) -> Labels:
+    weights = {kind: weight for kind, (_, weight) in diet.items()}
+    shares = pairs["kind"].map(weights).fillna(0)
+    shares[(pairs["kind"] == "family") & (pairs["ratings"] == "3 4")] *= FAMILY_SYNONYM_WEIGHT
+    return Labels.of(pairs.assign(weight=shares))
+
+
+def train_judge(args: argparse.Namespace) -> None:
+    """A large model learns people's labels but one fold's, and then judges each pair alone."""
+    torch.manual_seed(args.fold)
+    pairs, scorer = pd.read_parquet(PAIRS), new_scorer(LARGE, isolated=1, dropout=0.1)
+    scorer.network.word_embeddings.requires_grad_(False)
+    rows = _rows(scorer.tokenizer, pairs[pairs["fold"] != args.fold], JUDGE_DIET, {})
+    every_row = make_rows(scorer.tokenizer, pairs, isolated=1)
+    learn(scorer.network, rows, _labels(pairs, JUDGE_DIET), Pace(4e-5, 1e-3, 0.96, rows=16))
+    judged = judge(scorer.network, every_row, len(pairs))
+    save_file({"judged": judged.half()}, f"judge{args.fold}.safetensors")
+    held_out = (pairs["fold"] == args.fold) & (pairs["context"] != "")
+    scores = pd.Series(judged[:, 0].numpy())[held_out]
+    log.info("Pearson on fold %d, each pair alone: %.4f", args.fold, scores.corr(pairs["low"]))
+
+
+def see_groups(args: argparse.Namespace) -> None:
+    """Each fold of the runs scores every group as a whole, but the rated ones that it has seen."""
+    pairs = pd.read_parquet(PAIRS)
+    for run in map(Run.named, args.runs):
+        rows = None
+        for fold in (result.fold for result in run.results()):
+            if (file := Path(f"groups-{run.name}-{fold}.parquet")).exists():
+                continue
+            scorer = load_scorer(run.model(fold), torch.device("cpu"))
+            rows = rows or make_rows(scorer.tokenizer, pairs, isolated=0)
+            scores = pd.DataFrame({"score": judge(scorer.network, rows, len(pairs))[:, 0].numpy()})
+            scores[pairs["fold"].isin([-1, fold])].to_parquet(file)
+
+
+def label(args: argparse.Namespace) -> None:
+    pairs = pd.read_parquet(PAIRS)
+    files = {int(file.stem[-1]): file for file in Path().glob("judge?.safetensors")}
+    judges = {fold: load_file(file)["judged"].float() for fold, file in files.items()}
+    judged = torch.stack(list(judges.values())).mean(dim=0)
+    for fold, verdicts in judges.items():  # the others have seen these labels
+        held_out = torch.tensor((pairs["fold"] == fold).to_numpy())
+        judged[held_out] = verdicts[held_out]
+    inferred, asked = torch.zeros(len(pairs), 6), may_match(judged)
+    log.info("The inference model reads %d pairs.", asked.sum())
+    inferred[asked] = inference_logits(backbone_folder(BASE), pairs[asked.numpy()])
+    seen = [pd.read_parquet(file)["score"] for file in Path().glob("groups-*.parquet")]
+    in_groups = pd.concat(seen, axis=1).mean(axis=1).reindex(pairs.index)
+    judged[:, 0] = joined_scores(pairs, judged[:, 0], in_groups)
+
+    unseen = torch.tensor((pairs["fold"].isin(list(judges)) | (pairs["part"] == "dev")).to_numpy())
+    wanted = torch.tensor(pairs[RATINGS].to_numpy(np.float32))
+    calibration = Calibration.fit(judged[unseen], inferred[unseen], wanted[unseen])
+    ratings = calibration(judged, inferred).softmax(dim=1)
+    joined_labels(pairs, judged, ratings).to_parquet(LABELS)
+
+
+def larger(args: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    pairs, scorer = pd.read_parquet(LABELS), larger_student()
+    rows = _rows(scorer.tokenizer, pairs, STUDENT_DIET, ISOLATED)
+    with adapting(scorer.network, LARGER):
+        learn(scorer.network, rows, _labels(pairs, STUDENT_DIET), Pace(8e-4, 1e-3, 0.97, 64, 2))
+
+
+def fast(args: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    pairs, scorer = pd.read_parquet(LABELS), fast_student()
+    rows = _rows(scorer.tokenizer, pairs, STUDENT_DIET, {})
+    learn(scorer.network, rows, _labels(pairs, STUDENT_DIET), Pace(6e-4, 1e-3, 0.92, 128, 7))
+    save_file(scorer.network.half().state_dict(), FAST)
+
+
+def _last_lesson(data: Path, reminders: int) -> pd.DataFrame:
+    """The families' pairs, among about as many as `reminders` of each kind that was learnt."""
+    families = stated_labels(family_pairs(_tested_phrases(data)).query("part == 'train'"))
+    learnt = pd.read_parquet(LABELS).query("part == 'train' and kind != 'rated'")
+    # The teachers doubt many true synonyms, and those doubts are not to be learnt again.
+    is_doubted = (learnt["kind"] == "searched") & (learnt["3"] + learnt["4"] > 0.2)
+    parts = [families.assign(kind="family")]
+    for _, rows in learnt[~is_doubted].groupby("kind"):
+        groups = rows.groupby(["anchor", "context"]).ngroup()
+        drawn = groups.drop_duplicates().sample(frac=reminders / len(rows), random_state=0)
+        parts.append(rows[groups.isin(drawn)].assign(high=rows["low"]))
+    return pd.concat(parts, ignore_index=True)
+
+
+def sharpen_larger(args: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    pairs, scorer = _last_lesson(args.data, reminders=2500), larger_student()
+    rows = _rows(scorer.tokenizer, pairs, LAST_DIET, ISOLATED)
+    with adapting(scorer.network, SHARP_LARGER, start=LARGER):
+        learn(scorer.network, rows, _labels(pairs, LAST_DIET), Pace(3e-4, 1e-4, 0.97, 4))
+
+
+def sharpen_fast(args: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    pairs, scorer = _last_lesson(args.data, reminders=5000), trained(fast_student(), FAST)
+    rows = _rows(scorer.tokenizer, pairs, LAST_DIET, {})
+    learn(scorer.network, rows, _labels(pairs, LAST_DIET), Pace(1.5e-4, 1e-4, 0.92, 8, 2))
+    save_file(scorer.network.half().state_dict(), SHARP_FAST)
+
+
+def retriever(args: argparse.Namespace) -> None:
+    pairs = pd.read_parquet(LABELS).query("part == 'train'")
+    abstracts = list(read(args.data / "abstracts.csv.xz")["abstract"])
+    save_file(fit_retriever(MINILM, pairs, abstracts, steps=700), RETRIEVER)
+
+
+def pack(args: argparse.Namespace) -> None:
+    from packing import pack_adapter, pack_export
+
+    rated, output = read(args.data / "train_rated.csv"), args.output.absolute()
+    scorer = between(
+        trained(larger_student(), LARGER), trained(larger_student(), SHARP_LARGER), SHARP_SHARE
     )
-
-
-def of_low_rank(source: Run, target: Run) -> None:
-    """Fold 0, with each of its layers' matrices as an adapter could give it."""
-    scorer, result = load_scorer(source.model(0), torch.device("cpu")), source.result(0)
-    assert result is not None
-    backbone, original = scorer.network.backbone, load_pretrained(pinned_folder(**BASE))[0]
-    weights = original.state_dict()
-    others = {name: own for name, own in weights.items() if own.ndim < 2 or ".layer." not in name}
-    backbone.load_state_dict(others, strict=False)
-    factors = lora_factors(backbone, original, START_RANK)
-    backbone.load_state_dict(weights)
-    merge_lora(backbone, factors)
-    target.write_manifest(source.manifest())
-    save_scorer(scorer, target.tied(result, None), target.model(0))
-
-
-def larger(given: argparse.Namespace) -> None:
-    start = Run.named("start")
-    if not start.model(0).exists():
-        of_low_rank(Run.named("cpu-best"), start)
-    rated = read(given.data / "train_rated.csv")
-    extra = [(rated.assign(context=""), 1.0), (TAUGHT, TAUGHT_WEIGHT), (STRANGERS, TAUGHT_WEIGHT)]
-    run = trained(given, "larger", {**LARGER, "start_from": start.name}, rated, *extra)
-    pack(run, Run(given.output / PRETRAINED.name), BASE)
-
-
-def fast(given: argparse.Namespace) -> None:
-    rated = without_some_contexts(read(given.data / "train_rated.csv"), 0.1)
-    first = trained(given, "fast", FAST, rated, (TAUGHT, TAUGHT_WEIGHT))
-    mixed = with_strangers(read(TAUGHT), 0.35, 6).drop(columns="id")
-    last = {"start_from": first.name, "epochs": 1, "learning_rate": 2.5e-4}
-    run = trained(given, "fast-last", last, rated, (mixed, TAUGHT_WEIGHT))
-    pack_fast(run, Export(given.output / PRETRAINED_FAST.name))
-
-
-def retriever(given: argparse.Namespace) -> None:
-    rows = pd.concat([read(given.data / "train_rated.csv"), read(TAUGHT)])
-    tuned, stock = (Retriever.stock().embedder for _ in range(2))
-    fit_retriever(tuned, rows, hardware.set_up("auto", "auto", given.threads))
-    factors = lora_factors(tuned.backbone, stock.backbone, RANK)
-    atomic.write_bytes(given.output / PRETRAINED.name / TUNED_FACTORS.name, save(factors))
-
-
-def shipped_manifest(run: Run) -> Any:
-    """Without the hashes of the taught anchors, whose scores are no labels of anybody's data."""
-    manifest = replace(run.manifest(), source="train_rated.csv", prior_anchors=[], extra=[])
-    return replace(manifest, has_contexts=False, identical_is_one=True)
-
-
-def pack(run: Run, target: Run, base: dict[str, str]) -> None:
-    """As a run that holds LoRA's factors in place of the backbone."""
-    manifest, result = shipped_manifest(run), run.result(FULL)
-    assert result is not None
-    # A run that starts from it gets its settings, and a user's pairs have no ratings.
-    kept = manifest.config.model_dump(include={"backbone", "isolated"})
-    plain = {**read_settings("cpu-best"), **SHORTER, **kept}
-    target.write_manifest(replace(manifest, settings=validated(plain).recipe()))
-    scorer = load_scorer(run.model(FULL), torch.device("cpu"))
-    rank = START_RANK + manifest.config.lora_rank
-    save_as_lora(scorer, base, rank, target.tied(result, None), model := target.model(FULL))
-    write_weightless_graphs(load_scorer(model, torch.device("cpu")), model)
-    write_with_checksums(model, read_fold_record(model))
-    pairs = read_pairs(SAMPLE)
-    by_torch, by_graphs = (Matcher.load(target.folder, device=own) for own in ("auto", "cpu"))
-    assert abs(by_torch.predict(pairs) - by_graphs.predict(pairs)).max() < 1e-3
-
-
-def pack_fast(run: Run, target: Export) -> None:
-    """As an int8 export whose word embeddings have four bits, which saves 40 MB."""
-    with atomic.scratch(run.folder.with_name("packing")) as folder:
-        source, result = Run(folder / PRETRAINED.name), run.result(FULL)
-        assert result is not None
-        source.write_manifest(shipped_manifest(run))
-        scorer = load_scorer(run.model(FULL), torch.device("cpu"))
-        save_scorer(scorer, source.tied(result, None), source.model(FULL))
-        made = Export.named(export(source.folder, name="packed", int8=True, overwrite=True))
-    model = Run(made.content().folder).model(FULL)
-    graph, rows = onnx.load(model / GRAPH), scorer.network.word_embeddings.num_embeddings
-    table = {weight.name for weight in graph.graph.initializer if weight.dims[:1] == [rows]}
-    others = [node.name for node in graph.graph.node if not table.intersection(node.input)]
-    settings = DefaultWeightOnlyQuantConfig(64, True, op_types_to_quantize=("Gather",))
-    quantizer = MatMulNBitsQuantizer(graph, nodes_to_exclude=others, algo_config=settings)
-    quantizer.process()
-    save_graph(in_halves(quantizer.model.model), model / GRAPH)
-    seal(model)
-    made.write_record(replace(made.record(), checks=[]))  # they were made before that rounding
-    with atomic.staged(target.folder) as draft:
-        shutil.copytree(made.folder, draft)
-
-
-def in_halves(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Stores the larger float weights in 16 bits. ONNX Runtime casts them once, as it loads."""
-    for weight in model.graph.initializer:
-        name, values = weight.name, onnx.numpy_helper.to_array(weight)
-        if values.dtype == "float32" and values.size >= 1000:
-            weight.CopyFrom(onnx.numpy_helper.from_array(values.astype("float16"), f"{name}_half"))
-            cast = onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT)
-            model.graph.node.insert(0, cast)
-    return model
+    pack_adapter(scorer, PINNED_BASE, BASE_RANK, rated, Run(output / PRETRAINED.name))
+    scorer = trained(fast_student(), SHARP_FAST)
+    pack_export(scorer, rated, Export(output / PRETRAINED_FAST.name))
+    shutil.copyfile(RETRIEVER, output / PRETRAINED.name / RETRIEVER)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (label, larger, fast, retriever)}
+    labelling = state, pair, train_judge, see_groups, label
+    functions = *labelling, larger, fast, retriever, sharpen_larger, sharpen_fast, pack
+    parts = {function.__name__.replace("_", "-"): function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("parts", nargs="+", choices=parts)
-    add("--data", type=Path, required=True, help="Has train_rated.csv, patents.csv and claims.tsv.")
-    add("--teacher", default="teacher", help="The stack that labels.")
+    add("--data", type=Path, required=True, help="As in docs/results.md.")
     add("--wordnet", type=Path, default="/usr/share/wordnet", help="WordNet 3.0's folder.")
     add("--thesaurus", type=Path, default="thesaurus.csv", help="The NASA Thesaurus.")
-    add("--output", type=Path, default=PRETRAINED.folder.parent, help="Default: the package.")
-    add("--threads", type=int, default=0)
-    given = parser.parse_args()
-    for part in given.parts:
-        parts[part](given)
+    add("--fold", type=int, default=0, help="train-judge: the fold that it holds out.")
+    add("--runs", nargs="+", default=["cpu-best", "best"], help="see-groups: the teachers.")
+    add("--output", type=Path, default=PRETRAINED.folder.parent, help="pack. Default: the package.")
+    args = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+    for part in args.parts:
+        parts[part](args)
 
 
 if __name__ == "__main__":

@@ -1,65 +1,84 @@
-"""Teaches the retriever to bring a phrase near its synonyms and away from its look-alikes."""
+"""Teaches the retriever to bring a phrase near its synonyms and away from its neighbours."""
 
+import copy
 import random
-from collections import defaultdict
 
 import pandas as pd
 import torch
+from learning import DEVICE, autocast
 from peft import LoraConfig, LoraModel
+from torch import Tensor
 from torch.nn import functional
+from transformers import AutoModel, AutoTokenizer
 
-from phrasematch.model.embedder import Embedder
-from phrasematch.runtime.hardware import Hardware
-from phrasematch.training.techniques import rate_share
+from phrasematch.model.storage import lora_factors
+from phrasematch.training.optimizers import linear
 
-RANK, RATE, STEPS, ANCHORS, SHARPNESS, LONGEST = 16, 1.5e-3, 450, 128, 20, 12
+RANK, RATE, ANCHORS, SHARPNESS = 16, 1.5e-3, 1024, 20
+PHRASE_TOKENS, PASSAGE_TOKENS, PASSAGES = 12, 96, 48
 # In each step an anchor comes with one target from each of these bands of scores.
-CLOSE, DISTANT = 0.6, 0.3
+CLOSE, DISTANT = 0.62, 0.4
+# It also embeds abstracts, whose vectors are to stay as they were.
+PASSAGE_WEIGHT = 20
 
 
-def fit_retriever(embedder: Embedder, rows: pd.DataFrame, hardware: Hardware) -> None:
-    """Contrastive: among all of a step's targets, an anchor must pick its own close one."""
-    close, distant = defaultdict(list), defaultdict(list)
-    for anchor, target, score in zip(rows["anchor"], rows["target"], rows["score"], strict=True):
-        if score >= CLOSE and anchor != target:
-            close[anchor].append(target)
-        elif score <= DISTANT:
-            distant[anchor].append(target)
-    phrases = sorted({*rows["anchor"], *rows["target"]})
-    place, tokenizer = {phrase: at for at, phrase in enumerate(phrases)}, embedder.tokenizer
-    tokenizer.enable_truncation(LONGEST)
-    tokenizer.enable_padding(length=LONGEST)
-    ids = torch.tensor([one.ids for one in tokenizer.encode_batch(phrases)], device=hardware.device)
+class Embedder:
+    def __init__(self, backbone: str) -> None:
+        self.model = AutoModel.from_pretrained(backbone, dtype=torch.float32).to(DEVICE).eval()
+        self.tokenizer = AutoTokenizer.from_pretrained(backbone)
+
+    def tokens(self, texts: list[str], length: int = PHRASE_TOKENS) -> Tensor:
+        encoded = self.tokenizer(texts, padding="max_length", truncation=True, max_length=length)
+        return torch.tensor(encoded["input_ids"], device=DEVICE)
+
+    def vectors(self, tokens: Tensor) -> Tensor:
+        is_real = tokens != self.tokenizer.pad_token_id
+        with autocast():
+            states = self.model(input_ids=tokens, attention_mask=is_real.long())[0]
+        return functional.normalize((states.float() * is_real[..., None]).sum(dim=1))
+
+    @torch.no_grad()
+    def all_vectors(self, tokens: Tensor) -> Tensor:
+        return torch.cat([self.vectors(part) for part in tokens.split(2048)])
+
+
+def fit_retriever(
+    backbone: str, labelled: pd.DataFrame, passages: list[str], steps: int
+) -> dict[str, Tensor]:
+    """LoRA's factors. Among all of a step's targets, an anchor must pick its own close one."""
+    embedder = Embedder(backbone)
+    stock = copy.deepcopy(embedder.model)
+    codes, phrases = pd.factorize(pd.concat([labelled["anchor"], labelled["target"]]))
+    pairs = labelled.assign(anchor=codes[: len(labelled)], target=codes[len(labelled) :])
+    pairs = pairs[pairs["anchor"] != pairs["target"]]
+    distant = pairs[pairs["low"] <= DISTANT].groupby("anchor")["target"].agg(list).to_dict()
+    # The stock model finds what it has found already. Stated pairs are what it has to learn.
+    close = pairs[pairs["low"] >= CLOSE]
+    weights = close["kind"].map({"rated": 2, "stated": 3, "searched": 0.5, "turned": 0.25})
+    drawn = close.sample(steps * ANCHORS, replace=True, weights=weights, random_state=0)
+    phrase_tokens = embedder.tokens(list(phrases))
+    passage_tokens = embedder.tokens(passages, PASSAGE_TOKENS)
+    passage_vectors = embedder.all_vectors(passage_tokens)
 
     torch.manual_seed(0)
     lora = LoraConfig(r=RANK, lora_alpha=32, target_modules=["query", "key", "value", "dense"])
-    model = LoraModel(embedder.backbone, lora, "default").to(hardware.device).train()
-    optimizer = torch.optim.AdamW([w for w in model.parameters() if w.requires_grad], fused=True)
-    # An anchor with many close targets comes more often, but less than in proportion.
-    anchors = [anchor for anchor, own in close.items() for _ in range(round(len(own) ** 0.5))]
-    rng, wanted = random.Random(0), torch.arange(ANCHORS, device=hardware.device)
-    for step in range(STEPS):
-        drawn = rng.sample(anchors, ANCHORS)
-        texts = [*drawn, *(rng.choice(close[anchor]) for anchor in drawn)]
-        texts += [rng.choice(distant[anchor] or phrases) for anchor in drawn]
-        tokens = ids[[place[text] for text in texts]]
-        with hardware.autocast():
-            vectors = _vectors(model, tokens, tokens != embedder.specials.padding)
-        loss = functional.cross_entropy(SHARPNESS * vectors[:ANCHORS] @ vectors[ANCHORS:].T, wanted)
-        optimizer.param_groups[0]["lr"] = RATE * rate_share("linear", step, STEPS, 0.1)
-        loss.backward()
+    adapted, rng = LoraModel(embedder.model, lora, "default"), random.Random(0)
+    trained = [weight for weight in adapted.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(trained, fused=True)
+    wanted = torch.arange(ANCHORS, device=DEVICE)
+    for step, batch in enumerate(drawn[["anchor", "target"]].to_numpy().reshape(steps, -1, 2)):
+        anchors, targets = batch.T.tolist()
+        others = [rng.choice(distant.get(anchor) or range(len(phrases))) for anchor in anchors]
+        numbers = torch.tensor([*anchors, *targets, *others], device=DEVICE)
+        vectors = embedder.vectors(phrase_tokens[numbers])
+        logits = SHARPNESS * vectors[:ANCHORS] @ vectors[ANCHORS:].T
+        is_itself = numbers[:ANCHORS, None] == numbers[ANCHORS:]
+        loss = functional.cross_entropy(logits.masked_fill(is_itself, -SHARPNESS), wanted)
+        chosen = torch.randint(len(passages), [PASSAGES], device=DEVICE)
+        cosines = (embedder.vectors(passage_tokens[chosen]) * passage_vectors[chosen]).sum(dim=1)
+        optimizer.param_groups[0]["lr"] = RATE * linear(step, steps, round(0.1 * steps))
+        (loss + PASSAGE_WEIGHT * (1 - cosines.mean())).backward()
         optimizer.step()
         optimizer.zero_grad()
-    model.merge_and_unload()
-    torch.nn.Module.to(embedder.backbone, "cpu").eval()
-
-
-def _vectors(model: torch.nn.Module, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """Phrases of like length go together, which spares half of the padding."""
-    lengths, order = mask.sum(dim=1).sort()
-    parts = []
-    for rows, own in zip(order.chunk(4), lengths.chunk(4), strict=True):
-        ids, real = tokens[rows, : own[-1]], mask[rows, : own[-1]]
-        states = model(input_ids=ids, attention_mask=real.long())[0]
-        parts.append((states.float() * real[..., None]).sum(dim=1))
-    return functional.normalize(torch.cat(parts)[order.argsort()])
+    adapted.merge_and_unload()
+    return lora_factors(embedder.model.cpu(), stock.cpu(), RANK)

@@ -25,7 +25,9 @@ class MeanState(nn.Module):
 
 def main() -> None:
     folder = pinned_folder(STOCK, STOCK_REVISION)
-    backbone = AutoModel.from_pretrained(folder, add_pooling_layer=False, attn_implementation="eager").eval()
+    backbone = AutoModel.from_pretrained(
+        folder, add_pooling_layer=False, attn_implementation="eager"
+    ).eval()
     weights = {name: weight.detach().clone() for name, weight in backbone.named_parameters()}
     ids_shape = {0: torch.export.Dim("texts"), 1: torch.export.Dim("tokens", max=512)}
     program = torch.onnx.export(

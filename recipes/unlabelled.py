@@ -1,73 +1,73 @@
-"""Pairs of the kinds that a search meets, for a teacher to label."""
+"""Pairs of the kinds that a search meets, for the teachers to label."""
 
 import random
-from pathlib import Path
+from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 import torch
+from learning import DEVICE
+from torch import Tensor
 
-from phrasematch.data.text import canonical
-from phrasematch.documents.sentences import split_sentences
-from phrasematch.documents.terms import document_terms
-from phrasematch.model.retriever import Retriever
-from phrasematch.runtime.hardware import Hardware
-from phrasematch.training.distillation import made_pairs
-from phrasematch.training.fold import COLUMNS
-
-TURNED_PAIRS, SEARCHED_TARGETS, SEARCHED_TERMS = 40_000, 1_500, 750
-# A search's finds are drawn from this many nearest phrases. Those of a synonym are its look-alikes.
-NEAREST, FINDS, LOOK_ALIKES = 30, 12, 2
-STRANGERS_GROUPS, STRANGERS = 6_000, 4
+COLUMNS = ["anchor", "target", "context"]
+# A term's targets: its nearest, more of the nearest that share no word with it, and random ones.
+NEAREST, REWORDED, RANDOM = 12, 9, 2
+CANDIDATES = 120
+WITH_CONTEXT = 0.65
 
 
-def claim_terms(file: Path) -> list[str]:
-    claims = [line.split("\t")[1] for line in file.read_text("utf-8").splitlines()]
-    sentences = [own for claim in claims for own in document_terms(split_sentences(claim))]
-    return sorted({canonical(term.wording) for own in sentences for term in own})
+def nearest(queries: Tensor, known: Tensor, count: int) -> list[list[int]]:
+    known = known.to(DEVICE)
+    found = [(part.to(DEVICE) @ known.T).topk(count).indices for part in queries.split(2000)]
+    positions: list[list[int]] = torch.cat(found).tolist()
+    return positions
 
 
-def unlabelled_pairs(rated: pd.DataFrame, synonyms: pd.DataFrame, terms: list[str]) -> pd.DataFrame:
-    """Targets turned into anchors, synonyms among their look-alikes, and the retriever's finds."""
-    rng, anchors = random.Random(0), sorted(set(rated["anchor"]))
-    names = synonyms.groupby("anchor")["target"].agg(list)
-    phrases = sorted({*anchors, *rated["target"], *names.index, *terms})
-    embed = Retriever.stock().embedder
-    vectors = pd.DataFrame(embed(phrases, Hardware(torch.device("cpu"))), phrases)
+def searched_pairs(
+    anchors: list[str], vectors: pd.DataFrame, company: dict[str, list[str]]
+) -> pd.DataFrame:
+    """Each anchor with its nearest phrases, and with some that are only related, or not at all."""
+    rng, phrases = random.Random(0), list(vectors.index)
+    queries, known = torch.tensor(vectors.loc[anchors].to_numpy()), torch.tensor(vectors.to_numpy())
+    words = [set(phrase.split()) for phrase in phrases]
 
-    def nearest(texts: list[str], among: list[str], count: int) -> list[list[str]]:
-        known = torch.tensor(vectors.loc[among].to_numpy())
-        parts = torch.tensor(vectors.loc[texts].to_numpy()).split(1000)
-        places = torch.cat([(part @ known.T).topk(count).indices for part in parts])
-        return [[among[at] for at in row] for row in places.tolist()]
+    def targets(anchor: str, positions: list[int]) -> Iterator[str]:
+        anchor_words = set(anchor.split())
+        reworded = [near for near in positions[NEAREST:] if anchor_words.isdisjoint(words[near])]
+        further = rng.sample(positions[NEAREST:], 2)
+        for position in (*positions[:NEAREST], *reworded[:REWORDED], *further):
+            yield phrases[position]
+        yield from company.get(anchor, [])[:2]
+        yield from rng.sample(phrases, RANDOM)
 
-    turned = made_pairs(rated, TURNED_PAIRS, set(anchors), seed=0)
-    unused = sorted(set(rated["target"]) - {*anchors, *turned["anchor"], *names.index})
-    new = [*names.index, *rng.sample(unused, SEARCHED_TARGETS), *rng.sample(terms, SEARCHED_TERMS)]
-    # The teacher knows no anchor without a class, so each takes that of the nearest rated phrase.
-    classes = dict(zip(rated["target"], rated["context"], strict=True))
-    contexts = [classes[phrase] for [phrase] in nearest(new, sorted(classes), 1)]
-    groups = sorted(set(zip(rated["anchor"], rated["context"], strict=True)))
-    searches = [*zip(new, contexts, strict=True), *groups]
-    known, rows = rated.groupby("anchor")["target"].agg(set), []
-    finds = nearest([anchor for anchor, _ in searches], phrases, NEAREST)
-    for (anchor, context), near in zip(searches, finds, strict=True):
-        own = names.get(anchor, [])
-        targets = {*own, *rng.sample(near, LOOK_ALIKES if own else FINDS)}
-        targets |= {*rng.sample(phrases, rng.choice([0, 0, 1] if own else [0, 1, 2, 4]))}
-        rows += [(anchor, text, context) for text in sorted(targets - known.get(anchor, set()))]
-    pairs = pd.concat([turned, pd.DataFrame(rows, columns=COLUMNS)]).drop_duplicates()
-    return pairs.assign(id=np.arange(len(pairs)))[["id", *COLUMNS]]
+    rows = [
+        (anchor, target)
+        for anchor, positions in zip(anchors, nearest(queries, known, CANDIDATES), strict=True)
+        for target in dict.fromkeys(targets(anchor, positions))
+        if target != anchor
+    ]
+    return pd.DataFrame(rows, columns=["anchor", "target"])
 
 
-def strangers(taught: pd.DataFrame, synonyms: pd.DataFrame) -> pd.DataFrame:
-    """For some groups, random synonyms of other concepts.
+def contexts_of(vectors: pd.DataFrame, known: dict[str, str]) -> dict[str, str]:
+    """A phrase without a class takes its nearest phrase's. Many get none, as in many searches."""
+    rng, classed = random.Random(0), sorted(known)
+    queries, others = (
+        torch.tensor(vectors.to_numpy()),
+        torch.tensor(vectors.loc[classed].to_numpy()),
+    )
+    return {
+        phrase: known[classed[position]] if rng.random() < WITH_CONTEXT else ""
+        for phrase, [position] in zip(vectors.index, nearest(queries, others, 1), strict=True)
+    }
 
-    Without them a rare word would only ever be a synonym, and a student takes each one for that.
-    """
-    rng, names, rows = random.Random(0), sorted(set(synonyms["target"])), []
-    groups = rng.sample(list(taught.groupby(["anchor", "context"])), STRANGERS_GROUPS)
-    for (anchor, context), own in groups:
-        drawn = set(rng.sample(names, STRANGERS)) - set(own["target"])
-        rows += [(anchor, text, context) for text in sorted(drawn)]
+
+def turned_pairs(rated: pd.DataFrame, least_score: float) -> pd.DataFrame:
+    """A target that is close to its anchor becomes the anchor of the rest of its group."""
+    rows, taken = [], set(zip(rated["anchor"], rated["context"], strict=True))
+    for (anchor, context), group in rated.groupby(["anchor", "context"]):
+        phrases = {anchor, *group["target"]}
+        for turned in group.loc[group["score"] >= least_score, "target"]:
+            if (turned, context) not in taken:
+                taken.add((turned, context))
+                rows += [(turned, target, context) for target in sorted(phrases - {turned})]
     return pd.DataFrame(rows, columns=COLUMNS)

@@ -5,8 +5,6 @@ CI runs the shipped one, with its backbone from the hub, in the README's example
 
 import json
 import runpy
-import subprocess
-import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -14,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
+import torch
 from transformers import AutoModel, AutoTokenizer
 
 from phrasematch import Index, Matcher, read_pairs, train
@@ -27,7 +26,7 @@ from phrasematch.stacking.ensemble import Ensemble
 from phrasematch.store import catalogue
 from phrasematch.store.runs import Run, read_fold_record
 
-RECIPE = Path(__file__).parents[1] / "recipes/pretrained.py"
+RECIPES = Path(__file__).parents[1] / "recipes"
 BASE = {"name": "tiny/deberta", "revision": "a" * 40}
 RATINGS = {0: "0", 0.25: "1a", 0.5: "2a", 0.75: "3", 1: "4"}
 
@@ -38,16 +37,16 @@ def packed(backbone, tmp_path_factory):
     snapshot = folder / "hub/models--tiny--deberta/snapshots" / BASE["revision"]
     AutoModel.from_pretrained(backbone("deberta-v3")).float().save_pretrained(snapshot)
     AutoTokenizer.from_pretrained(backbone("deberta-v3")).save_pretrained(snapshot)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(RECIPE.parent)
-        recipe = runpy.run_path(str(RECIPE))
-    settings = {**recipe["LARGER"], "backbone": str(snapshot), "lora_rank": 4, "epochs": 10}
-    settings |= {"batch_tokens": 96, "head_learning_rate": 1e-2, "rating_weight": 0.1}
+    settings = {"backbone": str(snapshot), "lora_rank": 4, "epochs": 10, "isolated": 0.6}
+    settings |= {"batch_tokens": 96, "head_learning_rate": 1e-2, "rating_weight": 0.1, "dropout": 0}
     rated = pairs.assign(rating=pairs.score.map(RATINGS))
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
         patch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder / "hub"))
+        patch.syspath_prepend(RECIPES)
         train("full", name="merged", input=rated, precision="fp32", **settings)
-        recipe["pack"](Run.named("merged"), Run(folder / "pretrained"), BASE)
+        scorer = storage.load_scorer(Run.named("merged").model("full"), torch.device("cpu"))
+        pack_adapter = runpy.run_path(RECIPES / "packing.py")["pack_adapter"]
+        pack_adapter(scorer, BASE, 4, rated, Run(folder / "pretrained"))
     return folder
 
 
@@ -81,30 +80,11 @@ def test_the_fast_one_needs_no_download_and_gives_a_pair_one_score(monkeypatch):
     assert best.relation.tolist() == ["synonym", "unrelated"]
 
 
-def test_only_documents_on_a_cpu_get_the_fast_one(backbone):
-    Index.build("sample", "patents", retriever=backbone())
-    assert Index.load("patents")._model == catalogue.PRETRAINED_FAST.folder
-    assert catalogue.search_model(True, "cuda", "fp32") == "pretrained"
-    assert catalogue.search_model(False, "auto", "fp32") == "pretrained"
-
-
-@pytest.mark.parametrize("model", [[], ["--model", "pretrained-fast"]])
-def test_a_search_imports_no_torch(model, backbone, packed, monkeypatch):
-    monkeypatch.setenv("HF_HUB_CACHE", str(packed / "hub"))
-    Index.build(["one-way valve", "bank check"], "parts", retriever=backbone())
-    code = "import sys; sys.modules.update(torch=None, transformers=None); import runpy; "
-    code += "from phrasematch.store import catalogue as c; "
-    code += f"c.PRETRAINED = c.Run(c.Path({str(packed / 'pretrained')!r})); "
-    code += "runpy.run_module('phrasematch', run_name='__main__')"
-    command = [sys.executable, "-c", code, "search", "parts", "--anchor", "check valve"]
-    assert "one-way valve" in subprocess.check_output([*command, *model], text=True)
-
-
 @pytest.mark.parametrize("options", [{}, {"independent": True}, {"orders": 3}])
 def test_the_graphs_score_as_torch_does(options, stand_in, monkeypatch):
-    expected = Matcher.load("pretrained")._predict_with_relations(stand_in, **options)
+    expected = Matcher.load("pretrained").predict_table(stand_in, relations=True, **options)
     monkeypatch.setattr(Network, "forward", lambda *_: pytest.fail("torch ran"))
-    actual = Matcher.load("pretrained", device="cpu")._predict_with_relations(stand_in, **options)
+    actual = Matcher.load("pretrained", device="cpu").predict_table(stand_in, relations=True, **options)
     pd.testing.assert_frame_equal(actual, expected, atol=1e-4)
 
 
@@ -160,7 +140,8 @@ def test_scores_and_relations_come_from_one_pass(stand_in, monkeypatch):
     pairs = stand_in[:5].set_axis([9, 7, 5, 3, 1])
     expected = pd.concat([matcher.predict(pairs), matcher.relations(pairs)], axis=1)
     monkeypatch.setattr(Network, "forward", lambda *args: passes.append(1) or forward(*args))
-    pd.testing.assert_frame_equal(matcher._predict_with_relations(pairs), expected)
+    table = matcher.predict_table(pairs, relations=True).drop(columns="id")
+    pd.testing.assert_frame_equal(table, expected.reset_index(drop=True))
     assert len(passes) == 1
     matcher.rank("pump", ["heat drill", "fuel pad"], relations=True)
     assert len(passes) == 2

@@ -6,12 +6,6 @@ from contextlib import contextmanager
 import torch
 
 from phrasematch.config import Config
-from phrasematch.training.optimizers import rate_shares
-
-
-def rate_share(name: str, step: int, steps: int, warmup: float) -> float:
-    return rate_shares(Config(schedule=name, warmup=warmup), steps)[step]
-
 
 Weights = Mapping[str, torch.Tensor]
 
