@@ -1,6 +1,5 @@
 """Opens ONNX graphs, and adapts the weights of those that take them as inputs. No torch."""
 
-import json
 from pathlib import Path
 from typing import Any
 
