@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scores import run_name
-from tables import record
 
 from phrasematch import compare, list_runs, read_oof
 
@@ -89,4 +88,4 @@ if __name__ == "__main__":
     parser.add_argument("--work", type=Path, required=True)
     given = parser.parse_args()
     os.chdir(given.work)
-    record("seeds", list(map(summary, given.variants)))
+    print(pd.DataFrame(map(summary, given.variants)).to_string(index=False))

@@ -18,8 +18,8 @@ from phrasematch.data.contexts import read_titles
 from phrasematch.data.groups import group_pairs
 from phrasematch.model.scorer import Scorer
 from phrasematch.runtime import hardware
+from phrasematch.training.defaults import resolve
 from phrasematch.training.fold import FineTuning, Split
-from phrasematch.training.job import resolve
 from phrasematch.training.trainer import Trainer
 
 PEER_BATCH = 32
