@@ -264,6 +264,18 @@ def test_every_letter_lands_in_exactly_one_element(pieces):
         assert set(" ".join([element.required, *element.alternatives])) <= {*element.text, " "}
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("A system comprising a server, the system comprising: a port; and a disk.", "pre a b"),
+        ("A method comprising: dyeing; and drying.", "a b"),
+        ("A pump of steel.", "a"),
+    ],
+)
+def test_only_what_names_the_whole_is_a_preamble(text, expected):
+    assert labels(read_claim(text)) == " ".join(f"1[{name}]" for name in expected.split())
+
+
 def test_labels_go_on_past_z():
     claim = read_claim("7. A kit comprising: " + "a bolt; " * 27 + "and a nut.")
     assert labels(claim).endswith("7[y] 7[z] 7[aa] 7[ab]")

@@ -224,11 +224,10 @@ def _typed_label(label: re.Match[str]) -> str:
 
 def _is_preamble(text: str) -> bool:
     """It names the whole, and holds no limitation of a dependent claim or of a bare `A method`."""
-    if _past_lead_in(text):
+    if re.search(r": \S", text) or (_REFERENCE.search(text) and _past_lead_in(text)):
         return False
-    if re.search(r": \S", text):
-        return False
-    return bool(text[0].isupper() or re.search(rf"(?:{_TRANSITION},?|:)$", text))
+    announces = re.search(rf"(?:{_TRANSITION},?|:)$", text)
+    return bool(announces or (text[0].isupper() and not _past_lead_in(text)))
 
 
 def _cuts(claim: str) -> list[int]:
