@@ -29,7 +29,7 @@ def read_adapted(folder: Path, record: dict[str, Any], threads: int) -> tuple[We
     base = pinned_folder(**record["base"])
     backbone = {
         name.removeprefix("deberta."): weight
-        for name, weight in _mapped_weights(base / "model.safetensors").items()
+        for name, weight in mapped_weights(base / "model.safetensors").items()
     }
     merged = with_adapter(backbone, folder / folders.LORA)
     weights = {f"backbone.{name}": weight for name, weight in merged.items()}
@@ -58,7 +58,7 @@ def _tokenizer(base: Path) -> Tokenizer:
     return tokenizer
 
 
-def _mapped_weights(file: Path) -> Weights:
+def mapped_weights(file: Path) -> Weights:
     """The float32 tensors. safetensors would copy 400 MB of embeddings, of which few are read."""
     content = np.asarray(np.memmap(file, mode="r"))
     header_end = 8 + int.from_bytes(content[:8], "little")

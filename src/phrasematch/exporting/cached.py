@@ -5,6 +5,7 @@ It has no room in the package, and documents need too many pairs for float32.
 
 import logging
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,24 +31,35 @@ EMBEDDINGS = "backbone.embeddings.word_embeddings.weight"
 
 def int8_copy(run: Run, threads: int, rebuild: bool = False) -> Export:
     """Of a run whose folder has graphs that take the weights as inputs."""
-    from huggingface_hub import constants
-
     # The fold's record holds the checksums of the adapter and the revision of the backbone.
     records = (run.folder / Run.RECORD, run.model(FULL) / FOLD_RECORD)
     request = digest(ROUNDING_VERSION, *map(file_checksum, records))
+
+    def write(draft: Path) -> None:
+        _write(run, Run(draft / run.name), threads)
+        Export(draft).write_record(ExportRecord(run.name, True, [], request, ratings=True))
+
+    return Export(kept_folder(run.name, request, Export.RECORD, write, rebuild))
+
+
+def kept_folder(
+    name: str, request: str, last_file: str, write: Callable[[Path], None], rebuild: bool
+) -> Path:
+    """Where the int8 copy of that model is kept. `write` makes it, if `last_file` is not there."""
+    from huggingface_hub import constants
+
     cache = Path(constants.HF_ASSETS_CACHE, "phrasematch")
-    export = Export(cache / f"{run.name}-int8-{request}")
-    if (export.folder / Export.RECORD).exists() and not rebuild:
-        return export
+    folder = cache / f"{name}-int8-{request}"
+    if (folder / last_file).exists() and not rebuild:
+        return folder
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / ".lock"):
-        atomic.sweep(export.folder)
-        if rebuild or not (export.folder / Export.RECORD).exists():  # another may have made it
-            with atomic.staged(export.folder) as draft:
-                _write(run, Run(draft / run.name), threads)
-                Export(draft).write_record(ExportRecord(run.name, True, [], request, ratings=True))
-            log.warning("saved an int8 copy of %s in %s, for later searches.", run.name, cache)
-    return export
+        atomic.sweep(folder)
+        if rebuild or not (folder / last_file).exists():  # another may have made it
+            with atomic.staged(folder) as draft:
+                write(draft)
+            log.warning("saved an int8 copy of %s in %s, for later searches.", name, cache)
+    return folder
 
 
 def _write(run: Run, copy: Run, threads: int) -> None:
@@ -58,7 +70,7 @@ def _write(run: Run, copy: Run, threads: int) -> None:
     check_files(source, record)
     weights, tokenizer = read_adapted(source, record, threads)
     model = onnx.load(source / GRAPH)
-    _store_weights(model, weights)
+    store_weights(model, weights)
     target.mkdir(parents=True)
     onnx.save(model, target / GRAPH)
     write_tokenizer(target, tokenizer)
@@ -67,7 +79,7 @@ def _write(run: Run, copy: Run, threads: int) -> None:
     seal(target)
 
 
-def _store_weights(model: Any, weights: dict[str, NDArray[np.float32]]) -> None:
+def store_weights(model: Any, weights: dict[str, NDArray[np.float32]]) -> None:
     """Put the weights into the graph in place of those inputs, and round the backbone's."""
     from onnx.numpy_helper import from_array
 

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 Weights = dict[str, NDArray[Any]]
 
 
-def open_graph(file: Path, threads: int) -> onnxruntime.InferenceSession:
+def open_graph(file: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
