@@ -1,4 +1,4 @@
-"""Exports the backbone of `pretrained` as the graph that charts run. It takes the weights as inputs.
+"""Exports the backbone of `pretrained` as the graph that charts run, with the weights as inputs.
 
 This is DeBERTa for one sequence, without the work that transformers repeats at every call: the
 projections of positions, distances that do not occur, and the last layer for all but one token.
@@ -32,7 +32,9 @@ def norm(weights: Weights, name: str, states: Tensor) -> Tensor:
 
 def attention(weights: Weights, name: str, states: Tensor, rows: Tensor, places: Tensor) -> Tensor:
     def by_head(role: str) -> Tensor:
-        return linear(weights, f"{name}.{role}_proj", states).unflatten(1, (HEADS, -1)).transpose(0, 1)
+        return (
+            linear(weights, f"{name}.{role}_proj", states).unflatten(1, (HEADS, -1)).transpose(0, 1)
+        )
 
     def positions(role: str) -> Tensor:
         return weights[f"{name}.{role}_proj.positions"].index_select(0, rows).permute(1, 2, 0)

@@ -16,7 +16,7 @@ from phrasematch.data.tables import Source, TableLike
 from phrasematch.errors import PhraseMatchError, check_count, validated_as
 from phrasematch.runtime.console import console
 from phrasematch.runtime.cores import Device, Precision
-from phrasematch.search.charts.cells import best_answered_first, chart_cells, nearest_documents
+from phrasematch.search.charts.term_cells import best_answered_first, chart_cells, nearest_documents
 from phrasematch.search.charts.writing import chart_output, write_chart
 from phrasematch.search.index import indexing
 from phrasematch.search.index.collection import Collection

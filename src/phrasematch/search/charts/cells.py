@@ -1,79 +1,96 @@
-"""Sets a claim's elements against documents: a cell is the sentence that answers best."""
+"""Sets a claim's elements against documents. A cell depends on its element and document alone."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from phrasematch.errors import PhraseMatchError
-from phrasematch.search.index.answers import Answer, find_answers
-from phrasematch.search.index.collection import Collection, Numbers
-from phrasematch.search.index.ranking import Query, best_estimated
-from phrasematch.search.scoring import LazyScorer
+from phrasematch.search.charts.candidates import Sentences
+from phrasematch.search.charts.judges import Judges
+from phrasematch.search.charts.passages import ANSWERED, NONE, STATUSES, Passage, read_passages
+from phrasematch.search.charts.wording import Comparison, Limitation, joined
+from phrasematch.search.language.claims import Element
+from phrasematch.search.language.matches import Sentence
+from phrasematch.search.language.terms import content_words, document_terms
+from phrasematch.search.reading.documents import Paragraph
 
-# The pairs of terms that the model judges for each document.
-PAIRS = 24
-# With less of an element answered, a sentence mostly shares one common term with it.
-LEAST_COVERAGE = 0.2
+__all__ = ["ANSWERED", "STATUSES", "ChartedDocument", "Judges", "chart_cells", "quoted"]
 
 
-def nearest_documents(collection: Collection, claim: str, allowed: Numbers, top: int) -> list[int]:
-    if not len(allowed):
-        raise PhraseMatchError("no document passes the filters. Widen --before or --cpc.")
-    return best_estimated(collection, [Query.of(claim, collection)], allowed, top)
+class ChartedDocument(NamedTuple):
+    about: dict[str, Any]
+    """Its columns, such as `id` and `title`."""
+    paragraphs: Sequence[Paragraph]
+    context: str = ""
+    """The patent class in which terms are compared."""
 
 
 def chart_cells(
-    collection: Collection,
-    scorer: LazyScorer,
-    elements: Sequence[str],
-    documents: Sequence[int],
-    context: str,
+    elements: Sequence[Element], documents: Sequence[ChartedDocument], judges: Judges
 ) -> pd.DataFrame:
     """A row for each document and element."""
-    queries = [Query.of(element, collection) for element in elements]
-    terms = [query.anchor.terms for query in queries]
-    introduced = _introduced(terms)
-    answers = find_answers(collection, scorer, queries, documents, context, PAIRS)
+    limitations = [_limitations(element) for element in elements]
     rows = []
     for document in documents:
-        for position, answer in enumerate(answers[document]):
-            element = {"number": position + 1, "element": elements[position]}
-            cell = _cell(answer, terms[position], introduced[position])
-            rows.append(element | collection.about(document) | cell)
+        sentences = Sentences(document.paragraphs, judges.embed)
+        for number, (element, wanted) in enumerate(zip(elements, limitations, strict=True), 1):
+            candidates = sentences.candidates(wanted, with_title=element.is_preamble)
+            passages = read_passages(candidates, judges, document.context)
+            row = {"number": number, "label": element.label, "element": element.text}
+            rows.append(row | document.about | _cell(passages, wanted, document.paragraphs))
     return pd.DataFrame(rows)
 
 
-def best_answered_first(cells: pd.DataFrame) -> pd.DataFrame:
-    totals = cells.groupby("id")["score"].transform("sum")
-    return cells.iloc[np.argsort(-totals, kind="stable")].reset_index(drop=True)
+def quoted(element: str, paragraph: Paragraph, position: int) -> dict[str, Any]:
+    """As a passage of a cell, a paragraph that the user chose. No model reads it."""
+    [terms] = document_terms([paragraph.text])
+    sentence = Sentence(paragraph.section, paragraph.text, terms)
+    return _shown(Comparison(Limitation.of(element), sentence), paragraph, position)
 
 
-def _introduced(terms_of_elements: Sequence[list[str]]) -> list[set[str]]:
-    """The terms that each element brings in, or all of its own if it brings in none.
-
-    `a lamp that shows wear of said membrane` is not answered by the membrane alone.
-    """
-    introduced, seen = [], set[str]()
-
-    def refers_back(term: str) -> bool:
-        """`the pump` may refer to `a dosing pump`."""
-        return any(f" {earlier}".endswith(f" {term}") for earlier in seen)
-
-    for terms in terms_of_elements:
-        new = {term for term in terms if not refers_back(term)}
-        introduced.append(new or set(terms))
-        seen.update(terms)
-    return introduced
+def _limitations(element: Element) -> list[Limitation]:
+    # `a seal of a material, cork` must not make a term of `material cork`.
+    joint = ", " if content_words(element.required.rpartition(" ")[2]) else " "
+    texts = [element.required + joint + alternative for alternative in element.alternatives]
+    return [Limitation.of(text.strip()) for text in texts or [element.required or element.text]]
 
 
-def _cell(answer: Answer, terms: list[str], introduced: set[str]) -> dict[str, Any]:
-    for quote in answer.quotes:
-        matched = {match.term for match in quote.matches}
-        if quote.coverage >= LEAST_COVERAGE and matched & introduced:
-            missing = ", ".join(term for term in terms if term not in matched)
-            found = {"score": quote.coverage, **quote.columns()}
-            return found | {"missing": missing, "marks": quote.marks()}
-    nothing = {"score": 0.0, "field": "", "sentence": "", "matches": ""}
-    return nothing | {"missing": ", ".join(terms), "marks": []}
+def _cell(
+    passages: list[Passage], limitations: list[Limitation], paragraphs: Sequence[Paragraph]
+) -> dict[str, Any]:
+    if not passages:
+        terms = dict.fromkeys(term for limitation in limitations for term in limitation.terms)
+        texts = dict.fromkeys(["field", "citation", "sentence", "matches"], "")
+        lacking = {"missing": ", ".join(terms), "conflict": "", "marks": [], "passages": []}
+        return {"score": 0.0, "status": NONE} | texts | lacking
+    shown = []
+    for passage in passages:
+        comparison, position = passage.candidate.comparison, passage.candidate.paragraph
+        shown.append(
+            _shown(comparison, paragraphs[position], position) | {"status": passage.status}
+        )
+    best, first = passages[0], shown[0]
+    return {
+        "score": best.score,
+        "status": best.status,
+        "field": first["field"],
+        "citation": first["citation"],
+        "sentence": first["text"],
+        "matches": first["matches"],
+        "missing": ", ".join(best.missing),
+        "conflict": best.conflict,
+        "marks": joined(first["text"], first["marks"] + first["guesses"]),
+        "passages": shown,
+    }
+
+
+def _shown(comparison: Comparison, paragraph: Paragraph, position: int) -> dict[str, Any]:
+    return {
+        "text": comparison.sentence.text,
+        "field": paragraph.section,
+        "citation": paragraph.citation,
+        "paragraph": position,
+        "matches": comparison.summary(),
+        "marks": comparison.quotation_marks(),
+        "guesses": comparison.guess_marks(),
+    }

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Vectors = NDArray[np.float32]
 Embed = Callable[[list[str]], Vectors]
+# Of the inference model's probabilities.
+LIKELY, SURE = 0.5, 0.9
 
 
 class Inference(NamedTuple):

@@ -26,7 +26,9 @@ _OPPOSITES = """
     agonist/antagonist hydrophilic/hydrophobic soluble/insoluble organic/inorganic analog/digital
     synchronous/asynchronous symmetric/asymmetric wired/wireless oxidizing/reducing
 """
-_LOCANT = r"(?:\d+[a-z]?|[NOSDL]|[α-ω])['′]*|\((?:\d*[RSEZ+−±-],?)+\)|cis|trans|ortho|meta|para|[omp]"  # noqa: RUF001
+_LOCANT = (
+    r"(?:\d+[a-z]?|[NOSDL]|[α-ω])['′]*|\((?:\d*[RSEZ+−±-],?)+\)|cis|trans|ortho|meta|para|[omp]"  # noqa: RUF001
+)
 # A name with what tells it from its kin: `1,2-dichloroethane`, `Fe(III)`, `IL-6`, `SEQ ID NO: 7`.
 _MARKED_NAMES = [
     re.compile(rf"(?<![\w,.])(?P<mark>(?:(?:{_LOCANT})[,-])+)(?<=-)(?P<name>[A-Za-z]{{4,}})"),
@@ -35,12 +37,13 @@ _MARKED_NAMES = [
     re.compile(r"\b(?P<name>SEQ ID) NOS?\b[.: ]*(?P<mark>\d+)", re.IGNORECASE),
     re.compile(r"\b(?P<name>[Vv]itamin|[Tt]ype|[Hh]epatitis) (?P<mark>[A-Z]\d*|I+|\d)\b"),
 ]
+_JOINT = "and|or|but|of|to|in|on|at|by|for|with|from|that|which|is|are|an?|the"
 _NEGATED = re.compile(
-    r"\b(?:no|not|never|cannot|without|neither|nor|lacks?|lacking|(?:free|devoid|absence|instead) of"
-    r"|rather than) (?!(?:only|limited|shown|necessarily|\w+ than)\b)"
+    r"\b(?:no|not|never|cannot|without|neither|nor|lacks?(?! of)|lacking|rather than"
+    r"|(?:free|devoid|absence|lack|instead) of) (?!(?:only|limited|shown|necessarily|\w+ than)\b)"
     r"(?:(?:be|been|being|have|having|contain|include|comprise|require|requiring|use|using|need"
     r"|for|of|an?|the|any|said) )*"
-    r"(?P<scope>(?:(?!(?:and|or|but|of|to|in|on|at|by|for|with|from|that|which|is|are|an?|the)\b)[\w-]+ ?){1,3})"
+    rf"(?P<scope>(?:(?!(?:{_JOINT})\b)[\w-]+ ?){{1,3}})"
     r"|\bnon-(?P<prefixed>\w+)|\b(?P<suffixed>\w+)-free\b",
     re.IGNORECASE,
 )

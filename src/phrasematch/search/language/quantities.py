@@ -42,17 +42,30 @@ _OTHERS = [
 _UNITS = {
     prefix + unit: (unit, factor) for unit in _METRIC for prefix, factor in _PREFIXES.items()
 } | {name: (unit, factor) for unit, factor, names in _OTHERS for name in names.split()}
-_COUNTS = dict(zip(["two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], range(2, 11), strict=True))
+_COUNTS = dict(
+    zip(
+        ["two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"],
+        range(2, 11),
+        strict=True,
+    )
+)
 
-_LOWER = "at least|(?:no|not) less than|(?:more|greater|higher|larger|longer) than|above|over|exceeding|[>≥]"
-_UPPER = "at most|up to|(?:no|not) (?:more|greater) than|(?:less|lower|smaller|fewer|shorter) than|below|under|[<≤]"
+_LOWER = (
+    "at least|(?:no|not) less than|(?:more|greater|higher|larger|longer) than"
+    "|above|over|exceeding|[>≥]"
+)
+_UPPER = (
+    "at most|up to|(?:no|not) (?:more|greater) than|(?:less|lower|smaller|fewer|shorter) than"
+    "|below|under|[<≤]"
+)
 _ROUGHLY = r"(?:about|approximately|around|~) ?"
 _NUMBER = rf"(?:[-−](?=\d))?(?:\d{{1,3}}(?:,\d{{3}})+|\d*\.\d+|\d+)|(?i:{'|'.join(_COUNTS)})\b"  # noqa: RUF001
 _UNIT = r"(?:(?:wt|mol|vol)\.? ?)?%|(?:°|degrees) ?(?:Celsius|[CF])\b|[°℃]|[^\W\d]+(?:/[^\W\d]+)?"
 _AMOUNT = re.compile(
     rf"(?<![\w.,-])(?:(?:(?P<lower>{_LOWER})|(?P<upper>{_UPPER}))(?: or equal to)? ?)?"
     rf"(?P<between>between )?(?P<roughly>{_ROUGHLY})?"
-    rf"(?:(?P<first>{_NUMBER}) ?(?P<first_unit>{_UNIT})??\.? ?(?:to|[-–]|(?(between)and|to)) ?(?:{_ROUGHLY})?)?"  # noqa: RUF001
+    rf"(?:(?P<first>{_NUMBER}) ?(?P<first_unit>{_UNIT})??\.? ?"
+    rf"(?:to|[-–]|(?(between)and|to)) ?(?:{_ROUGHLY})?)?"  # noqa: RUF001
     rf"(?P<last>{_NUMBER})(?: or (?P<count_side>more|fewer))?(?P<gap>[ -]?)(?P<unit>{_UNIT})"
     r"(?:\.? or (?P<side>more|greater|higher|above|less|lower|below))?"
 )
@@ -77,7 +90,7 @@ def quantities(text: str) -> Iterator[Quantity]:
         if amount := _AMOUNT.match(re.sub(r"(\d)(?![\d.]| ?(?:to|and|-))", r"\1 pH", scale[2])):
             yield _quantity(amount, scale[1], 1)._replace(text=scale[0])
     for amount in _AMOUNT.finditer(text):
-        if unit := _unit(amount):
+        if unit := _unit(amount) or _counted(amount):
             yield _quantity(amount, *unit)
 
 
@@ -85,11 +98,21 @@ def _unit(amount: re.Match[str]) -> tuple[str, float] | None:
     """None for a reference numeral, as in `the valve 12 opens` and `the arm 12A`."""
     name = amount["unit"]
     is_suffix = len(name) == 1 and name.isalpha() and not amount["gap"]
-    if known := _known(name):
-        return None if is_suffix and name not in "VM" else known
-    is_count = amount["last"].lower() in _COUNTS or amount["lower"] or amount["upper"] or amount["first"]
-    is_plural = singular(name) != name and len(name) > 3
-    return (singular(name).lower(), 1) if is_count and is_plural else None
+    return None if is_suffix and name not in "VM" else _known(name)
+
+
+def _counted(amount: re.Match[str]) -> tuple[str, float] | None:
+    """The plural after a number: `two curved blades`. A bare figure may be a reference numeral."""
+    is_count = (
+        amount["last"].lower() in _COUNTS or amount["lower"] or amount["upper"] or amount["first"]
+    )
+    following = amount.string[amount.start("unit") :].lower()
+    for word in (
+        re.split(r"[,;.]| (?:of|and|or|to|in|the) ", following)[0].split()[:3] if is_count else ()
+    ):
+        if singular(word) != word and len(word) > 3:
+            return singular(word), 1
+    return None
 
 
 def _known(name: str) -> tuple[str, float] | None:

@@ -1,0 +1,98 @@
+"""Has the models read a cell's candidates, and says how each answers the element.
+
+The limits were chosen on the tuning halves of benchmarks/charts.py.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from phrasematch.search.charts.candidates import Candidate
+from phrasematch.search.charts.guesses import contradicted_terms, with_guesses
+from phrasematch.search.charts.judges import LIKELY, SURE, Inference, Judges
+from phrasematch.search.charts.wording import Comparison
+from phrasematch.search.language.conflicts import differences
+
+SAME, OTHER, PARTLY, CONFLICT, NONE = "same words", "other words", "partly", "conflict", "none"
+STATUSES = (SAME, OTHER, PARTLY, CONFLICT, NONE)
+ANSWERED = (SAME, OTHER)
+
+PASSAGES = 3
+# The rest may be a light word, such as `providing`.
+FULL_COVERAGE = 0.85
+# With less, a sentence mostly shares one common word with the element.
+LEAST_COVERAGE = 0.2
+# With less, a sentence is about something else, and its details do not matter.
+CONFLICT_COVERAGE = 0.6
+# Where the model's word is the only evidence.
+CERTAIN = 0.98
+# Beside a candidate's promise.
+INFERENCE_WEIGHT = 0.3
+UNCONNECTED = "the connection between these words"
+
+
+class Passage(NamedTuple):
+    candidate: Candidate
+    status: str
+    missing: list[str]
+    conflict: str
+    inference: Inference
+
+    @property
+    def score(self) -> float:
+        """The share of the element that it answers. Any answer scores above any other passage."""
+        coverage = min(self.candidate.comparison.coverage, 1)
+        if self.status in ANSWERED:
+            return max(coverage, FULL_COVERAGE)
+        return coverage * FULL_COVERAGE / (2 if self.status == CONFLICT else 1)
+
+
+def read_passages(candidates: Sequence[Candidate], judges: Judges, context: str) -> list[Passage]:
+    """Up to three, the best first."""
+    candidates = with_guesses(candidates, judges, context)
+    chosen = sorted(candidates, key=lambda candidate: -candidate.promise)[:PASSAGES]
+    comparisons = [candidate.comparison for candidate in chosen]
+    pairs = [(compared.sentence.text, compared.limitation.text) for compared in comparisons]
+    passages = []
+    for candidate, inference in zip(chosen, judges.infer(pairs), strict=True):
+        passages.append(_judged(candidate, inference, judges))
+    return sorted((passage for passage in passages if passage.status != NONE), key=_rank)
+
+
+def _rank(passage: Passage) -> tuple[bool, bool, float]:
+    contradiction, entailment = passage.inference
+    agreement = -1 if passage.status == CONFLICT else entailment - contradiction
+    merit = passage.candidate.promise + INFERENCE_WEIGHT * agreement
+    return passage.status != SAME, passage.status != OTHER, -merit
+
+
+def _judged(candidate: Candidate, inference: Inference, judges: Judges) -> Passage:
+    comparison, limitation = candidate.comparison, candidate.comparison.limitation
+    details = differences(limitation.text, comparison.sentence.text)
+    if not details and (status := _answer(comparison, inference)):
+        return Passage(candidate, status, [], "", inference)
+
+    missing = list(dict.fromkeys([*comparison.missing(), *(detail.wanted for detail in details)]))
+    conflicts = [detail for detail in details if detail.found]
+    if inference.contradiction >= SURE and not conflicts:
+        conflicts = contradicted_terms(comparison, judges)
+    disputed = [conflict.wanted for conflict in conflicts]
+    if conflicts and comparison.coverage_with(disputed) >= CONFLICT_COVERAGE:
+        reason = "; ".join(f"{found}, not {wanted}" for wanted, found in conflicts)
+        return Passage(candidate, CONFLICT, missing, reason, inference)
+
+    is_near = comparison.coverage >= LEAST_COVERAGE or inference.entailment >= LIKELY
+    return Passage(candidate, PARTLY if is_near else NONE, missing or [UNCONNECTED], "", inference)
+
+
+def _answer(comparison: Comparison, inference: Inference) -> str | None:
+    """The status of a passage that discloses all of the element."""
+    if comparison.coverage >= FULL_COVERAGE and not comparison.lacking_terms:
+        # The model is often neutral on an element that stands there word for word.
+        is_verbatim = comparison.order == 1 and not comparison.guesses
+        is_plain = is_verbatim or comparison.limitation.is_one_term
+        if inference.entailment >= LIKELY or (is_plain and inference.contradiction < LIKELY):
+            return OTHER if comparison.guesses else SAME
+    # It overlooks a part of a long element, and takes one formula or gene for another.
+    missing = comparison.missing()
+    is_checkable = len(comparison.lacking_terms) <= 1 and all(map(str.islower, missing))
+    return OTHER if inference.entailment >= CERTAIN and is_checkable else None
