@@ -114,7 +114,9 @@ def test_the_same_words_and_judged_wordings_are_marked():
 def test_a_boolean_query_quotes_each_wording_that_finds_more():
     wordings = ['2" and/or\\ valve*', "ball check valve", "non-return valve", "NEAR", "near"]
     queries = boolean_queries("Check valve", wordings)
-    plain = '("check valve" OR "2 and or valve" OR "non-return valve" OR "near")'
+    singulars = ["check valve", "2 and or valve", "non-return valve", "near"]
+    plain = "(" + " OR ".join(f'"{phrase}" OR "{phrase}s"' for phrase in singulars) + ")"
     assert queries["Google Patents"] == queries["Lens"] == plain
     assert queries["Espacenet"] == plain.replace('("', '(ctxt="').replace('OR "', 'OR ctxt="')
-    assert boolean_queries("laser diode", ["laser"])["Lens"] == '("laser diode" OR "laser")'
+    lens = boolean_queries("laser diode", ["laser"])["Lens"]
+    assert lens == '("laser diode" OR "laser" OR "lasers")'

@@ -7,7 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from phrasematch.data.text import MIXED
 
 ROLES = ("id", "anchor", "target", "context", "score", "weight", "rating", "text")
-DOCUMENT_ROLES = ("title", "abstract", "claims", "description", "date", "cpc", "ipc", "link")
+DOCUMENT_ROLES = (
+    *("title", "abstract", "claims", "description"),
+    *("date", "filing", "priority", "cpc", "ipc", "applicant", "family", "link"),
+)
 
 
 class Reading(BaseModel):
