@@ -235,3 +235,26 @@ def _optimizer(network: Network, token_head: nn.Module, pace: Pace) -> torch.opt
         by_rate.setdefault(rate, []).append(weight)
     groups = [{"params": weights, "peak": rate} for rate, weights in by_rate.items()]
     return torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-6, weight_decay=0.0, fused=True)
+
+
+@torch.no_grad()
+def head_inputs(network: Network, rows: Rows) -> tuple[Tensor, Tensor]:
+    """What the heads read of each pair, and the pair's position."""
+    network.to(DEVICE).eval()
+    batches = torch.arange(len(rows.pairs), device=DEVICE).split(8)
+    features = torch.cat([network(rows.batch(part, _reach(network))).features for part in batches])
+    is_real = rows.pairs != NO_PAIR
+    return features[is_real], rows.pairs[is_real]
+
+
+def refit_ratings(
+    head: nn.Linear, features: Tensor, pairs: Tensor, labels: Labels, stiffness: float
+) -> None:
+    """That changes no score. `stiffness` holds the head near what it was."""
+    before, shares = head.weight.detach().clone(), labels.weights[pairs]
+    optimizer = torch.optim.Adam(head.parameters(), 1e-3)
+    for _ in range(150):
+        optimizer.zero_grad()
+        loss = (shares * rating_losses(head(features), labels.ratings[pairs])).mean()
+        (loss + stiffness * (head.weight - before).square().sum()).backward()
+        optimizer.step()

@@ -17,8 +17,16 @@ from phrasematch import Matcher, export, read_pairs
 from phrasematch.data.sources import SAMPLE
 from phrasematch.exporting.graph import save_graph
 from phrasematch.exporting.runtime import seal, write_with_checksums
+from phrasematch.model.backbones import load_pretrained
+from phrasematch.model.hub import pinned_folder
 from phrasematch.model.scorer import Scorer
-from phrasematch.model.storage import load_scorer, save_as_lora, save_scorer
+from phrasematch.model.storage import (
+    load_scorer,
+    lora_factors,
+    merge_lora,
+    save_as_lora,
+    save_scorer,
+)
 from phrasematch.runtime import atomic
 from phrasematch.store.catalogue import PRETRAINED
 from phrasematch.store.exports import GRAPH, Export
@@ -45,6 +53,7 @@ def pack_adapter(
     """As a run that holds LoRA's factors in place of the backbone, which `base` names."""
     write_manifest(target, "cpu-best", scorer, rated)
     model = target.model(FULL)
+    _cut_to_rank(scorer.network.backbone, load_pretrained(pinned_folder(**base))[0], rank)
     save_as_lora(scorer, base, rank, target.tied(RESULT, None), model)
     write_weightless_graphs(load_scorer(model, torch.device("cpu")), model)
     write_with_checksums(model, read_fold_record(model))
@@ -52,6 +61,13 @@ def pack_adapter(
     by_torch = Matcher.load(target.folder).predict(pairs)
     by_graphs = Matcher.load(target.folder, device="cpu").predict(pairs)
     assert abs(by_torch - by_graphs).max() < 1e-3
+
+
+def _cut_to_rank(backbone: torch.nn.Module, original: torch.nn.Module, rank: int) -> None:
+    """A mean of two adapters has twice the rank of either."""
+    factors = lora_factors(backbone, original, rank)
+    backbone.load_state_dict(original.state_dict())
+    merge_lora(backbone, factors)
 
 
 def pack_export(scorer: Scorer, rated: pd.DataFrame, target: Export) -> None:

@@ -7,8 +7,10 @@ import argparse
 import logging
 import random
 import shutil
+from collections.abc import Callable
 from itertools import permutations
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,17 @@ import torch
 from families import family_pairs, spelling
 from inference import inference_logits
 from labels import Calibration, joined_labels, joined_scores, may_match, stated_labels
-from learning import RATINGS, Labels, Pace, Rows, judge, learn, make_rows
+from learning import (
+    RATINGS,
+    Labels,
+    Pace,
+    Rows,
+    head_inputs,
+    judge,
+    learn,
+    make_rows,
+    refit_ratings,
+)
 from retriever import Embedder, fit_retriever
 from safetensors.torch import load_file, save_file
 from students import (
@@ -37,6 +49,7 @@ from unlabelled import COLUMNS, contexts_of, searched_pairs, turned_pairs
 from phrasematch.data.text import canonical
 from phrasematch.features.tokens import GroupTokenizer
 from phrasematch.model.hub import backbone_folder
+from phrasematch.model.scorer import Scorer
 from phrasematch.model.storage import load_scorer
 from phrasematch.store.catalogue import PRETRAINED, PRETRAINED_FAST
 from phrasematch.store.exports import Export
@@ -48,18 +61,25 @@ TRIPLES = Path(__file__).parents[1] / "benchmarks/labels/triples.tsv"
 TERMS, STATED = Path("terms.csv"), Path("stated.csv")
 PAIRS, LABELS = Path("pairs.parquet"), Path("labels.parquet")
 LARGER, FAST, RETRIEVER = "larger.safetensors", "fast.safetensors", "retriever.safetensors"
-SHARP_LARGER, SHARP_FAST = f"sharp-{LARGER}", f"sharp-{FAST}"
 # Of each kind of pair: how often an epoch shows it, and its weight in the loss.
 JUDGE_DIET = {"rated": (4, 1.0), "stated": (1, 0.4)}
 STUDENT_DIET = {"rated": (8, 1.0), "turned": (2, 0.8), "stated": (1, 0.8), "searched": (1, 0.6)}
 # By then the students know the rated pairs by heart, and would learn nothing from them.
 LAST_DIET = {"family": (1, 1.0), "turned": (1, 1.0), "stated": (1, 0.7), "searched": (1, 1.0)}
-FAMILY_SYNONYM_WEIGHT = 1.6
-# The last lesson also spoils scores, so `pretrained` keeps only as much of it as it needs.
-SHARP_SHARE = 0.85
 # The share of the groups in which `pretrained` sees each target alone.
 ISOLATED = {"rated": 0.4, "turned": 0.4, "stated": 0.95, "searched": 0.9}
 RATED_ANCHORS = 12_000
+
+
+class Ending(NamedTuple):
+    reminders: int
+    """Pairs of each earlier kind in the last lesson."""
+    share: float
+    synonym_weight: float
+    """Of the families' synonyms. It is the least with which 65% of the held-out ones are named."""
+
+
+LARGER_ENDING, FAST_ENDING = Ending(2500, 0.45, 1.6), Ending(5000, 0.5, 3.0)
 
 
 def read(file: Path) -> pd.DataFrame:
@@ -160,10 +180,12 @@ def _rows(
     return Rows.joined(parts)
 
 
-def _labels(pairs: pd.DataFrame, diet: dict[str, tuple[int, float]]) -> Labels:
+def _labels(
+    pairs: pd.DataFrame, diet: dict[str, tuple[int, float]], synonym_weight: float = 1.6
+) -> Labels:
     weights = {kind: weight for kind, (_, weight) in diet.items()}
     shares = pairs["kind"].map(weights).fillna(0)
-    shares[(pairs["kind"] == "family") & (pairs["ratings"] == "3 4")] *= FAMILY_SYNONYM_WEIGHT
+    shares[(pairs["kind"] == "family") & (pairs["ratings"] == "3 4")] *= synonym_weight
     return Labels.of(pairs.assign(weight=shares))
 
 
@@ -250,18 +272,18 @@ def _last_lesson(data: Path, reminders: int) -> pd.DataFrame:
 
 def sharpen_larger(args: argparse.Namespace) -> None:
     torch.manual_seed(0)
-    pairs, scorer = _last_lesson(args.data, reminders=2500), larger_student()
+    pairs, scorer = _last_lesson(args.data, LARGER_ENDING.reminders), larger_student()
     rows = _rows(scorer.tokenizer, pairs, LAST_DIET, ISOLATED)
-    with adapting(scorer.network, SHARP_LARGER, start=LARGER):
+    with adapting(scorer.network, f"sharp-{LARGER}", start=LARGER):
         learn(scorer.network, rows, _labels(pairs, LAST_DIET), Pace(3e-4, 1e-4, 0.97, 4))
 
 
 def sharpen_fast(args: argparse.Namespace) -> None:
     torch.manual_seed(0)
-    pairs, scorer = _last_lesson(args.data, reminders=5000), trained(fast_student(), FAST)
+    pairs, scorer = _last_lesson(args.data, FAST_ENDING.reminders), trained(fast_student(), FAST)
     rows = _rows(scorer.tokenizer, pairs, LAST_DIET, {})
     learn(scorer.network, rows, _labels(pairs, LAST_DIET), Pace(1.5e-4, 1e-4, 0.92, 8, 2))
-    save_file(scorer.network.half().state_dict(), SHARP_FAST)
+    save_file(scorer.network.half().state_dict(), f"sharp-{FAST}")
 
 
 def retriever(args: argparse.Namespace) -> None:
@@ -270,15 +292,28 @@ def retriever(args: argparse.Namespace) -> None:
     save_file(fit_retriever(MINILM, pairs, abstracts, steps=700), RETRIEVER)
 
 
+def _finished(student: Callable[[], Scorer], file: str, ending: Ending, data: Path) -> Scorer:
+    """The last lesson also spoils scores, so the student keeps a part of it.
+
+    Its ratings, which no score reads, then learn the whole lesson.
+    """
+    before, after = trained(student(), file), trained(student(), f"sharp-{file}")
+    scorer, pairs = between(before, after, ending.share), _last_lesson(data, ending.reminders)
+    features, positions = head_inputs(scorer.network, _rows(scorer.tokenizer, pairs, LAST_DIET, {}))
+    assert scorer.network.ratings
+    labels = _labels(pairs, LAST_DIET, ending.synonym_weight)
+    refit_ratings(scorer.network.ratings, features, positions, labels, stiffness=0.03)
+    scorer.network.cpu()
+    return scorer
+
+
 def pack(args: argparse.Namespace) -> None:
     from packing import pack_adapter, pack_export
 
     rated, output = read(args.data / "train_rated.csv"), args.output.absolute()
-    scorer = between(
-        trained(larger_student(), LARGER), trained(larger_student(), SHARP_LARGER), SHARP_SHARE
-    )
+    scorer = _finished(larger_student, LARGER, LARGER_ENDING, args.data)
     pack_adapter(scorer, PINNED_BASE, BASE_RANK, rated, Run(output / PRETRAINED.name))
-    scorer = trained(fast_student(), SHARP_FAST)
+    scorer = _finished(fast_student, FAST, FAST_ENDING, args.data)
     pack_export(scorer, rated, Export(output / PRETRAINED_FAST.name))
     shutil.copyfile(RETRIEVER, output / PRETRAINED.name / RETRIEVER)
 
