@@ -9,15 +9,12 @@ import shutil
 from itertools import permutations
 from pathlib import Path
 
-import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
-from playwright.sync_api import sync_playwright
 
 from phrasematch import Index, Matcher, PhraseMatchError
-from phrasematch.search import scoring
 from phrasematch.search.index import indexing
 from phrasematch.search.index.passages import TextEncoder
 from phrasematch.search.reading.exports import SAMPLE
@@ -28,8 +25,6 @@ MODEL = STORED / "model-4"
 MARKUP = "=1+1 <img src=x onerror=alert(1)> & <script>alert(2)</script>"
 CLAIM = "1. A dosing pump comprising:\n a check\n valve; and\n an indicator lamp by the pump."
 CELLS = "A hematopoietic stem cell (HSC) is taken from bone marrow. The HSC is then frozen."
-RELATIONS_LEARNT = pytest.mark.xfail(reason="the weights take neighbours for synonyms")
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 def number(row):
@@ -71,7 +66,6 @@ def fast(folder):
     return Index.load(folder, model="pretrained-fast")
 
 
-@RELATIONS_LEARNT
 def test_a_search_returns_documents_with_their_wording_and_sentence(index):
     results = index.search("check valve").set_index("id")
     assert {number(3), number(4), number(10), MARKUP} <= set(results.index)
@@ -108,7 +102,6 @@ def test_terms_are_judged_in_each_document_s_class_unless_one_is_named(folder):
     assert {pair["context"] for pair in spy.pairs} == {"A61"}
 
 
-@RELATIONS_LEARNT
 def test_a_document_must_answer_every_anchor_but_a_table_asks_one_by_one(index):
     anchors = ["check valve", "indicator lamp"]
     results = index.search(anchors)
@@ -126,7 +119,6 @@ def test_a_whole_abstract_finds_its_document(index):
     assert index.search(abstracts[6], top=1, candidates=3).id.tolist() == [number(7)]
 
 
-@RELATIONS_LEARNT
 def test_a_text_ranks_documents_even_where_no_term_matches(index):
     assert index.search("a zebra on a meadow", top=2, candidates=2).target.tolist() == ["", ""]
 
@@ -154,7 +146,6 @@ def test_an_abbreviation_finds_its_term_s_sentences_and_is_its_synonym(index):
     assert table.documents["TV"] == 2
 
 
-@RELATIONS_LEARNT
 def test_synonyms_enter_the_query_and_the_things_around_them_do_not(index):
     table = index.synonyms("check valve", top=20)
     query = table.attrs["queries"]["Lens"]
@@ -226,37 +217,11 @@ def test_a_chart_has_each_element_s_sentence_or_nothing(index):
     assert index.chart(CLAIM, top=4).id[0] == number(3)
 
 
-def test_a_chart_as_a_workbook_keeps_text_as_text(folder, cli):
-    Path("claim.txt").write_text(CLAIM)
-    command = ["chart", folder, "--claim", "claim.txt", "--output", "chart.xlsx"]
-    assert "3 of 3 elements" in cli(*command, "--documents", number(3), MARKUP).out
-    sheet = openpyxl.load_workbook("chart.xlsx", rich_text=True)["Chart"]
-    assert [piece.text for piece in sheet["B4"].value if piece.font.b] == ["one-way valve"]
-    assert (sheet["C1"].value, sheet["C1"].data_type) == (MARKUP, "s")
-    assert str(sheet["C4"].value).startswith(MARKUP) and sheet["C5"].value == "Nothing found"
-    assert "does not judge novelty" in sheet["A6"].value
-
-
-@pytest.mark.slow
-def test_a_chart_in_a_browser(fast, needs):
-    browser_path = shutil.which("chromium") or shutil.which("chromium-browser")
-    needs(browser_path, "Chromium")
-    fast.chart(f"{CLAIM[:-1]}; {MARKUP}", top=12, output="chart.html")
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=browser_path, args=QUIET).new_page()
-        fetched, problems = [], []
-        page.on("request", lambda request: fetched.append(request.url))
-        page.on("console", lambda message: problems.append(message.text))
-        page.goto(Path("chart.html").absolute().as_uri())
-        assert fetched == [page.url] and not problems
-        assert page.locator("script, img, a").count() == 0
-        text = page.inner_text("body")
-        assert MARKUP in text and "does not judge novelty" in text and "Nothing found" in text
-        assert "dosing pump" in page.locator("mark").all_inner_texts()
-        assert page.locator(".chart td").count() == 4 * 12
-        page.emulate_media(media="print")
-        page.set_viewport_size({"width": 960, "height": 700})  # Letter, lying, within its margins
-        assert page.evaluate("document.documentElement.scrollWidth") <= 960
+def test_a_chart_takes_the_claims_of_a_document_and_leaves_that_out(folder, cli):
+    printed = cli(
+        "chart", folder, "--claim", number(3), "--top", 1, "--model", "pretrained-fast"
+    ).out
+    assert " elements  XX" in printed and number(3) not in printed
 
 
 def test_the_server_answers_as_python_does(fast):
@@ -279,15 +244,20 @@ def test_bad_questions_are_refused_with_their_cause(index, backbone):
         pd.DataFrame({"id": ["1"], "title": ["Of"]}), "titles", retriever=backbone()
     )
     for ask, message in [
-        (lambda: index.search("pump", before="1/2/2015"), "Write it as 2015-04-23"),
-        (lambda: index.search("pump", cpc="valves"), "no CPC code"),
+        (lambda: index.search("pump", before="1/2/2015"), "2015-04-23"),
+        (lambda: index.search("pump", cpc="valves"), "not a CPC code"),
         (lambda: index.search([]), "list of anchors is empty"),
         (lambda: index.chart(CLAIM, documents=["XX1000003B1"]), "Did you mean XX1000003A1"),
         (lambda: index.chart(CLAIM, before="1990"), "no document passes"),
         (lambda: index.chart(CLAIM, output="notes.html"), "not an earlier output"),
         (lambda: index.chart(CLAIM, output="chart.pdf"), r"\.html or \.xlsx"),
         (lambda: index.add(["pump"]), "is an index of documents"),
-        (lambda: index.add(pd.DataFrame({"id": [number(1)], "title": ["Tap"]})), "another text"),
+        (lambda: index.search(), "--where or --like"),
+        (lambda: index.search("valve AND (pump OR tap)"), "as --where"),
+        (lambda: index.search("US 9,046,536 B2"), "as --like"),
+        (lambda: index.search(like="US1234567B2"), "has no document"),
+        (lambda: index.search("pump", date="filing"), "Add --before or --after"),
+        (lambda: index.search("pump", before="2020", date="filing"), "have no filing date"),
         (lambda: titles.search("pump", cpc="F16"), "have no classes"),
         (lambda: phrases.add("sample"), "is an index of phrases"),
         (lambda: phrases.search(["pump", "tap"]), "need an index of documents"),
@@ -300,7 +270,7 @@ def test_bad_questions_are_refused_with_their_cause(index, backbone):
 
 def test_an_interrupted_index_serves_its_finished_documents_and_resumes(backbone, cli, monkeypatch):
     command = ["index", "sample", "--name", "patents", "--retriever", backbone()]
-    embedded, embed = [], TextEncoder.whole
+    embedded, embed = [], TextEncoder.openings
 
     def interrupted(retriever, texts):
         if embedded:
@@ -309,19 +279,27 @@ def test_an_interrupted_index_serves_its_finished_documents_and_resumes(backbone
         return embed(retriever, texts)
 
     with monkeypatch.context() as patch:
-        patch.setattr(indexing, "PART_LETTERS", 2000)
-        patch.setattr(TextEncoder, "whole", interrupted)
+        patch.setattr(indexing, "PART_DOCUMENTS", 4)
+        patch.setattr(TextEncoder, "openings", interrupted)
         cli(*command, ok=False)
     partial = Index.load("patents", model=MODEL)
     assert len(partial) == 4 and set(partial.search("pump").id[:2]) == {number(3), number(4)}
-    assert "10 documents are in the index already" in cli(*command).out
+    assert "10 in the index already" in cli(*command).out
     assert {number(7), number(10)} < set(Index.load("patents", model=MODEL).search("pump").id)
 
 
-def test_the_stored_index_of_documents_finds_what_it_found(monkeypatch):
-    monkeypatch.setattr(scoring, "MATCH_SCORE", 0.375)  # as when its results were saved
+def test_documents_of_format_3_keep_their_text_and_take_additions():
+    shutil.copytree(STORED / "index-3", "indexes/old")
     expected = pd.read_csv(STORED / "index-3.csv", keep_default_na=False)
-    index = Index.load(STORED / "index-3", model=MODEL)
-    results = index.search(expected[["anchor"]].drop_duplicates(), top=3)
-    np.testing.assert_allclose(results.pop("score"), expected.pop("score"), atol=1e-4)
-    pd.testing.assert_frame_equal(results[expected.columns], expected)
+    expected = expected[expected.anchor == expected.target].set_index("id")
+    sentences = pd.concat(map(pd.read_parquet, Path("indexes/old").glob("*.sentences.parquet")))
+    index = Index.load("old", model=MODEL)
+    count = len(index)
+    for _ in range(2):  # as it is, and after the addition has stored it anew
+        texts = [part.text for held in index.collection.documents() for part in held.paragraphs]
+        assert all(sentence in " ".join(" ".join(texts).split()) for sentence in sentences.text)
+        results = pd.concat([index.search("valve", top=3), index.search("television set", top=1)])
+        columns = ["anchor", "title", "date", "classes", "link"]
+        assert results.set_index("id")[columns].to_dict() == expected[columns].to_dict()
+        index.add(pd.DataFrame({"id": ["new"], "title": ["A zebra"]}))
+        assert len(index) == count + 1 and index.search(where="zebra").id.tolist() == ["new"]

@@ -13,12 +13,15 @@ from phrasematch.data.outputs import Output
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source
 from phrasematch.errors import PhraseMatchError, quoted, taken_from
+from phrasematch.search.charts.cells import ANSWERED
+from phrasematch.search.charts.choosing import answered_count
 from phrasematch.search.index.files import StoredIndex
 from phrasematch.store import catalogue
 
 
-def index(phrases: str, name: str, **options: Any) -> None:
-    phrasematch.Index.build(phrases, name, **options)
+def index(phrases: list[str], name: str, **options: Any) -> None:
+    content = phrases[0] if len(phrases) == 1 else [Path(file).expanduser() for file in phrases]
+    phrasematch.Index.build(content, name, **options)
 
 
 def search(name: str, input: str | None, output: str | None, json: bool, **flags: Any) -> None:
@@ -37,6 +40,9 @@ def search(name: str, input: str | None, output: str | None, json: bool, **flags
         show_results(results, destination, json, headings=input is not None)
     else:
         _print_documents(results, headings=input is not None)
+    is_piped = json or (destination and not destination.path.is_file())
+    if "count" in results.attrs and not is_piped:
+        _print_count(results.attrs["count"], len(results), flags["top"])
 
 
 def synonyms(name: str, output: str | None, overwrite: bool, json: bool, **flags: Any) -> None:
@@ -62,14 +68,21 @@ def synonyms(name: str, output: str | None, overwrite: bool, json: bool, **flags
 
 def chart(name: str, claim: str, **flags: Any) -> None:
     stored, file = StoredIndex.find(name), Path(claim).expanduser()
-    if len(claim) > 250 or not file.exists():
-        raise PhraseMatchError(f"there is no file {quoted(claim)}. Save the claim as a text file.")
     loaded = _load(stored, flags)
-    cells = loaded.chart(file, **flags)
+    is_file = len(claim) <= 250 and file.exists()
+    if not is_file and loaded.collection.find(claim) is None:
+        raise PhraseMatchError(
+            f"there is no file {quoted(claim)}, and the index has no such document.",
+            "Save the claim as a text file.",
+        )
+    cells = loaded.chart(file if is_file else claim, **flags)
     for number, document_cells in cells.groupby("id", sort=False):
-        answered = (document_cells["sentence"] != "").sum()
+        answered = document_cells["status"].isin(ANSWERED).sum()
         title = document_cells["title"].iloc[0]
         print(f"{answered} of {len(document_cells)} elements  {number}  {title}".rstrip())
+    if pair := cells.attrs["pair"]:
+        count = f"{answered_count(cells, pair)} of {cells['number'].nunique()} elements"
+        print(f"{count}  {' and '.join(pair)} together")
     print(f"Wrote {Path(flags['output']).expanduser()}")
 
 
@@ -102,7 +115,7 @@ def _counted_wording(row: dict[Any, Any]) -> str:
 
 
 def _print_documents(results: pd.DataFrame, headings: bool) -> None:
-    if results.empty:
+    if results.empty and "count" not in results.attrs:
         print("No document answers. Try other words, fewer anchors or wider filters.")
     previous = None
     for row in results.to_dict("records"):
@@ -111,11 +124,24 @@ def _print_documents(results: pd.DataFrame, headings: bool) -> None:
         if headings or row["id"] != previous:  # it has a row for each anchor
             about = "  ".join(filter(None, [row["id"], row["date"], row["title"]]))
             print(f"{row['score']:.3f}  {about}")
-        print(f"       {_wording(row)}: {row['sentence']}")
+            if row["relatives"]:
+                print(f"       Same family: {row['relatives']}")
+        place = ", ".join(filter(None, [_wording(row), row["citation"]]))
+        print(f"       {place}: {row['sentence']}")
         previous = row["id"]
+
+
+def _print_count(count: int, shown: int, top: int | None) -> None:
+    matching = "1 document matches" if count == 1 else f"{count:,} documents match"
+    if shown == count:
+        print(f"{matching}.")
+    elif shown == top:
+        print(f"{matching}, and --top leaves {shown:,}.")
+    else:
+        print(f"{matching}, in {shown:,} {'family' if shown == 1 else 'families'}.")
 
 
 def _wording(row: dict[Any, Any]) -> str:
     if not row.get("relation"):
-        return str(row["target"] or "(no like term)")
+        return str(row["target"])
     return f"{row['target']} ({row['relation']}, {row['probability']:.0%})"

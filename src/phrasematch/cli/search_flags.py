@@ -21,11 +21,11 @@ INDEX_HELP = "The name of an index, or the path of its folder."
 
 def _index(parser: Parser) -> None:
     about = (
-        "An export of Google Patents, Lens, Espacenet or PatentsView, or a folder of .txt files. "
+        "Exports of a patent database, patents as PDF, Word, XML or text files, or folders. "
         "Or phrases: a .txt file with one on each line, or a table of target and id. `sample` is "
         "a small made-up export."
     )
-    parser.option("phrases", "EXPORT|FOLDER|PHRASES", about)
+    parser.option("phrases", "EXPORT|FOLDER|PHRASES", about, nargs="+")
     parser.option("--name", "INDEX", "Its folder in indexes/.", required=True)
     parser.option(
         "--retriever",
@@ -40,17 +40,22 @@ def _index(parser: Parser) -> None:
 
 def _search(parser: Parser) -> None:
     parser.option("name", "INDEX", INDEX_HELP)
-    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add = parser.add_mutually_exclusive_group().add_argument
     about = "A phrase, a claim or an abstract. Repeat it for documents that answer all."
     add("--anchor", metavar="TEXT", type=phrase, action="append", help=about)
     about = "A file of anchors: one a line, or a table with id and context."
     add("--input", metavar="FILE", help=about)
+    about = "Find documents like this one of the index. Repeat it for those like several."
+    parser.option("--like", "NUMBER", about, action="append")
+    about = "List every member of a patent family, and not only its best."
+    parser.add_argument("--no-families", dest="families", action="store_false", help=about)
     about = "Phrases or documents that the model judges. Default: 30."
     parser.option("--candidates", "N", about, type=int)
     about = f"{INDEPENDENT_HELP} Default: on. Among documents it always is."
     parser.add_argument("--independent", action=argparse.BooleanOptionalAction, help=about)
     _asking(parser)
     add_results(parser)
+    parser.set_defaults(top=None)  # --where alone lists every match
 
 
 def _synonyms(parser: Parser) -> None:
@@ -66,12 +71,14 @@ def _synonyms(parser: Parser) -> None:
 def _chart(parser: Parser) -> None:
     add = parser.option
     add("name", "INDEX", INDEX_HELP)
-    add("--claim", "FILE", "A text file with one claim or several.", required=True)
+    about = "A text, PDF or Word file with claims, or the number of a document in the index."
+    add("--claim", "FILE", about, required=True)
+    parser.switch("--split", "Take each line of the file as one element.")
     add("--number", "N", "Which of the file's claims. Default: the first.", type=int)
     add(
         "--output",
         "FILE",
-        "A page, or an .xlsx workbook. Default: chart.html.",
+        "A page, an .xlsx workbook or a .docx file. Default: chart.html.",
         default="chart.html",
     )
     parser.switch("--overwrite", OVERWRITE_HELP)
@@ -88,8 +95,15 @@ def _asking(parser: Parser) -> None:
     add(
         "--context", "CODE", "The CPC class, such as F16, to judge in. Default: the documents' own."
     )
-    add("--before", "DATE", "Only documents published before this day, such as 2015-04-23.")
-    about = "Only documents in this class, such as F16K or F16K15/03. Repeat it for any of several."
+    about = """Only documents that match a Boolean query, such as 'valve* NEAR/5 "leaf spring"'."""
+    add("--where", "BOOLEAN", about)
+    add("--before", "DATE", "Only documents dated before this day, such as 2015-04-23.")
+    add("--after", "DATE", "Only documents dated after this day, month or year.")
+    about = "The date that --before and --after compare. Default: publication."
+    add("--date", None, about, choices=["publication", "filing", "priority"], default="publication")
+    about = (
+        "Only documents in or under this class, such as F16K15/03. Repeat it for any of several."
+    )
     add("--cpc", "CODE", about, action="append")
     add("--model", "NAME", MODEL_HELP)
     add_machine(parser)

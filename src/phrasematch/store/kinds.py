@@ -128,7 +128,9 @@ _OOF = (r"fold\d+\.csv",)
 _INDEX = (
     r"index\.json",
     r"part\d+\.(\w+\.)?(parquet|npy)",
-    *_inside("retriever", (r"retriever\.json", *_WEIGHTS)),
+    r"tantivy/(words|stems)(/(meta\.json|\.[^/]+|[0-9a-f]{32}\.[\w.]+))?",
+    r"vectors\.db(-journal)?",
+    *_inside("retriever", (r"retriever\.json", r"(texts|terms)\.onnx", *_WEIGHTS)),
     # The modules of sentence-transformers. Some have an empty folder.
     r"retriever/\d+_[A-Z]\w*(/config\.json|/model\.safetensors)?",
 )

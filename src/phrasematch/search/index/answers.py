@@ -1,132 +1,133 @@
-"""Finds the sentences in which a document answers an anchor's terms, in their words or others."""
+"""Finds the sentence in which a document answers an anchor, in its words or in others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from phrasematch.search.index.collection import Collection
-from phrasematch.search.index.passages import Vectors
+from phrasematch.search.index.gist import opening_positions
+from phrasematch.search.index.ranking import paragraphs_by_words
 from phrasematch.search.language.matches import Anchor, Quote, Sentence
+from phrasematch.search.language.sentences import split_sentences
+from phrasematch.search.language.terms import document_terms, stem
+from phrasematch.search.reading.documents import Document
 from phrasematch.search.scoring import LazyScorer, judge
 
-# The most wordings of a document that are judged against one term.
-MOST_WORDINGS = 6
+# Besides a document's opening, this many of its paragraphs are read for each anchor.
+PARAGRAPHS = 2
+# The wordings of a document that the model judges against an anchor. They take most of the time.
+PAIRS = 4
+# Below this cosine, a wording is not worth the model's time.
+LEAST_COSINE = 0.3
+
+
+class Excerpt(NamedTuple):
+    """What is read of a document."""
+
+    document: Document
+    sentences: list[Sentence]
+    positions: list[int]
+    """Of each sentence's paragraph."""
+
+    @classmethod
+    def of(cls, document: Document, paragraphs: Iterable[int]) -> "Excerpt":
+        positions, texts = [], []
+        for position in sorted(set(paragraphs)):
+            sentences = split_sentences(document.paragraphs[position].text)
+            texts += sentences
+            positions += [position] * len(sentences)
+        sections = [document.paragraphs[position].section for position in positions]
+        return cls(document, list(map(Sentence, sections, texts, document_terms(texts))), positions)
+
+    @classmethod
+    def for_texts(cls, collection: Collection, number: int, texts: Sequence[str]) -> "Excerpt":
+        document = collection.document(number)
+        positions = opening_positions(document)
+        for text in texts:
+            positions += paragraphs_by_words(collection, document, text)[:PARAGRAPHS]
+        return cls.of(document, positions)
+
+    def wordings(self) -> list[str]:
+        terms = (term for sentence in self.sentences for term in sentence.terms)
+        return list(dict.fromkeys(term.wording for term in terms))
 
 
 @dataclass(frozen=True)
 class Question:
     anchor: Anchor
-    term_cosines: dict[str, Vectors]
-    """For each of its terms, the rarest first, the cosine of every phrase of the index."""
     weights: dict[str, float]
-    """The inverse document frequency of each word, by its stem."""
+    """The rarity of each word, by its stem."""
+
+    @classmethod
+    def of(cls, collection: Collection, text: str) -> "Question":
+        anchor = Anchor.of(text)
+        return cls(anchor, {stem(word): collection.rarity(word) or 0.01 for word in anchor.words})
 
 
-@dataclass(frozen=True)
-class Answer:
-    """A document's, to one anchor."""
-
-    context: str
-    term_score: float
-    """The mean, over the terms, of each one's best score. A related wording counts too."""
-    quotes: list[Quote]
-    """Of each sentence, the best first. Those in which a term is matched come before the rest."""
+class Answer(NamedTuple):
+    quote: Quote
+    position: int
+    """Of its paragraph in the document."""
 
 
-class TermPair(NamedTuple):
-    anchor: str
-    """A term that is looked for."""
-    target: str
-    """A wording of the document."""
-    context: str
+def best_answer(
+    question: Question, excerpt: Excerpt, judged: Mapping[str, Mapping[str, float]]
+) -> Answer:
+    """`judged` has, for a term, the wordings that the model takes for its matches."""
+    scores = {term: judged.get(term, {}) for term in question.anchor.terms}
+    quotes = [Quote.of(sentence, scores, question.weights) for sentence in excerpt.sentences]
+    if not quotes:  # it has only figures
+        paragraph = excerpt.document.paragraphs[0]
+        return Answer(Quote(Sentence(paragraph.section, paragraph.text, []), [], [], 0.0), 0)
+
+    def order(answer: Answer) -> tuple[bool, float, bool]:
+        """A title seldom says as much as a sentence that matches as well."""
+        quote = answer.quote
+        return not quote.matches, -quote.coverage, quote.sentence.field == "title"
+
+    return min(map(Answer, quotes, excerpt.positions), key=order)
 
 
-class Judgement(NamedTuple):
-    score: float
-    is_match: bool
-
-
-def find_answers(
+def judged_answers(
     collection: Collection,
     scorer: LazyScorer,
     questions: Sequence[Question],
-    documents: Sequence[int],
-    context: str,
-    pair_count: int,
-) -> dict[int, list[Answer]]:
-    """Each document's, for each question. The model judges up to `pair_count` pairs for each."""
-    term_cosines = _rarest_first(questions)
-    sentences = {document: collection.sentences(document) for document in documents}
-    contexts = {document: context or collection.context([document]) for document in documents}
-    wordings_for_term = min(max(pair_count // len(term_cosines), 1), MOST_WORDINGS)
-
-    pairs: dict[int, list[TermPair]] = {document: [] for document in documents}
-    for document in documents:
-        phrases = collection.terms(document)
-        lacking = [term for term in term_cosines if not _is_quoted(term, sentences[document])]
-        for term in lacking[:pair_count]:
-            nearest = phrases[np.argsort(-term_cosines[term][phrases], kind="stable")]
-            for phrase in nearest[:wordings_for_term]:
-                wording = collection.phrases[phrase]
-                pairs[document].append(TermPair(term, wording, contexts[document]))
-
-    judgements = _judged(scorer, [pair for document in documents for pair in pairs[document]])
-    answers = {}
-    for document in documents:
-        judged = {pair: judgements[pair] for pair in pairs[document]}
-        answers[document] = [
-            _answer(question, sentences[document], judged, contexts[document])
-            for question in questions
-        ]
-    return answers
+    excerpts: Sequence[Excerpt],
+    contexts: Sequence[str],
+) -> list[list[Answer]]:
+    """Each document's, for each question. The model is asked only where no term is quoted."""
+    pairs = []
+    for row, (excerpt, context) in enumerate(zip(excerpts, contexts, strict=True)):
+        for question in questions:
+            if not best_answer(question, excerpt, {}).quote.matches:
+                nearest = _nearest_pairs(collection, question.anchor.terms, excerpt.wordings())
+                pairs += [(row, term, wording, context) for term, wording in nearest]
+    judged: list[dict[str, dict[str, float]]] = [{} for _ in excerpts]
+    if pairs:
+        table = pd.DataFrame(pairs, columns=["row", "anchor", "target", "context"])
+        distinct = table.drop(columns="row").drop_duplicates(ignore_index=True)
+        table = table.merge(distinct.join(judge(scorer(), distinct)))
+        for match in table[table["is_match"]].to_dict("records"):
+            judged[match["row"]].setdefault(match["anchor"], {})[match["target"]] = match["score"]
+    return [
+        [best_answer(question, excerpt, matches) for question in questions]
+        for excerpt, matches in zip(excerpts, judged, strict=True)
+    ]
 
 
-def _rarest_first(questions: Sequence[Question]) -> dict[str, Vectors]:
-    """Every question's rarest term, then its next, and so on."""
-    term_cosines: dict[str, Vectors] = {}
-    for same_rank in zip_longest(*(question.term_cosines.items() for question in questions)):
-        term_cosines.update(entry for entry in same_rank if entry)
-    return term_cosines
-
-
-def _is_quoted(term: str, sentences: Sequence[Sentence]) -> bool:
-    return any(any(sentence.quotations(term)) for sentence in sentences)
-
-
-def _judged(scorer: LazyScorer, pairs: Sequence[TermPair]) -> dict[TermPair, Judgement]:
-    """Each pair alone, so that whether a document answers does not depend on the others."""
-    distinct = list(dict.fromkeys(pairs))
-    if not distinct:
-        return {}
-    table = judge(scorer(), pd.DataFrame(distinct))
-    judgements = map(Judgement, table["score"].tolist(), table["is_match"].tolist())
-    return dict(zip(distinct, judgements, strict=True))
-
-
-def _answer(
-    question: Question,
-    sentences: Sequence[Sentence],
-    judgements: Mapping[TermPair, Judgement],
-    context: str,
-) -> Answer:
-    best_scores = dict.fromkeys(question.term_cosines, 0.0)
-    matching: dict[str, dict[str, float]] = {term: {} for term in question.term_cosines}
-    for (term, wording, _), (score, is_match) in judgements.items():
-        if term in matching:
-            best_scores[term] = max(best_scores[term], score)
-            if is_match:
-                matching[term][wording] = score
-    quotes = [Quote.of(sentence, matching, question.weights) for sentence in sentences]
-    for quote in quotes:
-        for match in quote.matches:
-            best_scores[match.term] = max(best_scores[match.term], match.score)
-
-    def order(quote: Quote) -> tuple[bool, float, bool]:
-        """A title seldom says as much as a sentence that matches as well."""
-        return not quote.matches, -quote.coverage, quote.sentence.field == "title"
-
-    return Answer(context, float(np.mean(list(best_scores.values()))), sorted(quotes, key=order))
+def _nearest_pairs(
+    collection: Collection, terms: list[str], wordings: list[str]
+) -> list[tuple[str, str]]:
+    if not wordings:
+        return []
+    cosines = collection.embed_terms(terms) @ collection.embed_terms(wordings).T
+    nearest = np.argsort(-cosines, axis=None, kind="stable")[:PAIRS]
+    cells = zip(*np.unravel_index(nearest, cosines.shape), strict=True)
+    return [
+        (terms[row], wordings[column])
+        for row, column in cells
+        if cosines[row, column] >= LEAST_COSINE
+    ]

@@ -1,11 +1,11 @@
 """An index's files: its retriever, and its phrases, vectors and documents in fixed parts."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,15 @@ from pydantic import Field
 
 from phrasematch.runtime import atomic
 from phrasematch.search.index import migrations
+from phrasematch.search.index.postings import append_postings
+from phrasematch.search.index.shelf import Shelf, catalogue_of, packed_texts
+from phrasematch.search.reading.documents import Document
 from phrasematch.store.indexes import INDEX_FORMAT, RECORD, IndexFolder
 from phrasematch.store.records import check_files, file_checksum, read_record, typed, write_record
 
 _PART = re.compile(r"\.?part\d+\.(\w+\.)?(parquet|npy)(\..*\.partial)?")
-# What an index of documents keeps beside each part of its phrases: see places.py.
-TABLES = ("documents", "sentences", "places", "words", "passages")
+# The two files of each part of documents: see shelf.py.
+CATALOGUE, TEXTS = ".catalogue.parquet", ".texts.parquet"
 # `phrase` numbers the distinct phrases through all parts. `automatic` tells ids that were counted
 # out from those that the user gave, and is missing where an id may be either.
 NO_ROWS = pd.DataFrame(columns=["id", "target", "phrase", "automatic"]).astype(
@@ -40,6 +43,11 @@ class IndexRecord:
 
     @property
     def has_documents(self) -> bool:
+        return bool(self.parts(CATALOGUE)) or self.has_old_documents
+
+    @property
+    def has_old_documents(self) -> bool:
+        """Format 3 stored them as tables of sentences and terms."""
         return bool(self.parts(".documents.parquet"))
 
     def parts(self, suffix: str) -> list[str]:
@@ -60,13 +68,21 @@ class StoredIndex(IndexFolder):
 
     def rows(self, record: IndexRecord) -> pd.DataFrame:
         """Also checks every part's files."""
-        check_files(self.folder / record.folder, asdict(record))
+        self.check(record)
         parts = [pd.read_parquet(file) for file in self._parts(record, ".parquet")]
         return migrations.index_rows(pd.concat([NO_ROWS, *parts], ignore_index=True))
 
-    def tables(self, record: IndexRecord) -> dict[str, pd.DataFrame]:
-        """Of an index of documents, and else none. `rows` has checked their files."""
-        return {name: self.table(record, name) for name in TABLES if record.has_documents}
+    def check(self, record: IndexRecord) -> None:
+        check_files(self.folder / record.folder, asdict(record))
+
+    def documents(self, record: IndexRecord) -> tuple[pd.DataFrame, Sequence[Document]]:
+        """Their catalogue, and themselves. Also checks every part's files."""
+        self.check(record)
+        if record.has_old_documents:
+            tables = self.table(record, "documents"), self.table(record, "sentences")
+            documents = migrations.old_documents(*tables)
+            return catalogue_of(documents), documents
+        return self.table(record, "catalogue"), Shelf(self._parts(record, TEXTS))
 
     def table(self, record: IndexRecord, name: str) -> pd.DataFrame:
         parts = map(pd.read_parquet, self._parts(record, f".{name}.parquet"))
@@ -92,30 +108,35 @@ class StoredIndex(IndexFolder):
     def _parts(self, record: IndexRecord, suffix: str) -> list[Path]:
         return [self.folder / record.folder / name for name in record.parts(suffix)]
 
-    def append_rows(
-        self,
-        record: IndexRecord,
-        rows: pd.DataFrame,
-        tables: Mapping[str, pd.DataFrame],
-        unfinished: str,
-    ) -> None:
+    def append_rows(self, record: IndexRecord, rows: pd.DataFrame, unfinished: str) -> None:
         """The caller holds the lock, as for every change."""
         file = self.folder / record.folder / f"part{len(record.parts('.parquet'))}.parquet"
-        files = {file.with_suffix(f".{name}.parquet"): table for name, table in tables.items()}
-        files[file] = rows[NO_ROWS.columns]
-        for path, table in files.items():
-            atomic.write_bytes(path, table.to_parquet(index=False))
-        self._commit(record, list(files), unfinished)
+        atomic.write_bytes(file, rows[NO_ROWS.columns].to_parquet(index=False))
+        self._commit(record, [file], unfinished)
+
+    def append_documents(
+        self, record: IndexRecord, documents: Sequence[Document], first: int, unfinished: str
+    ) -> None:
+        """`first` is the count of those that are stored."""
+        part = self.folder / f"part{len(record.parts(CATALOGUE))}"
+        catalogue, texts = part.with_suffix(CATALOGUE), part.with_suffix(TEXTS)
+        atomic.write_bytes(catalogue, catalogue_of(documents).to_parquet(index=False))
+        atomic.write_bytes(texts, packed_texts(documents))
+        append_postings(self.folder, documents, first)
+        self._commit(record, [catalogue, texts], unfinished)
 
     def append_vectors(
-        self, vectors: NDArray[np.float32], phrases: NDArray[np.int64], unfinished: str
+        self, vectors: NDArray[np.float32], phrases: NDArray[np.int64] | None, unfinished: str
     ) -> None:
+        """Documents have one each, in their order, and so need no list of `phrases`."""
         record = self.record()
         file = self.folder / record.folder / f"part{len(record.parts('.npy'))}.npy"
-        owners = file.with_suffix(".phrases.npy")
-        atomic.write_array(file, vectors.astype(np.float16))
-        atomic.write_array(owners, phrases)
-        self._commit(record, [file, owners], unfinished)
+        arrays: dict[Path, NDArray[Any]] = {file: vectors.astype(np.float16)}
+        if phrases is not None:
+            arrays[file.with_suffix(".phrases.npy")] = phrases
+        for path, array in arrays.items():
+            atomic.write_array(path, array)
+        self._commit(record, list(arrays), unfinished)
 
     def _commit(self, record: IndexRecord, files: list[Path], unfinished: str) -> None:
         added = {file.name: file_checksum(file) for file in files}

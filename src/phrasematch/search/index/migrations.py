@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 from phrasematch.data.text import canonical, digest
 from phrasematch.errors import PhraseMatchError
+from phrasematch.search.reading.documents import SECTIONS, Document, Paragraph
+from phrasematch.search.reading.paragraphs import paragraphs_of
+
+OLD_PARAGRAPH_SENTENCES = 6
 
 
 def index_rows(rows: pd.DataFrame) -> pd.DataFrame:
@@ -54,3 +58,34 @@ def check_index_addition(name: str, record: Mapping[str, Any], rows: pd.DataFram
             f"{name} is only partly indexed, from another file. Repeat that `index` command "
             "first, or start anew with --overwrite."
         )
+
+
+def old_documents(table: pd.DataFrame, sentences: pd.DataFrame) -> list[Document]:
+    """Format 3 kept sentences, and lost the ends of paragraphs. So a description has no numbers."""
+    texts = sentences.groupby(["document", "field"])["text"].agg(list).to_dict()
+    documents = []
+    for number, row in enumerate(table.to_dict("records")):
+        paragraphs = []
+        for section in SECTIONS:
+            parts = texts.get((number, section), [])
+            if section == "description":
+                starts = range(0, len(parts), OLD_PARAGRAPH_SENTENCES)
+                runs = (parts[start : start + OLD_PARAGRAPH_SENTENCES] for start in starts)
+                paragraphs += [Paragraph(section, " ".join(run), "Description") for run in runs]
+            else:
+                paragraphs += paragraphs_of(section, " ".join(parts))
+        facts = {"publication_date": row["date"], "link": row["link"]}
+        classes = tuple(row["classes"].split())
+        documents.append(Document(row["id"], tuple(paragraphs), classes=classes, **facts))
+    return documents
+
+
+def old_document_vectors(
+    passages: pd.DataFrame, phrase_vectors: NDArray[np.float16]
+) -> tuple[NDArray[np.float16], NDArray[np.bool_]]:
+    """Of each document's first passage in format 3, and whether it was embedded."""
+    first_passages = passages.groupby("document")["phrase"].first().to_numpy()
+    is_embedded = first_passages < len(phrase_vectors)
+    vectors = np.zeros((len(first_passages), phrase_vectors.shape[1]), np.float16)
+    vectors[is_embedded] = phrase_vectors[first_passages[is_embedded]]
+    return vectors, is_embedded

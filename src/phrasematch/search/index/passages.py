@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from phrasematch.data.text import canonical
+
 Vectors = NDArray[np.float32]
 Window = list[int]
 
@@ -53,7 +55,19 @@ class TextEncoder(ABC):
         """One for each text, with none for its passages."""
         vectors, counts = self._embed(texts, self.settings.document_prompt, with_passages=False)
         starts = np.cumsum([0, *counts[:-1]])
-        return _at_unit_length(np.add.reduceat(vectors, starts))
+        return at_unit_length(np.add.reduceat(vectors, starts))
+
+    def openings(self, texts: Sequence[str]) -> Vectors:
+        """One for the opening of each document."""
+        return self.whole(list(map(canonical, texts)))
+
+    def question(self, text: str) -> Vectors:
+        """To be compared with those of `openings`."""
+        return at_unit_length(self.query(canonical(text)))
+
+    def terms(self, texts: Sequence[str]) -> Vectors:
+        """To be compared with each other."""
+        return self.whole(texts)
 
     def is_long(self, text: str) -> bool:
         """Whether it is more than one passage."""
@@ -83,7 +97,7 @@ class TextEncoder(ABC):
                 ids = np.array([windows[row] for row in rows[start : start + size]], np.int64)
                 batches.append(self._pooled(ids, prompt_length))
             order += rows
-        return _at_unit_length(np.concatenate(batches)[np.argsort(order)])
+        return at_unit_length(np.concatenate(batches)[np.argsort(order)])
 
     def _windows(self, texts: Sequence[str], prompt: str, sizes: list[int]) -> list[list[Window]]:
         """For each text, windows of each size that cover it. All have the prompt."""
@@ -118,6 +132,6 @@ def _spans(length: int, room: int) -> list[tuple[int, int]]:
     return [(start, start + room) for start in starts]
 
 
-def _at_unit_length(vectors: Vectors) -> Vectors:
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+def at_unit_length(vectors: Vectors) -> Vectors:
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
     return np.asarray(vectors / lengths, np.float32)

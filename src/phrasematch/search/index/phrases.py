@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from phrasematch.data.text import canonical
 from phrasematch.search.index.ids import shown_rows
 from phrasematch.search.index.passages import TextEncoder
-from phrasematch.search.index.ranking import COLUMNS
+from phrasematch.search.index.results import COLUMNS
 from phrasematch.search.scoring import LazyScorer
 
 # Vectors are widened to float32 this many at a time, which fits a processor's cache.

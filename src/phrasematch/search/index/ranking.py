@@ -1,152 +1,146 @@
-"""Ranks documents for an anchor.
+"""Ranks documents: all by their vector and BM25, and then the best few by every signal."""
 
-Vectors rank them all. The model then judges a few pairs of terms in the best of them.
-"""
-
+import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from phrasematch.runtime.turns import pause
-from phrasematch.search.index.answers import Answer, Question, find_answers
-from phrasematch.search.index.collection import ABOUT, LIKE_WORD, Collection, Numbers
-from phrasematch.search.index.passages import Vectors
-from phrasematch.search.language.matches import Anchor
-from phrasematch.search.language.terms import stem
-from phrasematch.search.scoring import LazyScorer
+from phrasematch.search.index.collection import Collection
+from phrasematch.search.index.postings import Numbers, stems
+from phrasematch.search.index.signals import Candidate, Probe, Values, centred, signals
+from phrasematch.search.reading.documents import Document
 
-COLUMNS = ["anchor", "context", "rank", "id", "target", "score"]
-DOCUMENT_COLUMNS = [*COLUMNS, *ABOUT, "field", "sentence", "matches"]
-# A document's score is the weighted mean of these. benchmarks/documents.py has the queries.
-WEIGHTS = {"passage": 1.0, "like words": 0.35, "same words": 0.25, "terms": 0.2}
-SAME_WORD = 0.8
-# By about this much a synonym's cosine exceeds that of a document's nearest word to a random one.
-LIKE_WORD_MARGIN = 0.2
-# The pairs of terms that the model judges for each document and anchor. They take most of the time.
-PAIRS = 6
-
-
-@dataclass(frozen=True)
-class Query(Question):
-    signals: dict[str, Vectors]
-    """How near each document comes, by the names of `WEIGHTS`. Only "terms" needs the model."""
-
-    @classmethod
-    def of(cls, text: str, collection: Collection) -> "Query":
-        anchor, count = Anchor.of(text), len(collection.documents)
-        like_words, same_words = np.zeros(count, np.float32), np.zeros(count, np.float32)
-        rarities = []
-        for vector in collection.retriever.whole(anchor.words):
-            pause()
-            nearest = collection.nearest_word(vector)
-            has_word = nearest > SAME_WORD
-            rarity = float(np.log((count + 1) / (has_word.sum() + 0.5)))
-            like_words += nearest.clip(max=LIKE_WORD) / len(anchor.words)
-            same_words += rarity * has_word
-            rarities.append(rarity)
-        signals = {
-            "passage": collection.nearest_passage(text),
-            "like words": ((like_words - collection.chance) / LIKE_WORD_MARGIN).clip(0, 1),
-            # Cubed, since a shared word says little unless most are shared.
-            "same words": (same_words / sum(rarities)) ** 3,
-        }
-        weights = dict(zip(map(stem, anchor.words), rarities, strict=True))
-
-        def term_rarity(term: str) -> float:
-            return sum(weights.get(stem(word), 0) for word in term.split())
-
-        terms = sorted(anchor.terms, key=term_rarity, reverse=True)
-        term_cosines = dict(zip(terms, collection.cosines(terms), strict=True))
-        return cls(anchor, term_cosines, weights, signals)
-
-    def estimates(self, collection: Collection) -> Vectors:
-        """Each document's score without the model, for which a lone term's cosine stands in."""
-        signals = dict(self.signals)
-        if len(self.term_cosines) == 1:
-            [cosines] = self.term_cosines.values()
-            signals["terms"] = collection.nearest_term(cosines)
-        return np.asarray(sum(WEIGHTS[name] * values for name, values in signals.items()))
-
-    def score(self, document: int, answer: Answer) -> float:
-        signals = {name: values[document] for name, values in self.signals.items()}
-        signals["terms"] = answer.term_score
-        weighted = sum(WEIGHTS[name] * value for name, value in signals.items())
-        return min(float(weighted / sum(WEIGHTS.values())), 1.0)
+# From `benchmarks/documents.py fit`.
+SHORT_WEIGHTS = {"meaning": 0.32, "same words": 0.07, "same pairs": 0.15, "like words": 0.46}
+LONG_WEIGHTS = {
+    "meaning": 0.062,
+    "bm25": 0.061,
+    "meaning of the best": 0.1,
+    "words of the best": 0.145,
+    "words of the other best": 0.224,
+    "words of all": -0.275,
+    "classes": 0.133,
+}
+# BM25's weight beside the cosine, in the first stage.
+SHORT_BM25, LONG_BM25 = 0.15, 0.8
+POOL = 60
+# So many of the pool are the best by BM25 alone, whose words may stand deep in a description.
+BY_BM25 = 10
+# A text of up to this many stems is also looked for as a phrase.
+PHRASE_STEMS = 4
+# Vectors are widened to float32 this many at a time, which fits a processor's cache.
+SCANNED = 512
+# Sums of signals lie between 0 and about 0.7. A logistic curve makes scores of them.
+SCORE_MIDDLE, SCORE_SLOPE = 0.3, 6
 
 
-def best_estimated(
-    collection: Collection, queries: Sequence[Query], allowed: Numbers, count: int
-) -> list[int]:
-    """The documents that the vectors put first. Of several queries, the worst met counts."""
-    estimates = np.min([query.estimates(collection) for query in queries], axis=0)
-    order = np.argsort(-estimates[allowed], kind="stable")
-    return [int(document) for document in allowed[order[:count]]]
+class Shortlist(NamedTuple):
+    order: Numbers
+    """All the allowed documents, the pool first."""
+    signals: list[dict[str, Values]]
+    """Of the pool, for each probe."""
 
 
-def search_documents(
-    collection: Collection,
-    scorer: LazyScorer,
-    anchors: pd.DataFrame,
-    is_joint: bool,
-    allowed: Numbers,
-    top: int,
-    candidates: int,
-    relations: bool,
-) -> pd.DataFrame:
-    """Each row of `anchors` is a search of its own, unless they are joint."""
-    records, rows = anchors.to_dict("records"), []
-    searches = [records] if is_joint else [[record] for record in records]
-    for search in searches:
-        queries = [Query.of(record["anchor"], collection) for record in search]
-        documents = best_estimated(collection, queries, allowed, max(candidates, top))
-        results = _results(collection, scorer, queries, documents, search[0]["context"], top)
-        rows += [{**row, "query_id": search[0].get("id")} for row in results]
-    columns = ["query_id", *DOCUMENT_COLUMNS] if "id" in anchors else DOCUMENT_COLUMNS
-    table = pd.DataFrame(rows, columns=[*columns, "term"])
-    if relations:
-        matched = table[table["target"] != ""]
-        pairs = matched[["context", "target"]].assign(anchor=matched["term"])
-        table = table.join(scorer().relations(pairs, independent=True))
-        table = table.fillna({"relation": "", "probability": 0.0})
-    return table.drop(columns="term")
+def ranked(
+    collection: Collection, probes: Sequence[Probe], allowed: Numbers, count: int, is_joint: bool
+) -> dict[int, float]:
+    """The best `count` documents with their scores, in order."""
+    order, pool_signals = shortlist(collection, probes, allowed, is_joint)
+    sums = []
+    for probe, values in zip(probes, pool_signals, strict=True):
+        weights = SHORT_WEIGHTS if probe.is_short else LONG_WEIGHTS
+        sums.append(sum(weight * values[name] for name, weight in weights.items()))
+    scores = 1 / (1 + np.exp(SCORE_SLOPE * (SCORE_MIDDLE - np.mean(sums, axis=0))))
+    best = np.argsort(-scores, kind="stable")
+    # The rest keep the first stage's order, under the lowest score of the pool.
+    rest = order[len(best) : count]
+    rest_scores = scores.min() * POOL / (POOL + 1 + np.arange(len(rest)))
+    numbers = [*order[best].tolist(), *rest.tolist()][:count]
+    return dict(zip(numbers, [*scores[best].tolist(), *rest_scores.tolist()], strict=False))
 
 
-def _results(
-    collection: Collection,
-    scorer: LazyScorer,
-    queries: Sequence[Query],
-    documents: Sequence[int],
-    context: str,
-    top: int,
-) -> list[dict[str, Any]]:
-    """The best of the documents that answer all the queries, with a row for each query."""
-    term_count = sum(len(query.anchor.terms) for query in queries)
-    are_phrases = term_count == len(queries)
-    pairs_for_query = PAIRS if are_phrases else min(term_count, PAIRS)
-    answers = find_answers(
-        collection, scorer, queries, documents, context, pairs_for_query * len(queries)
-    )
-    # A text can be about the same thing as a document with which it has no term in common.
-    is_lone_text = len(queries) == 1 and not are_phrases
-    scores = {}
-    for document in documents:
-        if is_lone_text or all(answer.quotes[0].matches for answer in answers[document]):
-            answered = zip(queries, answers[document], strict=True)
-            scores[document] = np.mean(
-                [query.score(document, answer) for query, answer in answered]
-            )
+def shortlist(
+    collection: Collection, probes: Sequence[Probe], allowed: Numbers, is_joint: bool
+) -> Shortlist:
+    """The first stage. If the probes are joint, the worst met counts, and else their mean."""
+    joined = np.min if is_joint else np.mean
+    hits = [_bm25(collection, probe, allowed) for probe in probes]
+    estimates = []
+    for probe, (bm25, _) in zip(probes, hits, strict=True):
+        weight = SHORT_BM25 if probe.is_short else LONG_BM25
+        estimates.append(_cosines(collection, probe) + weight * bm25)
+    order = allowed[np.argsort(-joined(estimates, axis=0)[allowed], kind="stable")]
+    wording = joined([bm25 for bm25, _ in hits], axis=0)[order]
+    is_pooled = np.zeros(len(order), bool)
+    is_pooled[np.argsort(-wording, kind="stable")[:BY_BM25]] = True
+    is_pooled[np.flatnonzero(~is_pooled)[: POOL - BY_BM25]] = True
+    pool, pool_signals = order[is_pooled], []
+    for probe, (bm25, paragraphs) in zip(probes, hits, strict=True):
+        candidates = [
+            Candidate.of(collection, probe, number, paragraphs[number], bm25[number])
+            for number in pool.tolist()
+        ]
+        pool_signals.append(signals(collection, probe, candidates))
+    return Shortlist(np.concatenate([pool, order[~is_pooled]]), pool_signals)
 
-    rows = []
-    ranking = sorted(scores, key=lambda document: -scores[document])
-    for rank, document in enumerate(ranking[:top], 1):
-        for query, answer in zip(queries, answers[document], strict=True):
-            anchor, quote = query.anchor.text, answer.quotes[0]
-            row = {"anchor": anchor, "context": answer.context, "term": anchor, "target": ""}
-            if quote.matches:
-                row |= {"term": quote.matches[0].term, "target": quote.wording(quote.matches[0])}
-            place = {"rank": rank, "score": float(scores[document])}
-            rows.append(row | place | collection.about(document) | quote.columns())
-    return rows
+
+def best_documents(collection: Collection, text: str, allowed: Numbers, top: int) -> list[int]:
+    """One of each family."""
+    count = with_relatives(collection, allowed, top)
+    scores = ranked(collection, [Probe.of_text(collection, text)], allowed, count, False)
+    return first_of_families(collection, list(scores))[:top]
+
+
+def with_relatives(collection: Collection, allowed: Numbers, count: int) -> int:
+    """So many documents hold at least `count` families."""
+    return int(np.sort(np.bincount(collection.families[allowed]))[-count:].sum())
+
+
+def first_of_families(collection: Collection, numbers: Sequence[int]) -> list[int]:
+    _, firsts = np.unique(collection.families[list(numbers)], return_index=True)
+    return [numbers[position] for position in sorted(firsts)]
+
+
+def best_paragraphs(collection: Collection, number: int, text: str, top: int) -> list[int]:
+    return paragraphs_by_words(collection, collection.document(number), text)[:top]
+
+
+def paragraphs_by_words(collection: Collection, document: Document, text: str) -> list[int]:
+    """The positions of all, first those with most of the text's rare words and of its pairs."""
+    wanted = stems(text)
+    rarities = {stem: collection.postings.rarity(stem) for stem in wanted}
+    pairs = set(pairwise(wanted))
+    scores = []
+    for paragraph in document.paragraphs:
+        present = stems(paragraph.text)
+        shared = [*rarities.keys() & set(present), *chain(*pairs.intersection(pairwise(present)))]
+        scores.append(math.fsum(rarities[stem] for stem in shared))
+    return sorted(range(len(scores)), key=lambda position: -scores[position])
+
+
+def _cosines(collection: Collection, probe: Probe) -> Values:
+    """Of every document. The scan is exact. A long text is compared as `centred` has it."""
+    centre = np.zeros_like(probe.vector) if probe.is_short else collection.centre
+    vector = probe.vector if probe.is_short else centred(collection, probe.vector)
+    both, products = np.stack([vector, centre], axis=1), []
+    for start in range(0, len(collection.vectors), SCANNED):
+        products.append(collection.vectors[start : start + SCANNED].astype(np.float32) @ both)
+    with_vector, with_centre = np.concatenate(products).T
+    lengths = np.sqrt(1 - 2 * with_centre + centre @ centre)
+    return np.where(with_vector == 0, 0, (with_vector - centre @ vector) / lengths)
+
+
+def _bm25(collection: Collection, probe: Probe, allowed: Numbers) -> tuple[Values, Numbers]:
+    """Each document's best paragraph, and its score as a share of one that has each word once."""
+    counts, postings = Counter(probe.stems), collection.postings
+    weights: dict[tuple[str, ...], float] = {(stem,): math.sqrt(counts[stem]) for stem in counts}
+    whole = sum(weight * postings.rarity(stem) for (stem,), weight in weights.items())
+    if 1 < len(probe.stems) <= PHRASE_STEMS:
+        weights[tuple(probe.stems)] = 1.0
+    # Where most documents are allowed, so are enough of the hits.
+    is_narrow = len(allowed) < len(collection.table) / 2
+    scores, paragraphs = postings.bm25(weights, allowed if is_narrow else None)
+    return scores / (whole or 1), paragraphs

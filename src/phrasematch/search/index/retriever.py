@@ -2,7 +2,12 @@
 
 import json
 import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +18,15 @@ from phrasematch.model.folders import read_tokenizer
 from phrasematch.model.hub import pinned_folder
 from phrasematch.runtime.cores import available_cores
 from phrasematch.runtime.graphs import Weights, open_graph, with_adapter
-from phrasematch.search.index.passages import TextEncoder, TextSettings, Vectors
+from phrasematch.runtime.turns import pause
+from phrasematch.search.index.gist import gist
+from phrasematch.search.index.passages import (
+    TextEncoder,
+    TextSettings,
+    Vectors,
+    Window,
+    at_unit_length,
+)
 from phrasematch.store.catalogue import PRETRAINED
 
 STOCK = "sentence-transformers/all-MiniLM-L6-v2"
@@ -35,6 +48,9 @@ ARCHITECTURE = {
     "vocab_size": 30522,
 }
 WEIGHTS = "model.safetensors"
+# Only an index of documents has these.
+TEXT_GRAPH, TERM_GRAPH = "texts.onnx", "terms.onnx"
+ROWS_BETWEEN_PAUSES = 128
 
 
 class Retriever(TextEncoder):
@@ -57,6 +73,63 @@ class Retriever(TextEncoder):
     def _pooled(self, ids: NDArray[np.int64], prompt_length: int) -> Vectors:
         [vectors] = self._session.run(None, {"ids": ids, **self._weights})
         return np.asarray(vectors)
+
+
+class GistRetriever(TextEncoder):
+    """For documents. It reads the gist of an opening with `texts`, and terms with `terms`."""
+
+    def __init__(self, texts: TextEncoder, terms: TextEncoder) -> None:
+        super().__init__(texts.tokenizer, texts.settings)
+        self._texts, self._terms = texts, terms
+
+    def openings(self, texts: Sequence[str]) -> Vectors:
+        return self._texts.whole(list(map(gist, texts)))
+
+    def question(self, text: str) -> Vectors:
+        return np.asarray(self.openings([text])[0])
+
+    def whole(self, texts: Sequence[str]) -> Vectors:
+        return self._texts.whole(texts)
+
+    def terms(self, texts: Sequence[str]) -> Vectors:
+        return self._terms.whole(texts)
+
+    def _pooled(self, ids: NDArray[np.int64], prompt_length: int) -> Vectors:
+        return self._texts._pooled(ids, prompt_length)
+
+
+class Int8Retriever(TextEncoder):
+    """Each text runs alone on one thread, so that nothing else can change its vector."""
+
+    def __init__(self, graph: Path, tokenizer: Tokenizer, threads: int = 0) -> None:
+        super().__init__(tokenizer, TextSettings())
+        self._graph, self._threads = graph.read_bytes(), threads or available_cores()
+
+    @cached_property
+    def _session(self) -> Any:
+        return open_graph(self._graph, threads=1)
+
+    def _pooled(self, ids: NDArray[np.int64], prompt_length: int) -> Vectors:
+        return np.concatenate([self._session.run(None, {"ids": row[None]})[0] for row in ids])
+
+    def _vectors(self, windows: list[Window], prompt_length: int) -> Vectors:
+        rows = [np.array([window], np.int64) for window in windows]
+        vectors = [self._pooled(rows[0], 0)]  # which opens the session, before threads share it
+        with ThreadPoolExecutor(self._threads) as pool:
+            for start in range(1, len(rows), ROWS_BETWEEN_PAUSES):
+                pause()
+                vectors += pool.map(
+                    self._pooled, rows[start : start + ROWS_BETWEEN_PAUSES], repeat(0)
+                )
+        return at_unit_length(np.concatenate(vectors))
+
+
+def save_int8(name: str, folder: Path) -> None:
+    """Terms always get the tuned weights, which have learnt synonyms."""
+    from phrasematch.search.index.int8_graph import int8_graph
+
+    for file, weights_name in ((TEXT_GRAPH, name), (TERM_GRAPH, TUNED)):
+        (folder / file).write_bytes(int8_graph(_shipped_weights(weights_name), ARCHITECTURE))
 
 
 def save_shipped(name: str, folder: Path) -> TextSettings:

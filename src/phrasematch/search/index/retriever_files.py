@@ -12,7 +12,18 @@ from phrasematch.model.folders import loading, read_tokenizer
 from phrasematch.runtime import atomic
 from phrasematch.search.index.old_retriever import OldRecord
 from phrasematch.search.index.passages import TextEncoder, TextSettings
-from phrasematch.search.index.retriever import STOCK, TUNED, WEIGHTS, Retriever, save_shipped
+from phrasematch.search.index.retriever import (
+    STOCK,
+    TERM_GRAPH,
+    TEXT_GRAPH,
+    TUNED,
+    WEIGHTS,
+    GistRetriever,
+    Int8Retriever,
+    Retriever,
+    save_int8,
+    save_shipped,
+)
 from phrasematch.store.indexes import INDEX_FORMAT
 from phrasematch.store.records import check_files, file_checksum, read_record, typed, write_record
 
@@ -23,12 +34,14 @@ RECORD = "retriever.json"
 LAST_OLD_FORMAT = 3
 
 
-def store_retriever(name: str, folder: Path) -> None:
+def store_retriever(name: str, folder: Path, for_documents: bool = False) -> None:
     is_ours = name in (STOCK, TUNED)
     with atomic.staged(folder) as draft:
         draft.mkdir()
         if is_ours:
             settings = save_shipped(name, draft)
+            if for_documents:
+                save_int8(name, draft)
         else:
             from phrasematch.search.index.torch_retriever import save_users
 
@@ -62,11 +75,19 @@ def load_retriever(folder: Path, machine: Config) -> TextEncoder:
                 return old.in_graph(folder, machine.threads)
             return old.in_torch(folder, _hardware(machine))
         settings, tokenizer = typed(TextSettings, record, folder / RECORD), read_tokenizer(folder)
-        if record["is_ours"] and not wants_torch:
-            return Retriever(load_file(folder / WEIGHTS), tokenizer, settings, machine.threads)
-        from phrasematch.search.index.torch_retriever import load_stored
+        has_int8, threads = TEXT_GRAPH in record["files"], machine.threads
+        retriever: TextEncoder
+        if wants_torch or not record["is_ours"]:
+            from phrasematch.search.index.torch_retriever import load_stored
 
-        return load_stored(folder, tokenizer, settings, _hardware(machine))
+            retriever = load_stored(folder, tokenizer, settings, _hardware(machine))
+        elif has_int8:
+            retriever = Int8Retriever(folder / TEXT_GRAPH, tokenizer, threads)
+        else:
+            retriever = Retriever(load_file(folder / WEIGHTS), tokenizer, settings, threads)
+        if has_int8:
+            return GistRetriever(retriever, Int8Retriever(folder / TERM_GRAPH, tokenizer, threads))
+        return retriever
 
 
 def _hardware(machine: Config) -> "Hardware":
