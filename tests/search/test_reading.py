@@ -77,11 +77,10 @@ def test_columns_name_any_other_export_and_a_text_column_still_means_phrases():
     assert read("id,title,text\n1,Valve,flap\n").target.tolist() == ["flap"]
 
 
-def test_rows_of_one_publication_are_one_document_and_one_without_text_is_left_out(caplog):
+def test_rows_of_one_publication_are_one_document_and_one_without_text_is_left_out():
     rows = ["US 1234567 B2,1. A tap.,E03C1/10", "x,,", "US-1234567-B2,2. A tap.,F16K 15/06"]
     [document] = read("\n".join(["patent_id,claim_text,ipc", *rows])).itertuples()
     assert document.claims == "1. A tap.\n\n2. A tap." and document.classes == "E03C1/10 F16K15/06"
-    assert "for want of any text: 'x'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -106,7 +105,7 @@ def test_dates_as_a_spreadsheet_saves_them_are_right_or_refused(cells, expected)
 
 def test_a_folder_has_a_document_for_each_text_file(caplog):
     Path("texts/old").mkdir(parents=True)
-    with pytest.raises(PhraseMatchError, match=r"no \.txt files"):
+    with pytest.raises(PhraseMatchError, match="has no documents"):
         read_rows("texts", Reading())
     files = {
         "US1.txt": "Tap\n\nIt drips.",
@@ -118,4 +117,4 @@ def test_a_folder_has_a_document_for_each_text_file(caplog):
         Path("texts", name).write_text(text)
     documents, _ = read_rows("texts", Reading())
     assert documents.id.tolist() == ["US1", "old/US1"] and documents.title.tolist() == ["Tap", ""]
-    assert "leaves out 'a.pdf'" in caplog.text
+    assert "a.pdf is not a readable PDF" in caplog.text

@@ -17,7 +17,7 @@ from phrasematch.data.reading import AS_IT_IS, Reading
 from phrasematch.data.text import LINE_END, canonical, decode
 from phrasematch.errors import PhraseMatchError, first_line, quoted_list
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".zip")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet", ".zip")
 HEADER_SEARCH_ROWS = 50
 PARQUET_ROWS = 256
 WORKBOOK = "xl/workbook.xml"
@@ -103,10 +103,10 @@ def sheets_of(
         raise _not_a_table(origin, "a Python pickle")
     if content.startswith(b"PAR1"):
         return [_parquet(content, origin)]
-    if content.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise PhraseMatchError(
-            f"{origin} is an .xls, password-protected or gzip file. Save it as .csv or .xlsx."
-        )
+    if content.startswith(b"\x1f\x8b"):
+        raise PhraseMatchError(f"{origin} is a gzip file.", "Unpack it first.")
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        return _workbook_without_styles(content, origin)
     if not content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return [_delimited(_text(content, origin, reading), origin, names, reading.separator)]
     # A workbook's parts are unpacked once here, so that their size is known to be bearable.
@@ -208,6 +208,7 @@ def _split(
     lines: Sequence[str], origin: str, separator: str, spaced: bool, quotes: bool
 ) -> Iterator[Row]:
     quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    csv.field_size_limit(limits.FILE_BYTES)  # a cell may hold a patent's whole description
     reader = csv.reader(
         lines, delimiter=separator, skipinitialspace=spaced, strict=True, quoting=quoting
     )
@@ -218,8 +219,7 @@ def _split(
             line = reader.line_num + 1
     except csv.Error as error:
         raise PhraseMatchError(
-            f"{origin}, line {line}: a quote is left open, or a cell is past the limit of "
-            f"{limits.PHRASE_LETTERS:,} characters ({error}). "
+            f"{origin}, line {line}: a quote is left open ({error}). "
             'Put the cell in double quotes, and write a quote inside it as "".'
         ) from None
 
@@ -239,17 +239,38 @@ def _workbook(content: bytes, origin: str, has_formulas: bool) -> list[Sheet]:
             values = (
                 _values(page, written[position]) if written else page.iter_rows(values_only=True)
             )
-            rows = list(_filled(values, origin))
-            width = max((len(row) for _, row in rows), default=0)
-            numbered = [(number, row + ("",) * (width - len(row))) for number, row in rows]
-            sheets.append(Sheet(f"{origin}, sheet {page.title!r}", numbered, "row"))
+            sheets.append(_sheet(values, origin, page.title))
     except (PhraseMatchError, MemoryError):
         raise
-    except Exception as error:  # openpyxl has no error class of its own for a damaged file
-        raise PhraseMatchError(
-            f"{origin} is not a readable workbook ({first_line(error)}). Save it again."
-        ) from None
+    except Exception:  # openpyxl has no error class of its own, and one odd style stops it
+        return _workbook_without_styles(content, origin)
     return sheets
+
+
+def _workbook_without_styles(content: bytes, origin: str) -> list[Sheet]:
+    """calamine also reads .xls. But it shows no formulas, and holds a whole sheet in memory."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        pages = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
+        }
+    except CalamineError as error:
+        raise PhraseMatchError(
+            f"{origin} is not a readable workbook ({first_line(error)}).",
+            "Save it again as .xlsx or .csv, without a password.",
+        ) from None
+    return [
+        _sheet(page.to_python(skip_empty_area=False), origin, name) for name, page in pages.items()
+    ]
+
+
+def _sheet(values: Iterable[Sequence[object]], origin: str, title: str) -> Sheet:
+    rows = list(_filled(values, origin))
+    width = max((len(row) for _, row in rows), default=0)
+    numbered = [(number, row + ("",) * (width - len(row))) for number, row in rows]
+    return Sheet(f"{origin}, sheet {title!r}", numbered, "row")
 
 
 def _values(stored: Any, written: Any) -> Iterator[list[object]]:

@@ -138,10 +138,10 @@ def read_table(
     sheets = formats.sheets_of(content, str(source), names, member, source.reading)
     headed = []
     for sheet in sheets:
-        sheet.rows = [row for row in sheet.rows if not _is_filler(row[1])]
+        sheet.rows = [row for row in sheet.rows if not is_filler(row[1])]
         if numbered and sheet.rows:  # the columns' numbers become its header
             line, cells = sheet.rows[0]
-            sheet.rows.insert(0, (line, _numbers(len(cells))))
+            sheet.rows.insert(0, (line, column_numbers(len(cells))))
         for position, (_, cells) in enumerate(sheet.rows[:HEADER_SEARCH_ROWS]):
             header = set(map(canonical, cells))
             if header.issuperset(request.needed(header)):
@@ -156,7 +156,7 @@ def read_table(
             f"{source} has {len(headed)} sheets with the columns {needed}. "
             "Save the one to read as a file of its own."
         )
-    return _select(sheet, request.columns(header), numbered)
+    return select_columns(sheet, request.columns(header), numbered)
 
 
 def _no_header(request: _Request, sheets: list[Sheet]) -> PhraseMatchError:
@@ -191,7 +191,7 @@ def _no_header(request: _Request, sheets: list[Sheet]) -> PhraseMatchError:
 
 
 def _of_frame(frame: pd.DataFrame, request: _Request) -> Table:
-    header = _numbers(frame.shape[1]) if request.source.reading.numbered else frame.columns
+    header = column_numbers(frame.shape[1]) if request.source.reading.numbered else frame.columns
     names = [canonical(str(name)) for name in header]
     wanted, needed = request.columns(names), request.needed(names)
     origin = "the anchors" if "anchor" in wanted else "the DataFrame"
@@ -217,16 +217,16 @@ def _of_frame(frame: pd.DataFrame, request: _Request) -> Table:
     return Table(origin, columns, [*frame.index], "row")
 
 
-def _numbers(count: int) -> tuple[str, ...]:
+def column_numbers(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(1, count + 1)))
 
 
-def _is_filler(cells: Sequence[str]) -> bool:
+def is_filler(cells: Sequence[str]) -> bool:
     """An empty row, or the fence around a table that was pasted from a chat or a README."""
     return not "".join(cells).strip() or (len(cells) == 1 and cells[0].startswith("```"))
 
 
-def _select(sheet: Sheet, wanted: Mapping[str, str], numbered: bool) -> Table:
+def select_columns(sheet: Sheet, wanted: Mapping[str, str], numbered: bool) -> Table:
     """From a sheet whose first row is its header."""
     header_line, header = sheet.rows[0]
     names = [canonical(cell) for cell in header]

@@ -1,1 +1,1 @@
-"""A patent export, or a folder of text files, becomes documents."""
+"""Exports, PDFs, Word files and XML become documents, whose paragraphs can be cited."""
