@@ -121,14 +121,14 @@ def test_bad_files_name_the_file_the_place_and_the_cause(content, message):
         read(content)
 
 
-def test_damaged_utf_8_is_refused_with_a_remedy_that_keeps_the_rest():
+def test_a_stray_sign_in_utf_8_is_read_and_the_rest_is_kept():
     content = "anchor,target,score\narms \u2013 two,b,1\ntilt of 15°,c,0\n".encode()
     damaged = content.replace(b"\xc2\xb0", b"\xb0")
-    for reading in ({}, {"encoding": "utf-8"}):
-        with pytest.raises(PhraseMatchError, match=r"line 3: .*mixed"):
-            read(damaged, partial(read_pairs, **reading))
-    anchors = read(damaged, partial(read_pairs, encoding="mixed")).anchor
-    assert anchors.tolist() == ["arms \u2013 two", "tilt of 15°"]
+    with pytest.raises(PhraseMatchError, match=r"line 3: .*mixed"):
+        read(damaged, partial(read_pairs, encoding="utf-8"))
+    for reading in ({}, {"encoding": "mixed"}):
+        anchors = read(damaged, partial(read_pairs, **reading)).anchor
+        assert anchors.tolist() == ["arms \u2013 two", "tilt of 15°"]
 
 
 @pytest.mark.parametrize("labels", [("True", "false "), (True, False), ("TRUE", "0")])

@@ -19,6 +19,7 @@ MIXED = "mixed"
 LINE_END = re.compile(r"\r\n?|\n")
 """As an editor counts lines. `splitlines` also splits at form feeds and U+2028."""
 
+_STRAY_SIGNS = set("°±µ®©§".encode("cp1252").decode("utf-8", "surrogateescape"))
 _WORD = re.compile(rb'[^\s,;|"]+')
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]|\x1b\\[[0-9;]*m")
 # The accents of Latin, Greek and Cyrillic. In other scripts a mark makes another letter.
@@ -33,8 +34,8 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 def decode(content: bytes, origin: str, stated: str = "") -> str:
     """chardet names the encoding, unless the user has."""
-    encoding = stated or _detected(content)
-    is_guess = not stated and encoding not in UTFS and not content.isascii()
+    encoding = stated or (MIXED if _has_only_stray_signs(content) else _detected(content))
+    is_guess = not stated and encoding not in (*UTFS, MIXED) and not content.isascii()
     if is_guess:
         _check_unmixed(content, origin, encoding)
     try:
@@ -53,6 +54,16 @@ def decode(content: bytes, origin: str, stated: str = "") -> str:
             "that is wrong, save it as UTF-8, or for a table give its --encoding."
         )
     return text.removeprefix("\ufeff")
+
+
+def _has_only_stray_signs(content: bytes) -> bool:
+    """Espacenet writes UTF-8 with a bare byte for a sign such as °, which leaves no doubt."""
+    text = content.decode("utf-8", "surrogateescape")
+    if text.isascii():
+        return False
+    strays = set(re.findall("[\udc80-\udcff]", text))
+    has_utf_8 = bool(re.search("[^\x00-\x7f\udc80-\udcff]", text))
+    return has_utf_8 and bool(strays) and strays <= _STRAY_SIGNS
 
 
 def _detected(content: bytes) -> str:

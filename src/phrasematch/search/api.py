@@ -11,7 +11,6 @@ import pandas as pd
 
 from phrasematch.config import Config, validated
 from phrasematch.data.candidates import read_queries
-from phrasematch.data.formats import read_lines
 from phrasematch.data.reading import Reading
 from phrasematch.data.tables import Source, TableLike
 from phrasematch.errors import PhraseMatchError, check_count, quoted, validated_as
@@ -30,10 +29,8 @@ from phrasematch.search.index.retriever_files import load_retriever
 from phrasematch.search.index.synonyms import list_synonyms
 from phrasematch.search.language.claims import claim_of_lines, read_claim
 from phrasematch.search.language.queries import looks_like_query
-from phrasematch.search.reading.documents import SECTIONS, Document
 from phrasematch.search.reading.numbers import looks_like_number
-from phrasematch.search.reading.paragraphs import paragraphs_of
-from phrasematch.search.reading.sources import read_rows
+from phrasematch.search.reading.sources import read_content, read_text
 from phrasematch.search.scoring import PairScorer, lazy_scorer
 
 log = logging.getLogger(__name__)
@@ -350,19 +347,3 @@ def _charted(collection: Collection, number: int, context: str) -> ChartedDocume
     return ChartedDocument(
         collection.about(number), paragraphs, context or collection.context([number])
     )
-
-
-def read_text(path: Path) -> str:
-    return "\n".join(read_lines(path))
-
-
-def read_content(content: object, reading: Reading) -> tuple[indexing.Content, str]:
-    rows, origin = read_rows(content, reading)
-    if "target" in rows:
-        return rows, origin
-    documents = []
-    for row in rows.to_dict("records"):
-        paragraphs = tuple(part for name in SECTIONS for part in paragraphs_of(name, row[name]))
-        facts = {"classes": tuple(row["classes"].split()), "link": row["link"]}
-        documents.append(Document(row["id"], paragraphs, row["date"], **facts))
-    return documents, origin

@@ -30,14 +30,13 @@ from phrasematch.search.reading.columns import (
 )
 from phrasematch.search.reading.cpc import codes_in
 from phrasematch.search.reading.dates import has_day_first, parse_date
-from phrasematch.search.reading.documents import SECTIONS, Document
+from phrasematch.search.reading.documents import Document
 from phrasematch.search.reading.numbers import link_of, number_key
 from phrasematch.search.reading.paragraphs import paragraphs_of
 
 log = logging.getLogger(__name__)
 
 SAMPLE = Path(__file__).with_name("sample.csv")
-FIELDS = SECTIONS
 DATE_ROLES = ("date", "filing", "priority")
 # What databases write in a cell for which they have nothing.
 PLACEHOLDERS = ("", "-", "--", "0", "-1", "n/a", "na", "null", "none", "nan", UNCALCULATED)

@@ -14,8 +14,9 @@ from phrasematch.errors import PhraseMatchError, first_line
 BROKEN = "\ufffe"
 """pdfium's mark for a hyphen at the end of a line."""
 _LINE = re.compile(rf"[^\r\n{BROKEN}\x02]+[{BROKEN}\x02]?")
-_LINE_NUMBER = re.compile(r"[1-6]?5|[1-7]0")
+_LINE_NUMBER = re.compile(r"[1-6]?[56]|[1-7]0")  # a small 5 is often misread as 6
 _PAGE_NUMBER = re.compile(r"(?:page )?[-\u2013 ]*\d{1,3}[-\u2013 ]*(?:(?:of|/) ?\d+)?", re.I)
+_NUMBER_OR_DATE = re.compile(r"\d{7}|\d,\d{3}, ?\d{3}|^[A-Z][a-z]{2}\.? ?\d\d?, ?\d{4}$")
 # The share of a page's height, at its top and its foot, where running heads stand.
 MARGIN = 0.115
 _PDFIUM = Lock()  # it must never run in two threads at once
@@ -67,7 +68,7 @@ def without_heads(pages: list[list[Line]]) -> list[list[Line]]:
             return False
         is_repeated = counts[wording(line)] >= max(len(pages) / 3, 2)
         has_few_words = len(re.findall("[a-z]", line.text)) < 8
-        is_number = has_few_words and bool(re.search(r"\d{7}|\d,\d{3}, ?\d{3}", line.text))
+        is_number = has_few_words and bool(_NUMBER_OR_DATE.search(line.text))
         return is_repeated or is_number or bool(_PAGE_NUMBER.fullmatch(line.text))
 
     return [[line for line in page if not is_head(line)] for page in pages]

@@ -26,7 +26,9 @@ _MISREAD_MARK = re.compile(r"[\[(|]\S{3,6}[\]|]\s*|\[[0OU]\S{3,5}\s+")
 _FIRST_CLAIM = re.compile(r"[1lI] ?[.,]? ?(?:An?|The)\b|1\. ?[A-Z]")
 _CLAIMS_HEADING = re.compile(rf"(?:{CLAIMS_HEADING})\W*", re.IGNORECASE)
 _ABSTRACT_HEADING = re.compile(r"(?:.*\(57\) ?)?abstract(?: of the disclosure)?\W*", re.IGNORECASE)
-_CLAIM_START = re.compile(r"(\d{1,3})(?:\.? ?- ?(\d{1,3}))?(?: ?[.,] ?(?=[A-Z(])| (?=An? |The ))")
+_CLAIM_START = re.compile(r"(\d{1,3})(?:\.? ?- ?(\d{1,3}))?(?: ?[.,] ?(?=[A-Z(])| (?=An? |Th\w ))")
+_MISREAD_CLAIM_START = re.compile(r"[\dSBOlI]{1,2}[.,] ?(?=An? |The )")
+_CANCELLED_RANGE = re.compile(r"\d+\.? ?- ?\d+[.,]? ?\([Cc]\w+\)\W*")
 _NO_PROSE = re.compile(
     r"Sheet \d+ ?of ?\d+|References Cited|(?:PATENT|OTHER) (?:DOCUMENTS|PUBLICA)"
 )
@@ -163,7 +165,7 @@ def _split_off_claims(lines: list[Line]) -> tuple[list[Line], list[Line]]:
             return lines[:position], lines[position + 1 :]
     for position in reversed(range(len(lines))):
         text = lines[position].text
-        if _FIRST_CLAIM.match(text) or re.match(r"1\.? ?- ?\d+\W+can", text):
+        if _FIRST_CLAIM.match(text) or (text[0] == "1" and _CANCELLED_RANGE.fullmatch(text)):
             later = " ".join(line.text for line in lines[position:])
             if re.search(r"\bclaim \d", later):
                 return lines[:position], lines[position:]
@@ -181,14 +183,16 @@ def _claims(lines: list[Line], known: Counter[str]) -> list[Paragraph]:
         if start and last < int(start[1]) <= last + reach:
             groups.append((int(start[1]), []))
             last = int(start[2] or start[1])
-        elif not groups:
-            groups.append((1, []))
-            last = 1
+        elif not groups or (has_ended and _MISREAD_CLAIM_START.match(line.text)):
+            last += 1
+            groups.append((last, []))
         groups[-1][1].append(line)
     claims = []
     for number, group in groups:
-        text = re.sub(r"^[\dlI]{1,3}(?: ?[.,] ?| )(?=[A-Z])", f"{number}. ", _joined(group, known))
-        claims += claim_paragraph(text, number)
+        text = _joined(group, known)
+        if not _CANCELLED_RANGE.fullmatch(text):
+            numbered = re.sub(r"^[\dSBOlI]{1,3}(?: ?[.,] ?| )(?=[A-Z])", f"{number}. ", text)
+            claims += claim_paragraph(numbered, number)
     return claims
 
 
@@ -198,8 +202,9 @@ def _description(lines: list[Line], known: Counter[str]) -> list[Paragraph]:
     blocks = _numbered_blocks(lines) if is_numbered else _blocks(lines)
     marks = [_MARK.match(block[0].text) for block in blocks]
     numbers = [int(mark[1]) for mark in marks if mark]
-    # A number counts if it follows or precedes its neighbour closely.
+    # A number is trusted if it stands once, and close to a neighbour.
     sure = {number for pair in pairwise(numbers) if 0 < pair[1] - pair[0] < 6 for number in pair}
+    sure -= {number for number, count in Counter(numbers).items() if count > 1}
     paragraphs = []
     for block, mark in zip(blocks, marks, strict=True):
         text = _joined(block, known)

@@ -14,7 +14,7 @@ from phrasematch.data.tables import Source, TableLike
 from phrasematch.data.text import canonical
 from phrasematch.errors import MissingColumnError, PhraseMatchError, quoted, quoted_list
 from phrasematch.search.reading.columns import names_publications
-from phrasematch.search.reading.documents import SECTIONS, Document
+from phrasematch.search.reading.documents import Document
 from phrasematch.search.reading.exports import SAMPLE, Export, find_export, read_export
 from phrasematch.search.reading.joining import join
 from phrasematch.search.reading.numbers import looks_like_number, parse_number
@@ -225,21 +225,3 @@ def _reviewed(documents: list[Document]) -> list[Document]:
             quoted_list(foreign),
         )
     return documents
-
-
-def read_rows(content: object, reading: Reading) -> tuple[pd.DataFrame, str]:
-    """The same, with the documents as a table."""
-    read, origin = read_content(content, reading)
-    if isinstance(read, pd.DataFrame):
-        return read, origin
-    rows = [
-        {
-            "id": document.id,
-            **{section: document.text(section) for section in SECTIONS},
-            "date": document.publication_date,
-            "classes": " ".join(document.classes),
-            "link": document.link,
-        }
-        for document in join({}, read).added
-    ]
-    return pd.DataFrame(rows), origin
