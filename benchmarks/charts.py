@@ -10,7 +10,9 @@ import argparse
 import json
 import lzma
 import pickle
-from contextlib import contextmanager
+import tempfile
+import time
+from contextlib import chdir, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -18,15 +20,17 @@ import bm25s
 import numpy as np
 import pandas as pd
 from nltk.stem import SnowballStemmer
-from phrasematch.search.reading.documents import Paragraph
 from tables import record
 
+from phrasematch import Index
 from phrasematch.config import validated
 from phrasematch.data.text import digest, tidy
+from phrasematch.exporting.inference import InferenceModel
 from phrasematch.search.charts.cells import ANSWERED, ChartedDocument, Judges, chart_cells
 from phrasematch.search.index.retriever import STOCK, Retriever
 from phrasematch.search.language.claims import Element
 from phrasematch.search.language.sentences import split_sentences
+from phrasematch.search.reading.documents import Paragraph
 from phrasematch.search.scoring import lazy_scorer
 from phrasematch.store.catalogue import PRETRAINED
 from phrasematch.store.records import file_checksum
@@ -84,10 +88,6 @@ def remembering(embed, vectors):
     return embed_once
 
 
-def product_embedder():
-    return Retriever.stock().whole
-
-
 @contextmanager
 def kept_judges(args):
     version = file_checksum(PRETRAINED.model("full") / "fold.json")[:8]
@@ -97,7 +97,7 @@ def kept_judges(args):
         kept(args, f"matches-{version}") as matches,
     ):
         scorer = lazy_scorer(None, True, validated({"threads": args.threads}))
-        judges = Judges(remembering(product_embedder(), vectors), scorer, args.threads)
+        judges = Judges(remembering(Retriever.stock().whole, vectors), scorer, args.threads)
         judges.inferences, judges.matches = inferences, matches
         yield judges
 
@@ -238,6 +238,38 @@ def neighbours(args):
     report(args, "chart_neighbours", [row])
 
 
+def timing(args):
+    """The first application's claim 1 against the next five, in a new index. Keep the cores idle."""
+    source, *charted = list(applications(args.data).values())[:6]
+    texts = {entry["id"]: [part.text for part in paragraphs(entry)] for entry in charted}
+    every_text = [text for document in texts.values() for text in document]
+    clock = time.process_time if args.cpu_seconds else time.perf_counter
+    InferenceModel.load(1)  # the int8 copies are made once on a machine
+    lazy_scorer(None, True, validated({}))()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        export = pd.DataFrame(charted)[["id", "title", "abstract", "claims", "description"]]
+        for column in ("claims", "description"):
+            export[column] = export[column].str.join("\n\n")
+        Index.build(export, "five", threads=args.threads)
+        start = clock()
+        index = Index.load("five", threads=args.threads)
+        cell_count = len(index.chart(source["claims"][0], documents=list(texts)))
+        ours = clock() - start
+    encoder = peer()
+    start = clock()
+    encoder.encode(every_text)
+    theirs = clock() - start
+    rows = [
+        (f"A chart of {cell_count} cells, with the loading of its models", f"{ours:.1f}"),
+        (f"sentence-transformers embeds the {len(every_text)} paragraphs", f"{theirs:.1f}"),
+    ]
+    table = pd.DataFrame(rows, columns=["Work", "Seconds"])
+    if args.cpu_seconds:
+        print(table.to_string(index=False))
+    else:
+        record("chart_timing", table)
+
+
 def report(args, name, rows):
     if args.half == "test":
         record(name, rows)
@@ -246,13 +278,14 @@ def report(args, name, rows):
 
 
 def main():
-    commands = {command.__name__: command for command in (pool, cells, neighbours)}
+    commands = {command.__name__: command for command in (pool, cells, neighbours, timing)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=commands)
     parser.add_argument("--data", type=Path, required=True, help="the folder of fulltext.jsonl.xz")
     parser.add_argument("--half", choices=["tuning", "test", "both"], default="test")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the models' answers")
     parser.add_argument("--threads", type=int, default=0)
+    parser.add_argument("--cpu-seconds", action="store_true", help="for a machine that is busy")
     args = parser.parse_args()
     commands[args.command](args)
 

@@ -48,6 +48,7 @@ def test_a_detail_that_differs_is_named(element, passage, found):
         ("at least 30 wt% of nickel", "It has 25-40% nickel and 2% tin."),
         ("stirring for 2 hours", "It is stirred for 120 min."),
         ("a pH of 2 to 4", "The pH is 3."),
+        ("mixing them in a ratio of 25:75", "They are mixed 25:75."),
         ("two or more blades", "The rotor has five blades."),
         ("1,2-dichloroethane", "It has 1,1-dichloroethane or 1,2-dichloroethane."),
         ("a check valve", "It has a check valve and no relief valve."),
@@ -64,6 +65,7 @@ def test_a_detail_in_another_form_agrees(element, passage):
     ("element", "passage"),
     [
         ("an arm of 5 m", "The arm 12m is long."),
+        ("mixing them in a ratio of 25:75", "They are mixed in a ratio of 1:1."),
         ("two springs", "The lever 14 springs back."),
         ("1,2-dichloroethane", "It is dissolved in dichloroethane."),
         ("a paint free of solvent", "The paint is blue."),

@@ -26,7 +26,7 @@ CONFLICT_COVERAGE = 0.6
 # Where the model's word is the only evidence.
 CERTAIN = 0.98
 # Beside a candidate's promise.
-INFERENCE_WEIGHT = 0.3
+INFERENCE_WEIGHT = 0.5
 UNCONNECTED = "the connection between these words"
 
 
@@ -86,13 +86,15 @@ def _judged(candidate: Candidate, inference: Inference, judges: Judges) -> Passa
 
 def _answer(comparison: Comparison, inference: Inference) -> str | None:
     """The status of a passage that discloses all of the element."""
-    if comparison.coverage >= FULL_COVERAGE and not comparison.lacking_terms:
+    missing = comparison.missing()
+    is_full = comparison.coverage >= FULL_COVERAGE and not comparison.lacking_terms
+    if is_full and not (comparison.guesses and missing):
         # The model is often neutral on an element that stands there word for word.
         is_verbatim = comparison.order == 1 and not comparison.guesses
         is_plain = is_verbatim or comparison.limitation.is_one_term
         if inference.entailment >= LIKELY or (is_plain and inference.contradiction < LIKELY):
             return OTHER if comparison.guesses else SAME
     # It overlooks a part of a long element, and takes one formula or gene for another.
-    missing = comparison.missing()
-    is_checkable = len(comparison.lacking_terms) <= 1 and all(map(str.islower, missing))
+    is_little = len(comparison.lacking_terms) + len(comparison.guesses) <= 1 and len(missing) <= 2
+    is_checkable = is_little and all(map(str.islower, missing))
     return OTHER if inference.entailment >= CERTAIN and is_checkable else None

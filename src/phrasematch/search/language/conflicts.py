@@ -37,6 +37,7 @@ _MARKED_NAMES = [
     re.compile(r"\b(?P<name>SEQ ID) NOS?\b[.: ]*(?P<mark>\d+)", re.IGNORECASE),
     re.compile(r"\b(?P<name>[Vv]itamin|[Tt]ype|[Hh]epatitis) (?P<mark>[A-Z]\d*|I+|\d)\b"),
 ]
+_FIGURE = re.compile(r"(?<![\w(,.:-])\d+(?:[.:]\d+)*(?![\w)-]|[,.:]\d)")
 _JOINT = "and|or|but|of|to|in|on|at|by|for|with|from|that|which|is|are|an?|the"
 _NEGATED = re.compile(
     r"\b(?:no|not|never|cannot|without|neither|nor|lacks?(?! of)|lacking|rather than"
@@ -57,7 +58,7 @@ class Difference(NamedTuple):
 
 
 def differences(element: str, passage: str) -> list[Difference]:
-    rules = (_amounts, _names, _negations, _opposites)
+    rules = (_amounts, _figures, _names, _negations, _opposites)
     return list(dict.fromkeys(found for rule in rules for found in rule(element, passage)))
 
 
@@ -71,6 +72,17 @@ def _amounts(element: str, passage: str) -> Iterator[Difference]:
         stated = [found for found in quantities(passage) if found.unit == wanted.unit]
         if not any(map(wanted.overlaps, stated)):
             yield Difference(wanted.text, stated[0].text if stated else "")
+
+
+def _figures(element: str, passage: str) -> Iterator[Difference]:
+    """A number without a known unit, such as a ratio, must stand in the passage as it is."""
+    for amount in quantities(element):
+        element = element.replace(amount.text, " ")
+    for pattern in _MARKED_NAMES:
+        element = pattern.sub(" ", element)
+    for figure in _FIGURE.findall(element):
+        if figure not in _FIGURE.findall(passage):
+            yield Difference(figure, "")
 
 
 def _names(element: str, passage: str) -> Iterator[Difference]:
