@@ -140,7 +140,7 @@ def claim_of_lines(lines: Iterable[str], number: int = 1) -> Claim:
     taken = [_typed_label(label) for label in labels if label]
     if twice := next((label for label in taken if taken.count(label) > 1), None):
         raise PhraseMatchError(f"two elements have the label {twice}.", "Change or remove one.")
-    elements = []
+    elements: list[Element] = []
     for text, typed in zip(texts, labels, strict=True):
         if typed:
             number, label, text = (

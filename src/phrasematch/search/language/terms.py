@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from importlib.metadata import distribution
+from pathlib import Path
 from typing import NamedTuple
 
 import tantivy
@@ -356,7 +357,7 @@ def _is_nominal(word: str) -> bool:
 @cache
 def _lexicon() -> dict[str, str]:
     """Read as a file, since importing TextBlob brings in NLTK, which takes a second."""
-    file = distribution("textblob").locate_file("textblob/en/en-lexicon.txt")
+    file = Path(str(distribution("textblob").locate_file("textblob/en/en-lexicon.txt")))
     rows = (line.split() for line in file.read_text("utf-8").splitlines())
     return {row[0]: row[1] for row in rows if len(row) > 1 and row[0] != ";;;"}
 
