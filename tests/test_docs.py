@@ -12,6 +12,7 @@ import phrasematch
 from phrasematch.cli.parser import build_parser
 from phrasematch.config import CONFIG_FORMAT, Config
 from phrasematch.kaggle.bundle import BUNDLE_FORMAT
+from phrasematch.search.review.journal import REVIEW_FORMAT
 from phrasematch.sharing.folder import SHARED_FORMAT
 from phrasematch.store.exports import EXPORT_FORMAT
 from phrasematch.store.indexes import INDEX_FORMAT
@@ -44,6 +45,7 @@ FORMATS = {
     "pretraining": PRETRAINING_FORMAT,
     "bundle": BUNDLE_FORMAT,
     "shared": SHARED_FORMAT,
+    "review": REVIEW_FORMAT,
 }
 
 
@@ -68,7 +70,7 @@ def test_the_promised_functions_have_the_listed_arguments():
     listed = dict(re.findall(r"^\| `([\w.]+)\((.*?)\)`", PROMISES, re.M))
     public = {name: getattr(phrasematch, name) for name in phrasematch.__all__}
     for kind in (public.pop("Matcher"), public.pop("Index"), public["Reranker"]):
-        methods = inspect.getmembers(kind)
+        methods = inspect.getmembers(kind, callable)
         public |= {f"{kind.__name__}.{name}": method for name, method in methods if name[0] != "_"}
     for name in DESCRIBED_IN_WORDS:
         assert f"`{public.pop(name).__name__}`" in PROMISES

@@ -67,6 +67,10 @@ def _function_of(command: str) -> Any:
     """Only the command's own module is imported, since some take seconds."""
     if command in FUNCTIONS:
         return getattr(phrasematch, FUNCTIONS[command])
+    if command == "app":
+        from phrasematch.search.web.server import open_workbench
+
+        return open_workbench
     if command in [name for name, _, _ in search_flags.COMMANDS]:
         from phrasematch.cli import search_commands
 

@@ -53,6 +53,7 @@ def build_parser() -> Parser:
         ("predict", _predict, "Score a table of pairs, and write each row's id and score."),
         ("evaluate", _evaluate, "Pearson and Spearman on a table of labelled pairs."),
         ("rank", _rank, "The candidates that best match one anchor."),
+        ("app", _app, "Search, screen and chart patents in the browser."),
         *search_flags.COMMANDS,
         ("explain", _explain, "Which words of a pair moved its score."),
         ("stack", _stack, "Blend several runs by their out-of-fold predictions."),
@@ -182,6 +183,13 @@ def _rank(parser: Parser) -> None:
     add("--candidates", metavar="PHRASE", type=phrase, nargs="+", help="The candidates.")
     add("--input", metavar="FILE", help="A file of candidates: one a line, or a column `target`.")
     add_results(parser)
+
+
+def _app(parser: Parser) -> None:
+    parser.option("--port", "N", "Default: 8642. With 0, any free one.", type=int, default=8642)
+    about = "Only print the address."
+    parser.add_argument("--no-browser", dest="browser", action="store_false", help=about)
+    parser.option("--model", "NAME", "The model that judges wordings. Default: pretrained.")
 
 
 def _explain(parser: Parser) -> None:

@@ -7,8 +7,9 @@
 | language/ | Sentences, terms, claims and Boolean queries |
 | index/ | What is stored, the retriever, the ranking and the synonyms |
 | charts/ | A claim chart's cells, page and workbook |
+| review/ | A searcher's marks, searches and decisions, and the order of reading |
 | api.py | `Index`, which joins them |
-| web/ | The server and the reranker |
+| web/ | The server, the reranker and the workbench |
 
 Each part imports only those above it.
 """

@@ -20,6 +20,7 @@ from phrasematch.search.charts.cells import ChartedDocument, Judges, chart_cells
 from phrasematch.search.charts.choosing import best_documents, best_pair
 from phrasematch.search.charts.writing import chart_output, write_chart
 from phrasematch.search.index import indexing, ranking
+from phrasematch.search.index.claim_sources import claim_text
 from phrasematch.search.index.collection import Collection
 from phrasematch.search.index.files import StoredIndex
 from phrasematch.search.index.filters import Filters
@@ -30,7 +31,8 @@ from phrasematch.search.index.synonyms import list_synonyms
 from phrasematch.search.language.claims import claim_of_lines, read_claim
 from phrasematch.search.language.queries import looks_like_query
 from phrasematch.search.reading.numbers import looks_like_number
-from phrasematch.search.reading.sources import read_content, read_text
+from phrasematch.search.reading.sources import read_content
+from phrasematch.search.review.review import Review
 from phrasematch.search.scoring import PairScorer, lazy_scorer
 
 log = logging.getLogger(__name__)
@@ -145,6 +147,7 @@ class Index:
         machine = self._machine.model_copy(update=as_built)
         indexing.add(self._stored, indexing.Addition(content, origin, machine, progress=progress))
         self._content = self._read()
+        vars(self).pop("review", None)  # it knows only the earlier documents
 
     def search(
         self,
@@ -259,8 +262,9 @@ class Index:
         collection = self._documents("`chart` needs")
         filters = Filters(where, before, after, date, cpc)
         destination = None if output is None else chart_output(output, overwrite, claim)
-        text, source = _claim_text(collection, claim)
+        text, source = claim_text(collection, claim)
         read = claim_of_lines(text.splitlines(), number or 1) if split else read_claim(text, number)
+        read = read if split else self.review.claims.as_split(read)
         [query] = _anchors(read.text, context).to_dict("records")
         if documents is None:
             allowed = collection.without_families(collection.allowed(filters), source)
@@ -272,7 +276,7 @@ class Index:
         else:
             chosen = collection.named(_listed(documents))
         charted = [_charted(collection, document, query["context"]) for document in chosen]
-        cells = chart_cells(read.elements, charted, self._judges)
+        cells = self.review.decisions.applied(chart_cells(read.elements, charted, self._judges))
         if documents is None:
             cells = best_documents(cells, top)
         cells.attrs = {
@@ -286,6 +290,31 @@ class Index:
         if destination:
             write_chart(destination, cells)
         return cells
+
+    def mark(self, id: str, relevant: bool | None = True, note: str | None = None) -> None:
+        """Keep, at once, whether a document is relevant. None takes its mark away.
+
+        Without a `note`, it keeps the one that it has.
+        """
+        self.review.mark(id, relevant, note)
+
+    def next(
+        self,
+        top: int = TOP,
+        *,
+        where: str | None = None,
+        before: str | Day | None = None,
+        after: str | Day | None = None,
+        date: str = "publication",
+        cpc: str | Iterable[str] | None = None,
+    ) -> pd.DataFrame:
+        """The unmarked documents to read next: those that are most like the relevant ones."""
+        return self.review.next(top, Filters(where, before, after, date, cpc))
+
+    @cached_property
+    def review(self) -> Review:
+        """The marks, the log of searches, a query's concepts, and what was decided on charts."""
+        return Review(self, self._documents("marks and the workbench need"))
 
     @cached_property
     def _judges(self) -> Judges:
@@ -326,20 +355,6 @@ def _checked_anchor(anchor: str) -> str:
 
 def _listed(names: str | Iterable[str]) -> Iterable[str]:
     return [names] if isinstance(names, str) else names
-
-
-def _claim_text(collection: Collection, claim: str | Path) -> tuple[str, list[int]]:
-    """And the document that it is from, if any, which is no prior art for itself."""
-    if isinstance(claim, Path):
-        return read_text(claim), []
-    if collection.find(claim) is None and not looks_like_number(claim):
-        return claim, []
-    [source] = collection.named([claim])
-    if not (text := collection.document(source).text("claims")):
-        raise PhraseMatchError(
-            f"the index has no claims of {quoted(claim)}.", "Add its PDF, or give the claim's file."
-        )
-    return text, [source]
 
 
 def _charted(collection: Collection, number: int, context: str) -> ChartedDocument:

@@ -2,16 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, field_validator
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from phrasematch import __version__
 from phrasematch.errors import PhraseMatchError, quoted_list
@@ -19,13 +17,12 @@ from phrasematch.runtime.turns import Ticket, Turns
 from phrasematch.search.api import CANDIDATES, Index
 from phrasematch.search.charts.writing import chart_page
 from phrasematch.search.scoring import PairScorer
+from phrasematch.search.web.guard import Refuse, guarded
 from phrasematch.search.web.reranker import first_words, logits, score_documents
 
 LIMITS = {"bytes": 1_000_000, "texts": 1_000, "characters": 10_000, "requests": 64}
 Text = Annotated[str, Field(max_length=LIMITS["characters"])]
 Count = Annotated[int, Field(ge=1, le=LIMITS["texts"])]
-Refuse = Callable[[str, Mapping[str, str]], tuple[int, str] | None]
-"""From a request's path and headers to the status and message that refuse it, if any do."""
 
 
 class Scoring(BaseModel):
@@ -90,7 +87,12 @@ class Reranking(BaseModel):
 def build_app(name: str, scorer: PairScorer, index: Index | None, refuse: Refuse) -> FastAPI:
     # No pages of documentation: they would load scripts from the internet.
     app = FastAPI(title="phrasematch", version=__version__, docs_url=None, redoc_url=None)
-    app.add_middleware(_guarded, refuse=refuse)
+
+    def refusal(request: Request) -> Response | None:
+        reason = refuse(request.scope["path"], request.headers)
+        return _refusal(*reason) if reason else None
+
+    app.add_middleware(guarded, refusal=refusal, byte_limit=lambda _: LIMITS["bytes"])
     for kind in (HTTPException, RequestValidationError, PhraseMatchError):
         app.add_exception_handler(kind, _explain)
     queue = RequestQueue()
@@ -249,27 +251,6 @@ def _rerank_texts(scorer: PairScorer, body: Reranking) -> list[dict[str, Any]]:
     if body.return_text:
         results = [{**result, "text": texts[result["index"]]} for result in results]
     return sorted(results, key=lambda result: -result["score"])
-
-
-def _guarded(app: ASGIApp, refuse: Refuse) -> ASGIApp:
-    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
-
-        async def receive_within_limit() -> Message:
-            """The body is counted as it comes, since a chunked one states no length."""
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > LIMITS["bytes"]:
-                raise HTTPException(413, f"the limit is {LIMITS['bytes']:,} bytes. Send less.")
-            return message
-
-        if scope["type"] == "http" and (refusal := refuse(scope["path"], Headers(scope=scope))):
-            await _refusal(*refusal)(scope, receive, send)
-        else:
-            await app(scope, receive_within_limit, send)
-
-    return guard
 
 
 async def _explain(_: Request, error: Exception) -> Response:

@@ -1,21 +1,26 @@
-"""Starts the HTTP server, and decides whom it answers. routes.py has the answers."""
+"""Starts the server, and decides whom it answers. The answers are in routes.py and workbench/."""
 
 import hmac
 import ipaddress
 import logging
 import os
 import socket
+import threading
+import webbrowser
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+import uvicorn
+
 from phrasematch.errors import PhraseMatchError, first_line, quoted
-from phrasematch.runtime.extras import extra
 from phrasematch.search.index.files import StoredIndex
 from phrasematch.store import catalogue
 
 log = logging.getLogger(__name__)
+
+LOOPBACK = "127.0.0.1"
 
 
 def serve(
@@ -29,8 +34,6 @@ def serve(
     **machine: Any,
 ) -> None:
     """Answer requests until interrupted, as `phrasematch serve` does."""
-    extra("fastapi")
-    uvicorn = extra("uvicorn")
     model = catalogue.find_any(name)
     stored = StoredIndex.find(index) if index else None
     access = Access.of(host, key, allow_hosts or (), no_key)
@@ -46,6 +49,34 @@ def serve(
         host, port = listening.getsockname()[:2]
         log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])
+
+
+def open_workbench(port: int, browser: bool, **options: Any) -> None:
+    """Serve the pages until interrupted, as `phrasematch app` does, and to this machine only."""
+    if options["model"]:
+        catalogue.find_any(options["model"])
+    access = Access(key=None, local=True, hosts=frozenset())
+    try:
+        listening = _listen(LOOPBACK, port)
+    except PhraseMatchError as error:
+        advice = (
+            f"If the workbench runs already, open http://{LOOPBACK}:{port}. Else change --port."
+        )
+        raise error.with_remedy(advice) from None
+    with listening:
+        from phrasematch.search.web.workbench.app import build_workbench
+        from phrasematch.search.web.workbench.projects import Projects
+
+        projects = Projects(**options)
+        app = build_workbench(projects, access.refusal)
+        address = f"http://{LOOPBACK}:{listening.getsockname()[1]}"
+        log.info("The workbench is at %s\nCtrl+C stops it. Your work is saved as you go.", address)
+        if browser:  # in a thread, since a browser in the terminal would wait for us
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        try:
+            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])
+        finally:
+            projects.close()
 
 
 @dataclass(frozen=True)
@@ -133,5 +164,6 @@ def _listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise PhraseMatchError(
-            f"cannot listen on {host}, port {port} ({first_line(error)}). Change --host or --port."
+            f"cannot listen on {host}, port {port} ({first_line(error)}).",
+            "Change --host or --port.",
         ) from None
