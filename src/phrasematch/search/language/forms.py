@@ -50,7 +50,7 @@ _SPELLINGS = [
     (r"", "ageing", "aging", r""),
     (r".*(?:cance|channe|fue|labe|leve|mode|signa|trave|tunne)", "ll", "l", r"(?:ed|ing|er|ers)"),
 ]  # fmt: skip
-_ONE_SPELLING = re.compile(r".*(?:pris|promis|premis|advertis|expertis|treatis|chis|siz|priz).*")
+_ONE_SPELLING = re.compile(r".*(?:pris|promis|premis|advertis|expertis|treatis|chis|siz|lyses).*")
 
 
 @lru_cache(maxsize=10_000)

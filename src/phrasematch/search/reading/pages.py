@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from threading import Lock
@@ -14,11 +15,14 @@ from phrasematch.errors import PhraseMatchError, first_line
 BROKEN = "\ufffe"
 """pdfium's mark for a hyphen at the end of a line."""
 _LINE = re.compile(rf"[^\r\n{BROKEN}\x02]+[{BROKEN}\x02]?")
+_WORD = re.compile(r"\S+")
 _LINE_NUMBER = re.compile(r"[1-6]?[56]|[1-7]0")  # a small 5 is often misread as 6
 _PAGE_NUMBER = re.compile(r"(?:page )?[-\u2013 ]*\d{1,3}[-\u2013 ]*(?:(?:of|/) ?\d+)?", re.I)
 _NUMBER_OR_DATE = re.compile(r"\d{7}|\d,\d{3}, ?\d{3}|^[A-Z][a-z]{2}\.? ?\d\d?, ?\d{4}$")
 # The share of a page's height, at its top and its foot, where running heads stand.
 MARGIN = 0.115
+GUTTER = 0.025
+"""The least gap between columns, as a share of the width."""
 _PDFIUM = Lock()  # it must never run in two threads at once
 
 
@@ -30,6 +34,10 @@ class Line:
     right: float
     height: float
     """Above the page's foot. This and the edges are shares of the page's size."""
+
+    @property
+    def is_on_right(self) -> bool:
+        return self.left > 0.485
 
 
 def read_pages(path: Path) -> list[list[Line]]:
@@ -86,7 +94,20 @@ def _lines(page: Any, number: int) -> list[Line]:
     def middle(word: re.Match[str]) -> float:
         return (box(word.start())[0] + box(word.end() - 1)[1]) / 2
 
-    rows = [list(re.compile(r"\S+").finditer(text, *row.span())) for row in _LINE.finditer(text)]
+    def halves(row: list[re.Match[str]]) -> list[list[re.Match[str]]]:
+        """pdfium makes one line of two columns' lines that stand level."""
+        if row and box(row[0].start())[0] < 0.45 and box(row[-1].start())[0] > 0.5:
+            for count, (before, word) in enumerate(pairwise(row), 1):
+                end, start = box(before.end() - 1)[1], box(word.start())[0]
+                if end < 0.51 and 0.485 < start < 0.6 and start - end > GUTTER:
+                    return [row[:count], row[count:]]
+        return [row]
+
+    rows = [
+        half
+        for line in _LINE.finditer(text)
+        for half in halves(list(_WORD.finditer(text, *line.span())))
+    ]
     alone = [middle(row[0]) for row in rows if len(row) == 1 and _LINE_NUMBER.fullmatch(row[0][0])]
     central = [place for place in alone if abs(place - 0.5) < 0.05]
     has_columns = sum(box(row[0].start())[0] > 0.47 for row in rows if row) > len(rows) / 4
@@ -105,4 +126,20 @@ def _lines(page: Any, number: int) -> list[Line]:
             right = box(words[-1].end() - 1)[1]
             wording = " ".join(word[0] for word in words).replace("\x02", BROKEN)
             lines.append(Line(wording, number, left, right, bottom))
-    return lines
+    return _in_reading_order(lines)
+
+
+def _in_reading_order(lines: list[Line]) -> list[Line]:
+    """A text layer may list the blocks of a page of two columns in any order."""
+    crossing = sum(line.left < 0.45 and line.right > 0.55 for line in lines)
+    if crossing > len(lines) / 20:
+        return lines
+    blocks: list[list[Line]] = []
+    for line in lines:
+        before = blocks[-1][-1] if blocks else None
+        follows = before and -0.03 < before.height - line.height < 0.08
+        if not (before and follows and before.is_on_right == line.is_on_right):
+            blocks.append([])
+        blocks[-1].append(line)
+    blocks.sort(key=lambda block: (block[0].is_on_right, -block[0].height))
+    return [line for block in blocks for line in block]

@@ -73,6 +73,8 @@ def _description(text: str) -> list[Paragraph]:
         if is_next or (starts_line and last < number < last + 1000):
             marks.append(match)
             last = number
+    if len(marks) < len(_BLANK_LINE.findall(text)) / 4:  # too few to be its own numbering
+        marks = []
     unnumbered = text[: marks[0].start()] if marks else text
     paragraphs = [
         Paragraph("description", part, f"before {marks[0][0]}" if marks else f"paragraph {count}")

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from statistics import quantiles
@@ -99,7 +100,7 @@ def _entries(front: list[Line], known: Counter[str]) -> dict[str, str]:
         *_, last = [None, *_CODE.finditer(line.text)]
         if last:
             current = entries.setdefault(last[1], [])
-            line = Line(line.text[last.end() :], line.page, line.left, line.right, line.height)
+            line = replace(line, text=line.text[last.end() :])
         if last or (current and _is_below(line, current[-1])):
             current.append(line)
     return {code: _joined(lines, known) for code, lines in entries.items()}
@@ -235,14 +236,14 @@ def _blocks(lines: list[Line]) -> list[list[Line]]:
     """A paragraph ends with a sentence, before an indent or a gap, or short of the margin."""
     columns: dict[tuple[int, bool], list[Line]] = {}
     for line in lines:
-        columns.setdefault((line.page, line.left > 0.48), []).append(line)
+        columns.setdefault((line.page, line.is_on_right), []).append(line)
     margins = {
         key: quantiles([line.right for line in column * 2], n=4)[-1]
         for key, column in columns.items()
     }
     blocks = [lines[:1]] if lines else []
     for before, line in pairwise(lines):
-        is_short = before.right < margins[before.page, before.left > 0.48] - SHORTFALL
+        is_short = before.right < margins[before.page, before.is_on_right] - SHORTFALL
         is_indented = INDENT < line.left - before.left < 0.1
         is_apart = before.height - line.height > 0.04
         has_ended = before.text.endswith((".", "。")) and not line.text[0].islower()

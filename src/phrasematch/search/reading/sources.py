@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
@@ -96,8 +97,7 @@ def read_text(path: Path) -> str:
         return "\n".join(read_lines(path))
     text = "\n".join(_word_paragraphs(path))
     whole = Document(path.stem, paragraphs_of_prose(text))
-    is_patent = whole.section("claims") and len(whole.section("description")) > 5
-    return whole.text("claims") if is_patent else text
+    return whole.text("claims") if whole.first_claim and whole.section("description") else text
 
 
 def _phrases_or_export(source: Source) -> pd.DataFrame | Export:
@@ -202,16 +202,18 @@ def _joined(documents: list[Document]) -> list[Document]:
     """File by file, so that each later one's corrections are told."""
     held: dict[str, Document] = {}
     changes = []
-    tables = dict.fromkeys(d.source for d in documents if _is_table(Path(d.source)))
-    batches = [[d for d in documents if d.source == source] for source in tables]
-    batches.append([document for document in documents if document.source not in tables])
-    for batch in batches:
+    for _, batch in groupby(documents, _table_name):
         joined = join(held, batch, keep_textless=True)
         held |= {document.id: document for document in joined.added + joined.updated}
         changes += joined.changes
     for change in changes:
         log.info("%s", change)
     return list(held.values())
+
+
+def _table_name(document: Document) -> str:
+    """Empty for the other files, which are many and are told of together."""
+    return document.source if _is_table(Path(document.source)) else ""
 
 
 def _reviewed(documents: list[Document]) -> list[Document]:
