@@ -239,7 +239,7 @@ def neighbours(args):
 
 
 def timing(args):
-    """The first application's claim 1 against the next five, in a new index. Keep the cores idle."""
+    """The first application's claim 1 against the next five, in a new index, on idle cores."""
     source, *charted = list(applications(args.data).values())[:6]
     texts = {entry["id"]: [part.text for part in paragraphs(entry)] for entry in charted}
     every_text = [text for document in texts.values() for text in document]

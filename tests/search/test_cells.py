@@ -20,7 +20,8 @@ CHEMISTRY = "1. A solvent comprising: 1,2-dichloroethane; and (S)-limonene."
 
 @pytest.fixture(scope="module")
 def judges(downloads):
-    return Judges(Retriever.stock().whole, lazy_scorer(None, True, validated({})))
+    scorer = lazy_scorer(None, True, validated({"threads": 1}))
+    return Judges(Retriever.stock().whole, scorer, threads=1)
 
 
 @pytest.fixture

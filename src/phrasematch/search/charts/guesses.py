@@ -14,6 +14,8 @@ from phrasematch.search.language.terms import Term
 
 # The pairs of terms that the phrase model judges for each cell.
 TERM_PAIRS = 6
+# A pair's cosine, times its term's share of the element.
+LEAST_GAIN = 0.06
 GUESS_COSINE = 0.3
 CONFLICT_COSINE = 0.5
 # The phrase model's false matches mostly get next to none.
@@ -42,7 +44,8 @@ def with_guesses(candidates: Sequence[Candidate], judges: Judges, context: str) 
         limitation = candidate.comparison.limitation
         for rival in near:
             gains.setdefault(rival.pair, rival.cosine * limitation.share(rival.term))
-    pairs = sorted(gains, key=gains.__getitem__, reverse=True)[:TERM_PAIRS]
+    worthwhile = [pair for pair, gain in gains.items() if gain >= LEAST_GAIN]
+    pairs = sorted(worthwhile, key=gains.__getitem__, reverse=True)[:TERM_PAIRS]
     matching = _matching(pairs, judges, context)
 
     guessed = []

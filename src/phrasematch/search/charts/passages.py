@@ -21,12 +21,14 @@ PASSAGES = 3
 FULL_COVERAGE = 0.85
 # With less, a sentence mostly shares one common word with the element.
 LEAST_COVERAGE = 0.2
+READ_COVERAGE = 0.4
 # With less, a sentence is about something else, and its details do not matter.
 CONFLICT_COVERAGE = 0.6
 # Where the model's word is the only evidence.
 CERTAIN = 0.98
 # Beside a candidate's promise.
 INFERENCE_WEIGHT = 0.5
+NEUTRAL = Inference(0, 0)
 UNCONNECTED = "the connection between these words"
 
 
@@ -50,12 +52,22 @@ def read_passages(candidates: Sequence[Candidate], judges: Judges, context: str)
     """Up to three, the best first."""
     candidates = with_guesses(candidates, judges, context)
     chosen = sorted(candidates, key=lambda candidate: -candidate.promise)[:PASSAGES]
-    comparisons = [candidate.comparison for candidate in chosen]
-    pairs = [(compared.sentence.text, compared.limitation.text) for compared in comparisons]
+    pairs = [_pair(candidate) for candidate in chosen if _is_worth_reading(candidate.comparison)]
+    inferences = dict(zip(pairs, judges.infer(pairs), strict=True))
     passages = []
-    for candidate, inference in zip(chosen, judges.infer(pairs), strict=True):
+    for candidate in chosen:
+        inference = inferences.get(_pair(candidate), NEUTRAL)
         passages.append(_judged(candidate, inference, judges))
     return sorted((passage for passage in passages if passage.status != NONE), key=_rank)
+
+
+def _pair(candidate: Candidate) -> tuple[str, str]:
+    return candidate.comparison.sentence.text, candidate.comparison.limitation.text
+
+
+def _is_worth_reading(comparison: Comparison) -> bool:
+    """Reading takes most of a chart's time, and could not make an answer of the others."""
+    return comparison.coverage >= READ_COVERAGE or len(comparison.lacking_terms) <= 1
 
 
 def _rank(passage: Passage) -> tuple[bool, bool, float]:
