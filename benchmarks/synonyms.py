@@ -16,7 +16,7 @@ from phrasematch import Index, Matcher, read_pairs
 LABELS = Path(__file__).resolve().with_name("labels")
 # The ratings that recipes/statements.py gives to each kind of statement.
 SYNONYM, SIBLING, RELATED, UNRELATED = "3 4", "2c 1a 1d", "2a 2b 2c 1a 1b 1c 1d", "0"
-PAIRS_OF_A_KIND, CANDIDATES, ABSTRACTS = 300, 30, 5000
+PAIRS_OF_A_KIND, CANDIDATES = 150, 30
 
 
 def judged(matcher, pairs):
@@ -55,12 +55,15 @@ def validation(matcher, name, args):
     alone = judged(matcher, pairs)
     is_synonym, named = alone.score >= 0.75, alone[alone.is_named]
     sure = named[named.probability.between(0.7, 0.9)]
+    surest = named.sort_values("probability", ascending=False).score >= 0.75
+    surest = surest[surest.cumsum() <= 0.45 * is_synonym.sum()]
     row = {
         "Model": name,
         "Pearson, in groups": f"{matcher.predict(pairs).corr(pairs.score):.4f}",
         "Each pair alone": f"{alone.prediction.corr(alone.score):.4f}",
         "Named synonyms that are": f"{is_synonym[alone.is_named].mean():.0%}",
         "Synonyms found": f"{alone.is_named[is_synonym].mean():.0%}",
+        "Right, of the surest that find 45%": f"{surest.mean():.0%}",
         "Right, of those named at 70% to 90%": f"{(sure.score >= 0.75).mean():.0%} of {len(sure)}",
     }
     record("pretrained", [row])
@@ -95,8 +98,29 @@ def retriever(matcher, name, args):
     record("retriever", [row | {source: f"{share:.0%}" for source, share in shares.items()}])
 
 
+def queries(matcher, name, args):
+    """The terms that enter a Boolean query, other than those that hold the anchor's own words."""
+    index, rows = Index.load("abstracts", model=None if name == "`pretrained`" else matcher), []
+    for anchor in (LABELS / "anchors.txt").read_text("utf-8").splitlines():
+        table = index.synonyms(anchor)
+        for term in table.target[table.is_match]:
+            if anchor not in term.lower().replace("-", " "):
+                rows.append((anchor, term.lower()))
+    terms = pd.DataFrame(rows, columns=["anchor", "term"])
+    terms = terms.merge(pd.read_csv(LABELS / "queries.tsv", sep="\t"), "left")
+    if terms.belongs.isna().any():
+        raise SystemExit(f"Label these:\n{terms[terms.belongs.isna()].to_csv(index=False)}")
+    counts = terms.groupby("anchor").size()
+    row = {
+        "Model": name,
+        "Terms": len(terms),
+        "That belong": f"{(terms.belongs == 'yes').mean():.0%}",
+    }
+    record("queries", [row | {"Anchors with two or more": f"{(counts >= 2).sum()} of 30"}])
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (triples, validation, sources, retriever)}
+    parts = {part.__name__: part for part in (triples, validation, sources, retriever, queries)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--label", default="", help="An earlier commit's name in the tables.")
