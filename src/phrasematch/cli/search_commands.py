@@ -36,6 +36,8 @@ def search(name: str, input: str | None, output: str | None, json: bool, **flags
     loaded = _load(stored, flags)
     options = {flag: value for flag, value in flags.items() if value is not None}
     results = loaded.search(anchors, **options)
+    if destination and "marks" in results and destination.ending not in (".json", ".parquet"):
+        results = results.assign(marks=results["marks"].map(dumps))  # a cell holds no list
     if destination or json or "sentence" not in results:
         show_results(results, destination, json, headings=input is not None)
     else:

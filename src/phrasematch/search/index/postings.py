@@ -126,6 +126,9 @@ class Postings:
         is_counted = documents < self._count
         return documents[is_counted], _values(self._words, "paragraph", addresses)[is_counted]
 
+    def has_descriptions(self) -> bool:
+        return self._words.doc_freq("section", "description") > 0
+
     def _has_last_document(self) -> bool:
         last = Query.term_query(SCHEMAS["stems"], "document", self._count - 1)
         return all(searcher.search(last, 1).hits for searcher in (self._words, self._stems))

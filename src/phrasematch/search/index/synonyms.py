@@ -52,9 +52,10 @@ def list_synonyms(
     examples = _examples(_excerpts(collection, anchor, allowed))
     same = [wording for wording in examples if plain(wording) == plain(anchor)]
     defined = _defined_as(examples, same)
+    full_text = collection.postings.has_descriptions()
     if not examples:
         table = pd.DataFrame(columns=COLUMNS).astype({"is_match": bool})
-        table.attrs["queries"] = boolean_queries(anchor, [])
+        table.attrs["queries"] = boolean_queries(anchor, [], full_text=full_text)
         return table
 
     nearest = _nearest(collection, anchor, examples, max(CANDIDATES, 2 * top))
@@ -63,7 +64,9 @@ def list_synonyms(
         first_places = (place for wording in wordings[:10] for place in examples[wording])
         context = collection.context(place.number for place in first_places)
     table = pd.DataFrame({"anchor": anchor, "context": context, "target": wordings}, wordings)
-    table = table.join(judge(scorer(), table))
+    # The model can only guess at an abbreviation, so it is shown the long form.
+    long_forms = [max(_defined_as(examples, [wording]), key=len) for wording in wordings]
+    table = table.join(judge(scorer(), table.assign(target=long_forms)))
     # The documents' word on these stands, whatever the model says.
     verdict = ["score", "relation", "probability", "is_match"]
     table.loc[defined, verdict] = (1.0, "abbreviation", 1.0, True)
@@ -80,7 +83,8 @@ def list_synonyms(
     )
     table = table.reset_index(drop=True)[COLUMNS]
     matches = table.loc[table["is_match"], "target"].tolist()
-    table.attrs["queries"] = boolean_queries(anchor, matches + defined)  # even beyond `top`
+    matches += defined  # even beyond `top`
+    table.attrs["queries"] = boolean_queries(anchor, matches, full_text=full_text)
     return table
 
 
