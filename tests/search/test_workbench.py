@@ -213,7 +213,7 @@ def test_the_whole_job_in_a_browser(downloads, browser, start):
     page.locator("#cell-1-2").click()
     expect(page.locator("#cell h2")).to_contain_text("1[a]")
     button(page, "Accept").first.click()
-    expect(page.locator("#cell-1-2")).to_contain_text("confirmed")
+    expect(page.locator("#cell-1-2")).to_contain_text("accepted")
     page.get_by_text("Choose another passage").click()
     button(page, "Cite").first.click()
     expect(page.locator(".passage.chosen")).to_contain_text("Dosing pump that reports a leak")

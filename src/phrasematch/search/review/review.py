@@ -119,7 +119,8 @@ class Review:
             if mark["relevant"] is not None and mark["id"] in self._numbers
         }
         unread = np.setdiff1d(self._collection.allowed(filters), list(judged), assume_unique=True)
-        scores = self._screening.scores(judged) if any(judged.values()) else self._opening_scores()
+        screening = self._screening  # made now, so that the first relevant mark need not wait
+        scores = screening.scores(judged) if any(judged.values()) else self._opening_scores()
         best = unread[np.argsort(-scores[unread], kind="stable")[:top]]
         table = self._collection.table.iloc[best][ABOUT].reset_index(drop=True)
         table.attrs["unread"] = len(unread)
