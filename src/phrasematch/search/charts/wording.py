@@ -42,7 +42,7 @@ class Limitation:
         text = _REPEATED_SUBJECT.sub("", _ABBREVIATION.sub("", element)) or element
         [terms] = document_terms([text])
         counted = content_words(text) + list(filter(has_opposite, WORD.findall(text)))
-        referring, introduced = set(), set()
+        referring, introduced = set[str](), set[str]()
         for term in terms:
             counted += [word for word in WORD.findall(term.wording) if not word.isdigit()]
             is_referring = _REFERS_BACK.search(text[: term.start])
