@@ -155,6 +155,11 @@ def test_empty_cells_in_a_row_share_a_line_and_can_still_be_reached():
     assert all(f'id="d1-e{number}"' in text for number in (1, 2, 3))
 
 
+def test_what_is_lacking_is_said_of_the_best_of_several_passages():
+    text = chart_file(table([cell("XX1", 1, "partly", passages=[QUOTE, QUOTE])]), ".html").decode()
+    assert "Lacking in the best passage: spring" in text
+
+
 def test_more_documents_get_a_second_overview():
     text = chart_file(large(11), ".html").decode()
     assert text.count('class="overview"') == 2

@@ -218,9 +218,10 @@ def _runs(text: str, marks: list[list[int]], guesses: list[list[int]]) -> list[R
 
 def _findings(row: Mapping[str, Any]) -> list[str]:
     guessed = [match for match in writable(row["matches"]).split("; ") if " = " in match]
+    lacking = "Lacking" if len(row["passages"]) == 1 else "Lacking in the best passage"
     findings = {
         "Disagrees": writable(row["conflict"]),
-        "Lacking": writable(row["missing"]),
+        lacking: writable(row["missing"]),
         "Guessed": "; ".join(guessed),
     }
     return [f"{heading}: {finding}" for heading, finding in findings.items() if finding]
