@@ -66,7 +66,7 @@ def test_past_a_limit_the_refusal_fits_caps_on_memory_and_time(trained):
         "predict run --input lines.csv": "limit of 20,000,000 rows",
         "predict run --input rows.parquet": "limit of 20,000,000 rows",
         "predict run --input repeats.parquet": "the limit is 1,000 MB",
-        "predict run --input long.csv": "line 2: a quote is left open, or a cell is past the limit",
+        "predict run --input long.csv": "line 2: the target has 20,000,000 characters",
     }
     command = [sys.executable, "-c", CAPPED, json.dumps(list(refusals))]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -2,8 +2,7 @@
 
 import io
 import re
-from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +17,9 @@ _ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-
 WIDTHS = {"id": 20, "query_id": 20, "anchor": 32, "target": 40}
 WIDTHS |= {"rows_digest": 20, "name": 24, "backbone": 44, "notes": 40}  # the report's
 WIDTHS |= {"title": 40, "element": 60, "sentence": 80, "matches": 40, "missing": 30}
-WRAPPED_WIDTH = 48
 
 
-@dataclass(frozen=True)
-class Runs:
-    """A cell's text in pieces, each with whether it is bold."""
-
-    pieces: list[tuple[str, bool]]
-
-
-def write_workbook(
-    path: Path, command: str, sheets: Mapping[str, pd.DataFrame], wrapped: Container[str] = ()
-) -> None:
-    """The sheets that are `wrapped` hold sentences, with a heading in the first column."""
+def write_workbook(path: Path, command: str, sheets: Mapping[str, pd.DataFrame]) -> None:
     import openpyxl
     from openpyxl.utils import get_column_letter
 
@@ -41,12 +29,12 @@ def write_workbook(
         book.properties.creator = f"phrasematch {command}"
         for title, rows in escaped.items():
             sheet = book.create_sheet(title[:TITLE_LETTERS])
-            sheet.freeze_panes = "B2" if title in wrapped else "A2"
+            sheet.freeze_panes = "A2"
             for number, name in enumerate(sheets[title].columns, 1):
-                width = WRAPPED_WIDTH if title in wrapped else WIDTHS.get(name, 12)
+                width = WIDTHS.get(name, 12)
                 sheet.column_dimensions[get_column_letter(number)].width = width
             for row in rows:
-                sheet.append([_cell(sheet, value, title in wrapped) for value in row])
+                sheet.append([_cell(sheet, value) for value in row])
         content = io.BytesIO()  # openpyxl ends untidily if the disk is full
         book.save(content)
         draft.write_bytes(content.getvalue())
@@ -60,8 +48,6 @@ def _escaped(table: pd.DataFrame, path: Path) -> list[list[object]]:
         )
 
     def escape(value: Any) -> object:
-        if isinstance(value, Runs):
-            return Runs([(str(escape(text)), is_bold) for text, is_bold in value.pieces])
         if not isinstance(value, str):
             return None if pd.isna(value) else value
         text = _ESCAPED.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
@@ -76,18 +62,11 @@ def _escaped(table: pd.DataFrame, path: Path) -> list[list[object]]:
     return [list(map(escape, row)) for row in rows]
 
 
-def _cell(sheet: Any, value: object, wrapped: bool) -> object:
+def _cell(sheet: Any, value: object) -> object:
     from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.rich_text import CellRichText, TextBlock
-    from openpyxl.cell.text import InlineFont
-    from openpyxl.styles import Alignment
 
-    if isinstance(value, Runs):
-        value = CellRichText([TextBlock(InlineFont(b=bold), text) for text, bold in value.pieces])
-    elif not isinstance(value, str):
+    if not isinstance(value, str):
         return value
     cell = WriteOnlyCell(sheet, value)
     cell.data_type = "s"  # openpyxl would take "=..." for a formula
-    if wrapped:
-        cell.alignment = Alignment(wrap_text=True, vertical="top")
     return cell

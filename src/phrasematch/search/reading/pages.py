@@ -141,5 +141,5 @@ def _in_reading_order(lines: list[Line]) -> list[Line]:
         if not (before and follows and before.is_on_right == line.is_on_right):
             blocks.append([])
         blocks[-1].append(line)
-    blocks.sort(key=lambda block: (block[0].is_on_right, -block[0].height))
+    blocks.sort(key=lambda block: (block[0].is_on_right, -block[-1].height))
     return [line for block in blocks for line in block]

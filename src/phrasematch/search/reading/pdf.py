@@ -84,7 +84,7 @@ def pdf_claims(path: Path) -> str:
 
 def _number(path: Path, front: list[Line]) -> str:
     """The file's name is surer than the print, which may add the kind."""
-    printed = _PRINTED_NUMBER.search(" ".join(line.text for line in front[:12]))
+    printed = _PRINTED_NUMBER.search(" ".join(line.text for line in front if line.height > 0.85))
     on_page = parse_number(re.sub("[lI]$", "1", printed[0])) if printed else None
     named = parse_number(re.sub(r" ?\(\d\)$", "", path.stem))
     if on_page and (not named or named.serial == on_page.serial or not named.country):
