@@ -87,6 +87,11 @@ def test_the_opposite_is_a_conflict(cell):
     assert found.conflict == "single-stranded break, not double-strand break"
 
 
+def test_a_sentence_about_something_else_is_no_conflict(chart):
+    text = "A non-return valve comprising: a housing with an inlet and an outlet."
+    assert chart("1. A pump comprising: a lamp.", text).status.tolist() == ["none", "none"]
+
+
 def test_a_paraphrase_answers_in_other_words(cell):
     found = cell(CONFLICTS, "The enzyme cleaves both strands of the target DNA.")
     assert found.status == "other words"

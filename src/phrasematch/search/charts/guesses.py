@@ -61,7 +61,9 @@ def with_guesses(candidates: Sequence[Candidate], judges: Judges, context: str) 
 
 def contradicted_terms(comparison: Comparison, judges: Judges) -> list[Difference]:
     """Of a whole sentence, the model also says `contradiction` when it is about something else."""
-    rivals = _rivals(comparison, judges, CONFLICT_COSINE)
+    near = _rivals(comparison, judges, CONFLICT_COSINE)
+    # A leaf spring stands in the place of a coil spring. An inlet does not in that of a pump.
+    rivals = [rival for rival in near if set(stems(rival.term)) & set(stems(rival.wording.wording))]
     inferences = judges.infer([_as_sentences(rival.pair) for rival in rivals])
     contradicted = []
     for (_, term, wording), inference in zip(rivals, inferences, strict=True):
