@@ -64,11 +64,12 @@ def _pieces(
     text: str, marks: Iterable[Span], guesses: Iterable[Span] = ()
 ) -> list[tuple[str, str]]:
     """The text in pieces, each with its kind: `mark`, `guess` or none. Spans may overlap."""
-    spans = [(*span, "mark") for span in marks] + [(*span, "guess") for span in guesses]
-    cuts = sorted({0, len(text), *(int(cut) for span in spans for cut in span[:2])})
+    spans = [(start, end, "mark") for start, end in marks]
+    spans += [(start, end, "guess") for start, end in guesses]
+    cuts = sorted({0, len(text), *(cut for span in spans for cut in span[:2])})
     pieces = []
     for start, end in pairwise(cuts):
-        kinds = (str(kind) for first, last, kind in spans if int(first) <= start < int(last))
+        kinds = (kind for first, last, kind in spans if first <= start < last)
         pieces.append((text[start:end], next(kinds, "")))
     return pieces
 

@@ -247,7 +247,7 @@ def _concepts(template: str, index: Index) -> Response:
     concepts = {
         name: rows.to_dict("records") for name, rows in table.groupby("concept", sort=False)
     }
-    return page(template, index.name, concepts=concepts, **table.attrs)
+    return page(template, index.name, concepts=concepts, query=table.attrs)
 
 
 def _marks(index: Index) -> dict[str, dict[Any, Any]]:
