@@ -147,6 +147,7 @@ class Pool(NamedTuple):
 def pools(task, weights, with_source=True):
     """What `search` orders for each query that has the kind of signals that `weights` names."""
     collection = indexed(task).collection
+    collection.document = cache(collection.document)  # the same ones come up again and again
     everything, found = np.arange(len(task.documents)), []
     assert collection.table.id.tolist() == task.documents.id.tolist()
     for query in task.queries.itertuples():

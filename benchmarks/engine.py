@@ -27,7 +27,6 @@ from phrasematch.search.index import indexing
 from phrasematch.search.index.files import StoredIndex
 from phrasematch.search.index.gist import opening_text
 from phrasematch.search.index.retriever import STOCK, GistRetriever
-from phrasematch.search.reading.sources import read_documents
 
 # 8263a51 would embed these abstracts for half an hour. Its search takes as long with any vectors.
 RELEASED_INDEX = """
@@ -125,7 +124,7 @@ def copy_documents():
         vectors.update(
             zip(map(opening_text, collection.documents()), collection.vectors, strict=True)
         )
-    originals = list(short.documents()), read_documents([Path("fulltext.jsonl")])
+    originals = list(short.documents()), list(long.documents())
 
     def copies(documents, count, name):
         for number in range(count):
@@ -135,7 +134,11 @@ def copy_documents():
             front = document.paragraphs[: len(document.paragraphs) - len(description)]
             yield replace(document, id=f"{name} {number}", paragraphs=(*front, *description))
 
-    def reused(_, texts):
+    embed = GistRetriever.openings
+
+    def reused(retriever, texts):
+        if not all(text in vectors for text in texts):
+            return embed(retriever, texts)
         return np.array([vectors[text] for text in texts])
 
     for name, scale in (("tenth", 1), ("large", 10)):
