@@ -91,8 +91,8 @@ class Sieve:
                 return ~self.matching(part)
             case Class(code):
                 return self._in_class(code)
-            case Number(number):
-                return self._tested("id", lambda name: Finder([name]).find(number) is not None)
+            case Number(wanted):
+                return self._tested("id", lambda name: Finder([name]).find(wanted) is not None)
             case Dated(kind, first, last):
 
                 def is_within(day: str) -> bool:
@@ -129,7 +129,8 @@ class Sieve:
 
     def _tested(self, column: str, test: Callable[[str], bool]) -> Mask:
         positions, values = self._table[column].factorize()
-        return np.array([test(value) for value in values.tolist()], bool)[positions]
+        verdicts = [test(str(value)) for value in values.tolist()]
+        return np.asarray(np.array(verdicts, np.bool_)[positions])
 
     def _check_filled(self, column: str, name: str, flag: str, among: Mask) -> None:
         empty = int((self._table[column][among] == "").sum())

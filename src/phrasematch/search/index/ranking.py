@@ -13,8 +13,8 @@ from phrasematch.search.index.postings import Numbers, stems
 from phrasematch.search.index.signals import Candidate, Probe, Values, centred, signals
 from phrasematch.search.reading.documents import Document
 
-# From `benchmarks/documents.py fit`.
-SHORT_WEIGHTS = {"meaning": 0.32, "same words": 0.07, "same pairs": 0.15, "like words": 0.46}
+# From `benchmarks/documents.py fit citations`.
+SHORT_WEIGHTS = {"meaning": 0.355, "same words": 0.045, "same pairs": 0.142, "like words": 0.458}
 LONG_WEIGHTS = {
     "meaning": 0.062,
     "bm25": 0.061,
