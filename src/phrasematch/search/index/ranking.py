@@ -16,13 +16,13 @@ from phrasematch.search.reading.documents import Document
 # From `benchmarks/documents.py fit citations`.
 SHORT_WEIGHTS = {"meaning": 0.355, "same words": 0.045, "same pairs": 0.142, "like words": 0.458}
 LONG_WEIGHTS = {
-    "meaning": 0.062,
-    "bm25": 0.061,
-    "meaning of the best": 0.1,
-    "words of the best": 0.145,
-    "words of the other best": 0.224,
-    "words of all": -0.275,
-    "classes": 0.133,
+    "meaning": 0.076,
+    "bm25": 0.065,
+    "meaning of the best": 0.089,
+    "words of the best": 0.138,
+    "words of the other best": 0.254,
+    "words of all": -0.242,
+    "classes": 0.136,
 }
 # BM25's weight beside the cosine, in the first stage.
 SHORT_BM25, LONG_BM25 = 0.15, 0.8
