@@ -32,6 +32,7 @@ def files(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_wheel_and_a_git_url_install_all_that_the_main_job_needs(backbone, needs):
     needs(shutil.which("git"), "git")
     shutil.copytree(ROOT / "src/phrasematch", "clone/src/phrasematch")

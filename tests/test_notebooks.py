@@ -63,6 +63,7 @@ def test_the_notebooks_run_in_turn_on_the_sample(backbone, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_the_kaggle_notebook_finds_the_data_and_passes_its_limit_on(monkeypatch):
     """tests/kernel runs the same `auto` to its end."""
     data = Path("mounts/competitions/us-patent-phrase-to-phrase-matching")

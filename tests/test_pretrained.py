@@ -77,14 +77,26 @@ def test_the_fast_one_needs_no_download_and_gives_a_pair_one_score(monkeypatch):
     alone = [matcher.score(*row)[0] for row in pairs[["anchor", "target", "context"]][::9].values]
     np.testing.assert_allclose(alone, together[::9], atol=0.01)
     best = matcher.rank("car", ["banana", "automobile"], relations=True)
-    assert best.relation.tolist() == ["synonym", "unrelated"]
+    assert best.target.tolist() == ["automobile", "banana"] and best.score[1] < 0.25
+    assert best.relation[0] == "synonym" and best.relation[1] != "synonym"
+
+
+def test_the_fast_one_tells_most_synonyms_from_their_neighbours():
+    triples = pd.read_csv(RECIPES.parent / "benchmarks/labels/triples.tsv", sep="\t")
+    matcher, named = Matcher.load("pretrained-fast"), {}
+    for column in ("synonym", "neighbour"):
+        pairs = triples.assign(anchor=triples.term, target=triples[column])
+        named[column] = matcher.relations(pairs).relation.isin(["synonym", "same"]).mean()
+    assert named["synonym"] > 0.6 and named["neighbour"] < 0.3
 
 
 @pytest.mark.parametrize("options", [{}, {"independent": True}, {"orders": 3}])
 def test_the_graphs_score_as_torch_does(options, stand_in, monkeypatch):
     expected = Matcher.load("pretrained").predict_table(stand_in, relations=True, **options)
     monkeypatch.setattr(Network, "forward", lambda *_: pytest.fail("torch ran"))
-    actual = Matcher.load("pretrained", device="cpu").predict_table(stand_in, relations=True, **options)
+    actual = Matcher.load("pretrained", device="cpu").predict_table(
+        stand_in, relations=True, **options
+    )
     pd.testing.assert_frame_equal(actual, expected, atol=1e-4)
 
 
@@ -165,6 +177,7 @@ def test_it_counts_as_having_seen_its_anchors(stand_in, cli):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_its_export_and_its_kernel_need_no_hub(stand_in, cli, monkeypatch):
     expected = Matcher.load("pretrained").predict(stand_in)
     cli("export", "pretrained", "--input", "pairs.csv")

@@ -93,6 +93,7 @@ def test_what_cannot_work_is_refused_before_any_training(flags, message, offer, 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("forked_workers")
+@pytest.mark.sweep
 def test_it_passes_over_what_fails_and_a_longer_portfolio_adds_to_its_work(offer, capsys):
     offer(("absent", 0), ("tiny", 0), ("diverging", 0), ("diverging", 1))
     assert auto("1h", input="train.csv", precision="fp32") == "auto"
@@ -158,6 +159,7 @@ def test_a_worse_stack_does_not_replace_the_last_but_gives_it_its_further_models
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_on_the_user_s_own_table_which_is_edited_while_it_runs(
     offer, backbone, monkeypatch, capsys, forget_parts
 ):
@@ -206,6 +208,7 @@ def test_on_the_user_s_own_table_which_is_edited_while_it_runs(
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("forked_workers")
+@pytest.mark.sweep
 def test_the_original_weights_get_the_time_if_they_win_a_short_fold(
     offer, backbone, monkeypatch, capsys
 ):

@@ -74,6 +74,7 @@ def requests(outcome):
     return {call["method"]: call["request"] for call in outcome["calls"]}
 
 
+@pytest.mark.sweep
 def test_a_first_push_creates_the_dataset_and_a_later_one_adds_a_version(stacked, kaggle):
     Path("models/bert/fold0/kaggle.json").write_text(json.dumps({"key": SECRET}))
     command = [*CLI, "kernel", "bert", "--owner", "ada", "--output", "out", "--no-wheels", "--push"]
@@ -108,6 +109,7 @@ def training_command():
     return [*CLI, "auto", "--on", "kaggle", "--owner", "ada", "--time-limit", "2h"]
 
 
+@pytest.mark.sweep
 def test_without_phone_verification_the_training_fails_at_once(training_command, kaggle):
     usual, longer = step(training_command), step([*training_command[:-1], "3h"])
     steps = [usual, usual, longer, step(training_command, unverified=True), usual]
@@ -160,6 +162,7 @@ def test_a_large_stack_is_pushed_through_a_busy_service(kaggle):
     assert len({file.read_text() for file in Path("root/models/big").glob("*/*")}) == 55
 
 
+@pytest.mark.sweep
 def test_an_error_in_a_reply_fails_the_push(stacked, kaggle):
     write_bundle(Path("models/bert"), [], Address.of("ada", "bert"), Path("out"))
     cases = {

@@ -34,6 +34,7 @@ def competition():
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_stack_with_own_parts_is_rehearsed_on_the_very_file(
     competition, backbone, forget_parts, cli
 ):

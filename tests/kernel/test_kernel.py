@@ -278,6 +278,7 @@ def team(cli):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_teammate_s_script_is_packed_and_rehearsed(team, cli):
     assert "Rehearsed offline" in cli(*team, "--script", "ann").out
     files = json.loads(Path("out/dataset", script.MARKER).read_text())["files"]

@@ -67,6 +67,7 @@ def test_a_team_shares_out_every_sequence_once(lengths, size):
         ),
     ],
 )
+@pytest.mark.sweep
 def test_two_processes_make_the_updates_of_one(launcher, flags, cli, training):
     command = [*training, "--dropout", "0", *flags.split()]
     port = str(free_port())
@@ -111,6 +112,7 @@ def nodes(fork, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_nodes_with_no_shared_disk_resume_after_a_kill_and_a_signal(nodes, cli, training):
     command = [*training, "--dropout", 0, "--epochs", 4, "--batch-tokens", 48, "--ema", 0.9]
     checkpoint = Path("node0/models/run/fold0.checkpoint")
@@ -148,6 +150,7 @@ def test_processes_that_are_given_different_folds_train_alone(nodes, training):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_folds_side_by_side_stop_with_their_parent_and_end_as_in_turn(cli, fork, training):
     command = [*training, "--fold", "all", "--folds", 2, "--epochs", 12, "--threads", 1]
     parent = fork(*command, "--workers", 2)

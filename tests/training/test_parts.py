@@ -323,6 +323,7 @@ def test_a_stored_name_reaches_no_code_that_the_user_did_not_give(setting, train
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_worker_process_gets_the_parts_that_have_a_file():
     Path("code").mkdir()
     Path("code/heads.py").write_text(SOURCE)

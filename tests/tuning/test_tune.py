@@ -58,6 +58,7 @@ def test_a_search_from_its_first_trial_to_the_trained_winner(cli, tuning):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_resumed_study_repeats_nothing_and_ends_as_an_unbroken_one(cli, tuning, untrained):
     for total in (3, 9):
         cli(*tuning, total, "--epochs", 1)

@@ -95,6 +95,7 @@ def test_two_machines_share_postgresql_and_one_is_killed(postgres, cli, fork, tu
     assert not [f for f in root.rglob("*") if f.is_file() and b"hunter" in f.read_bytes()]
 
 
+@pytest.mark.sweep
 def test_workers_with_one_s_own_loss_and_the_dashboard_share_the_embedded_storage(fork, tuning):
     Path("mine.py").write_text(
         "def cubed(scores, labels):\n    return (scores - labels).abs() ** 3"
@@ -134,6 +135,7 @@ def test_workers_with_one_s_own_loss_and_the_dashboard_share_the_embedded_storag
         pytest.param("SIGINT", ["FAIL", "WAITING"], marks=pytest.mark.sweep),
     ],
 )
+@pytest.mark.sweep
 def test_an_interrupted_search_ends_as_an_unbroken_one(number, left, cli, fork, tuning):
     command = [*tuning, 3, "--epochs", 4, "--fold", "0,1", "--no-pruning", "--overwrite"]
     search = fork(*command)
