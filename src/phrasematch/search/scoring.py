@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 # The score cannot decide a match: the dataset gives 0.5 to a kind of a thing and to its sibling.
 MATCHING_RELATIONS = ["same", "synonym", "narrower"]
 MATCH_PROBABILITY = 0.5
+# Few of a term's nearest wordings are synonyms, and a wrong one spoils a Boolean query.
+QUERY_PROBABILITY = 0.8
 # For a model that cannot tell relations. In the held-out folds of benchmarks/runs/ (minilm-l6 and
 # cpu-best), about half of the pairs just below this are matches, and two thirds just above.
 MATCH_SCORE = 0.55
@@ -63,13 +65,15 @@ LazyScorer = Callable[[], PairScorer]
 """Loads the model when it is first called. A search that finds its own words needs none."""
 
 
-def judge(scorer: PairScorer, pairs: pd.DataFrame) -> pd.DataFrame:
+def judge(
+    scorer: PairScorer, pairs: pd.DataFrame, least_probability: float = MATCH_PROBABILITY
+) -> pd.DataFrame:
     """Each pair alone: its score, relation, probability and is_match."""
     judged = scorer.judge(pairs)
     if "relation" not in judged:
         return judged.assign(relation="", probability=0.0, is_match=judged["score"] >= MATCH_SCORE)
     match_probability = judged[MATCHING_RELATIONS].sum(axis=1)
-    is_match = match_probability >= MATCH_PROBABILITY
+    is_match = match_probability >= least_probability
     judged = judged[["score", "relation", "probability"]].assign(is_match=is_match)
     # The model may be sure that a wording is one of them, and not of which.
     is_undecided = is_match & ~judged["relation"].isin(MATCHING_RELATIONS)

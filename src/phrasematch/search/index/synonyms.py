@@ -18,7 +18,7 @@ from phrasematch.search.language.matches import Sentence, contains, plain
 from phrasematch.search.language.queries import Phrase, words
 from phrasematch.search.language.terms import definitions
 from phrasematch.search.reading.documents import Document
-from phrasematch.search.scoring import LazyScorer, judge
+from phrasematch.search.scoring import QUERY_PROBABILITY, LazyScorer, judge
 
 COLUMNS = ["anchor", "context", "rank", "target", "score", "relation", "probability"]
 COLUMNS += ["documents", "id", "sentence", "is_match"]
@@ -66,7 +66,7 @@ def list_synonyms(
     table = pd.DataFrame({"anchor": anchor, "context": context, "target": wordings}, wordings)
     # The model can only guess at an abbreviation, so it is shown the long form.
     long_forms = [max(_defined_as(examples, [wording]), key=len) for wording in wordings]
-    table = table.join(judge(scorer(), table.assign(target=long_forms)))
+    table = table.join(judge(scorer(), table.assign(target=long_forms), QUERY_PROBABILITY))
     # The documents' word on these stands, whatever the model says.
     verdict = ["score", "relation", "probability", "is_match"]
     table.loc[defined, verdict] = (1.0, "abbreviation", 1.0, True)
