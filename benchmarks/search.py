@@ -1,4 +1,4 @@
-"""What a patent search gets from `pretrained`: its scores, its results, and its time.
+"""What a patent search gets from `pretrained`: its results, and its time.
 
 Keep the machine idle for `command`.
 """
@@ -17,27 +17,11 @@ from sklearn.metrics import ndcg_score
 from tables import RESULTS, record
 
 from phrasematch import Index, Matcher, read_pairs, train
-from phrasematch.data.pairs import RELATIONS
 from phrasematch.data.sources import SAMPLE
 from phrasematch.search.index.retriever import STOCK
 
 TOP = 10
 ANCHORS = ["check valve", "heat sink", "image sensor", "drive shaft", "polymer coating"]
-
-
-def scores(args):
-    pairs, rows = pd.read_csv(args.data / "validation.csv", dtype={"rating": str}), []
-    variants = [("pretrained", False), ("pretrained", True), ("pretrained-fast", True)]
-    for name, alone in variants:
-        matcher = Matcher.load(name)
-        result = matcher.evaluate(pairs, independent=alone)
-        right = matcher.relations(pairs, independent=alone).relation == pairs.rating.map(RELATIONS)
-        interval = "{:.3f} to {:.3f}".format(*result.pearson_interval)
-        cells = {"Pearson": f"{result.pearson:.4f}", "95% interval": interval}
-        label = f"`{name}`, {'each pair alone' if alone else 'in groups'}"
-        rows.append({"Model": label, **cells, "Right relation": f"{right.mean():.0%}"})
-    record("pretrained", rows)
-    print(f"The commonest relation: {pairs.rating.value_counts(normalize=True).max():.0%}")
 
 
 def quality(args):
@@ -162,7 +146,7 @@ def seconds_a_query(name, model):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (scores, quality, corrections, command)}
+    parts = {part.__name__: part for part in (quality, corrections, command)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for folder in ("data", "work"):
