@@ -28,7 +28,7 @@ from phrasematch.data.text import digest, tidy
 from phrasematch.exporting.inference import InferenceModel
 from phrasematch.search.charts.cells import ANSWERED, ChartedDocument, Judges, chart_cells
 from phrasematch.search.index.retriever import STOCK, Retriever
-from phrasematch.search.language.claims import Element
+from phrasematch.search.language.claims import Element, read_claim
 from phrasematch.search.language.sentences import split_sentences
 from phrasematch.search.reading.documents import Paragraph
 from phrasematch.search.scoring import lazy_scorer
@@ -239,8 +239,12 @@ def neighbours(args):
 
 
 def timing(args):
-    """The first application's claim 1 against the next five, in a new index, on idle cores."""
-    source, *charted = list(applications(args.data).values())[:6]
+    """The first claim 1 of seven elements against five full texts in a new index, on idle cores."""
+    entries = list(applications(args.data).values())
+    charted = entries[1:6]
+    claims = (entry["claims"][0] for entry in entries[6:])
+    numbered = (text for text in claims if text.startswith("1. A"))
+    claim = next(text for text in numbered if len(read_claim(text).elements) == 7)
     texts = {entry["id"]: [part.text for part in paragraphs(entry)] for entry in charted}
     every_text = [text for document in texts.values() for text in document]
     clock = time.process_time if args.cpu_seconds else time.perf_counter
@@ -253,7 +257,7 @@ def timing(args):
         Index.build(export, "five", threads=args.threads)
         start = clock()
         index = Index.load("five", threads=args.threads)
-        cell_count = len(index.chart(source["claims"][0], documents=list(texts)))
+        cell_count = len(index.chart(claim, documents=list(texts)))
         ours = clock() - start
     encoder = peer()
     start = clock()

@@ -172,7 +172,8 @@ def cells_of(**documents):
 
 def test_the_documents_that_answer_most_are_shown_one_to_a_family():
     cells = cells_of(A=("1", "pppc"), B=("2", "sopp"), C=("2", "sssp"), D=("3", "ppps"))
-    assert best_documents(cells, 2).id.unique().tolist() == ["C", "D"]
+    best = best_documents(cells, 2)
+    assert (best.id.unique().tolist(), list(best)) == (["C", "D"], list(cells))
 
 
 def test_the_best_pair_is_not_the_two_best_documents():

@@ -16,7 +16,8 @@ def best_documents(cells: pd.DataFrame, top: int) -> pd.DataFrame:
     if "family" in cells:
         families = documents["family"].first()[ranked]
         ranked = ranked[~families.duplicated() | (families == "")]
-    return pd.concat(map(documents.get_group, ranked[:top]), ignore_index=True)
+    best = pd.concat(map(documents.get_group, ranked[:top]), ignore_index=True)
+    return best.drop(columns="answered")
 
 
 def answered_count(cells: pd.DataFrame, ids: Iterable[str]) -> int:
