@@ -60,7 +60,8 @@ class Concepts:
         ]
         where = where_query(ticked)
         count = self._index.collection.count(where) if where else 0
-        table.attrs = {"queries": concept_queries(ticked), "where": where, "count": count}
+        queries = concept_queries(ticked, self._index.collection.postings.has_descriptions())
+        table.attrs = {"queries": queries, "where": where, "count": count}
         return table
 
     def _counted(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
