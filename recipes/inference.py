@@ -35,10 +35,9 @@ def inference_logits(folder: Path, pairs: pd.DataFrame) -> Tensor:
     ids = torch.cat([forward, backward])
     ids = ids.gather(1, (ids == 0).int().argsort(dim=1, stable=True))  # the padding goes last
 
+    layers = encoder.encoder["layer"].children()
     run = torch.compile(run_block, dynamic=False) if DEVICE.type == "cuda" else run_block
-    route = Route(
-        [[Block(layer, torch.nn.Identity())] for layer in encoder.encoder["layer"]], run=run
-    )
+    route = Route([[Block(layer, torch.nn.Identity())] for layer in layers], run=run)
     logits = []
     for batch in ids.split(PAIRS_AT_ONCE):
         positions = torch.arange(batch.shape[1], device=DEVICE).expand_as(batch)

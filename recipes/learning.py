@@ -75,7 +75,7 @@ class Labels(NamedTuple):
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Labels":
         columns = [table["low"], table["high"], table[RATINGS], table["weight"]]
-        return cls(*(torch.tensor(part.to_numpy(np.float32), device=DEVICE) for part in columns))
+        return cls(*(torch.tensor(np.asarray(part, np.float32), device=DEVICE) for part in columns))
 
 
 class Pace(NamedTuple):
@@ -184,10 +184,11 @@ def rating_losses(logits: Tensor, wanted: Tensor) -> Tensor:
 
 
 def learn(network: Network, rows: Rows, labels: Labels, pace: Pace) -> None:
-    """Gives the network a head for the RATINGS if it has none, and trains all that is not frozen."""
-    ratings = network.ratings or nn.Linear(3 * network.pooling.width, len(RATINGS))
+    """Trains all that is not frozen. A network with no head for the RATINGS gets one."""
+    width = network.backbone.config.hidden_size
+    ratings = network.ratings or nn.Linear(3 * width, len(RATINGS))
     network.set_ratings(RATINGS, ratings)
-    token_head = nn.Linear(network.backbone.config.hidden_size, 1).to(DEVICE)
+    token_head = nn.Linear(width, 1).to(DEVICE)
     network.to(DEVICE).train()
     optimizer, route = _optimizer(network, token_head, pace), compiled_route(network)
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]

@@ -4,7 +4,7 @@ import csv
 import random
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
@@ -154,14 +154,14 @@ def cpc(file: Path, terms: Set[str], rng: random.Random) -> Iterator[Statement]:
         name, _, explanation = head.partition(", i.e. ")
         term = term_of(name) if title[:1].isupper() else None
         listed = [term_of(item) for item in re.split(", | or ", examples)]
-        known = [item for item in listed if item in terms]
+        known = [item for item in listed if item and item in terms]
         if len(known) > 1:
             yield from among(known, rng)
         if term and (synonym := term_of(explanation)):
             yield Statement(term, synonym, USE)
         if term and known:
             yield Statement(term, known[0], NARROWER)
-        if term in terms:
+        if term and term in terms:
             children[parent].append(term)
     for names in children.values():
         yield from among(names, rng)
@@ -199,7 +199,7 @@ def unrelated(terms: list[str], count: int, rng: random.Random) -> Iterator[Stat
             yield Statement(term, other, UNRELATED)
 
 
-def stated_pairs(sources: dict[str, Iterable[Statement]]) -> pd.DataFrame:
+def stated_pairs(sources: Mapping[str, Iterable[Statement]]) -> pd.DataFrame:
     """Both ways round: source, anchor, target, ratings and part.
 
     Where sources disagree, a synonym stands. A twentieth of the terms is in the part `test`, and

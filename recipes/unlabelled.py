@@ -65,7 +65,7 @@ def turned_pairs(rated: pd.DataFrame, least_score: float) -> pd.DataFrame:
     """A target that is close to its anchor becomes the anchor of the rest of its group."""
     rows, taken = [], set(zip(rated["anchor"], rated["context"], strict=True))
     for (anchor, context), group in rated.groupby(["anchor", "context"]):
-        phrases = {anchor, *group["target"]}
+        phrases = {str(anchor), *group["target"]}
         for turned in group.loc[group["score"] >= least_score, "target"]:
             if (turned, context) not in taken:
                 taken.add((turned, context))
