@@ -203,7 +203,7 @@ def test_dates_and_the_tree_of_classes(index, filters, expected):
 
 def test_the_export_s_columns_come_back(folder, cli):
     cli("search", folder, "--where", "rotor", "--output", "found.xlsx")
-    [row] = pd.read_excel("found.xlsx").to_dict("records")
+    [row] = pd.read_excel("found.xlsx", engine="openpyxl").to_dict("records")
     assert (row["Reviewer"], row["score (export)"], row["score"]) == ("Ann", "high", 1.0)
     assert row["abstract"] == EXPORT.abstract[2] and VANE in row["link"]
 

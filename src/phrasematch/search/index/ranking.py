@@ -52,7 +52,7 @@ def ranked(
     sums = []
     for probe, values in zip(probes, pool_signals, strict=True):
         weights = SHORT_WEIGHTS if probe.is_short else LONG_WEIGHTS
-        sums.append(sum(weight * values[name] for name, weight in weights.items()))
+        sums.append(np.sum([weight * values[name] for name, weight in weights.items()], axis=0))
     scores = 1 / (1 + np.exp(SCORE_SLOPE * (SCORE_MIDDLE - np.mean(sums, axis=0))))
     best = np.argsort(-scores, kind="stable")
     # The rest keep the first stage's order, under the lowest score of the pool.

@@ -116,7 +116,7 @@ def _like_words(
 ) -> Values:
     """The mean, over the probe's words, of the cosine of the candidate's nearest."""
     likeness = np.where(has_all, LIKE_WORD, 0.0)
-    rows = [row for row in np.flatnonzero(~has_all) if candidates[row].vector.any()]
+    rows = [row for row in np.flatnonzero(~has_all).tolist() if candidates[row].vector.any()]
     words = {row: gist(" ".join(candidates[row].texts)).split() for row in rows}
     columns = {word: column for column, word in enumerate(dict.fromkeys(chain(*words.values())))}
     if columns:
