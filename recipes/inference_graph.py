@@ -32,9 +32,8 @@ def norm(weights: Weights, name: str, states: Tensor) -> Tensor:
 
 def attention(weights: Weights, name: str, states: Tensor, rows: Tensor, places: Tensor) -> Tensor:
     def by_head(role: str) -> Tensor:
-        return (
-            linear(weights, f"{name}.{role}_proj", states).unflatten(1, (HEADS, -1)).transpose(0, 1)
-        )
+        projected = linear(weights, f"{name}.{role}_proj", states)
+        return torch.unflatten(projected, 1, (HEADS, -1)).transpose(0, 1)
 
     def positions(role: str) -> Tensor:
         return weights[f"{name}.{role}_proj.positions"].index_select(0, rows).permute(1, 2, 0)
@@ -45,7 +44,8 @@ def attention(weights: Weights, name: str, states: Tensor, rows: Tensor, places:
     scores = scores + (queries @ positions("key")).gather(2, places)
     scores = scores + (keys @ positions("query")).gather(2, places.mT).mT
     shares = (scores / (3 * queries.shape[2]) ** 0.5).softmax(dim=2)
-    return (shares @ values).transpose(0, 1).flatten(1)
+    mixed: Tensor = shares @ values
+    return mixed.transpose(0, 1).flatten(1)
 
 
 class Inference(nn.Module):
