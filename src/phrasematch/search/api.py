@@ -25,7 +25,7 @@ from phrasematch.search.index.collection import Collection
 from phrasematch.search.index.files import StoredIndex
 from phrasematch.search.index.filters import Filters
 from phrasematch.search.index.phrases import PhraseList
-from phrasematch.search.index.results import Search, result_table
+from phrasematch.search.index.results import DocumentSearch, result_table
 from phrasematch.search.index.retriever_files import load_retriever
 from phrasematch.search.index.synonyms import list_synonyms
 from phrasematch.search.language.claims import claim_of_lines, read_claim
@@ -191,7 +191,7 @@ class Index:
             return self._content.search(scorer, anchors, shown, candidates, independent, relations)
 
         collection = self._documents("several anchors at once, --like and the filters need")
-        search = Search(collection, scorer, collection.allowed(filters), families)
+        search = DocumentSearch(collection, scorer, collection.allowed(filters), families)
         if anchor is None and like is None:
             table = result_table(search.listing(str(where), top), scorer, False, relations)
             table.attrs["count"] = len(search.allowed)

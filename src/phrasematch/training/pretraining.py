@@ -53,7 +53,7 @@ NO_UNIT = -1
 _PIECE = re.compile(r"\w+(?:-\w+)*|\S")
 
 
-class Passage(NamedTuple):
+class TextPiece(NamedTuple):
     ids: NDArray[np.int32]
     units: NDArray[np.int32]
     """Tokens with the same number are masked together. Special tokens have NO_UNIT."""
@@ -173,7 +173,7 @@ def read_texts(source: Source) -> list[str]:
 
 def passages(
     texts: list[str], tokenizer: Tokenizer, specials: Specials, length: int, masking: str
-) -> Iterator[Passage]:
+) -> Iterator[TextPiece]:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True
@@ -187,13 +187,13 @@ def passages(
             units = np.searchsorted(starts, ends)
         for start in range(0, len(ids), length - 2):
             part = slice(start, start + length - 2)
-            yield Passage(
+            yield TextPiece(
                 np.array([specials.start, *ids[part], specials.separator], np.int32),
                 np.array([NO_UNIT, *units[part], NO_UNIT], np.int32),
             )
 
 
-def drawn_mask(passage: Passage, share: float, rng: random.Random) -> NDArray[np.bool_]:
+def drawn_mask(passage: TextPiece, share: float, rng: random.Random) -> NDArray[np.bool_]:
     """Whole units, at least one, until about that share of the tokens is reached."""
     units, sizes = np.unique(passage.units[passage.units != NO_UNIT], return_counts=True)
     order = rng.sample(range(len(units)), len(units))
@@ -211,11 +211,11 @@ def _unit_starts(text: str, most_words: int) -> Iterator[int]:
         words = 0 if breaks else words + 1
 
 
-class SelfSupervision(Objective[Passage, Text]):
+class SelfSupervision(Objective[TextPiece, Text]):
     def __init__(
         self,
         task: PretrainingTask,
-        passages: list[Passage],
+        passages: list[TextPiece],
         config: Config,
         hardware: Hardware,
         padding: int,
@@ -236,7 +236,7 @@ class SelfSupervision(Objective[Passage, Text]):
     def begin_step(self, progress: float) -> None:
         self.task.train()
 
-    def collate(self, batch: list[Passage]) -> Text:
+    def collate(self, batch: list[TextPiece]) -> Text:
         rng = random.Random(torch.initial_seed())
         ids, mask, chosen = np.zeros((3, len(batch), batch[0].length), dtype=np.int64)
         ids[:] = self.padding
@@ -250,7 +250,7 @@ class SelfSupervision(Objective[Passage, Text]):
         loss: torch.Tensor = self.task(batch)[0]
         return loss
 
-    def held_out_loss(self, passages: list[Passage]) -> float:
+    def held_out_loss(self, passages: list[TextPiece]) -> float:
         """The backbone's own, under the same masks each time."""
         self.task.eval()
         batches, losses = self._batches(passages, "held out"), []
@@ -260,7 +260,7 @@ class SelfSupervision(Objective[Passage, Text]):
                 losses.append(float(self.task(self.collate(batch))[1]))
         return fmean(losses, [sum(passage.length for passage in batch) for batch in batches])
 
-    def _batches(self, passages: list[Passage], purpose: object) -> list[list[Passage]]:
+    def _batches(self, passages: list[TextPiece], purpose: object) -> list[list[TextPiece]]:
         rng = random.Random(digest(self.config.seed, purpose))
         shuffled = rng.sample(passages, len(passages))
         batches = by_token_budget(shuffled, self.config.batch_tokens)

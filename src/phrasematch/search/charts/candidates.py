@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phrasematch.search.charts.judges import Embed, Vectors
-from phrasematch.search.charts.wording import Comparison, Limitation
+from phrasematch.search.charts.wording import Limitation, WordOverlap
 from phrasematch.search.language.conflicts import differences
 from phrasematch.search.language.matches import Sentence, stems
 from phrasematch.search.language.sentences import split_sentences
@@ -22,8 +22,8 @@ ORDER_WEIGHT = 0.3
 REPEATED_SHARE = 0.8
 
 
-class Candidate(NamedTuple):
-    comparison: Comparison
+class CandidateSentence(NamedTuple):
+    comparison: WordOverlap
     paragraph: int
     promise: float
     """Orders the candidates of one cell."""
@@ -48,7 +48,9 @@ class Sentences:
             for key in {*sentence.stems, *long_forms}:
                 self._holders[key].append(number)
 
-    def candidates(self, limitations: Sequence[Limitation], with_title: bool) -> list[Candidate]:
+    def candidates(
+        self, limitations: Sequence[Limitation], with_title: bool
+    ) -> list[CandidateSentence]:
         """The best first, each with the alternative that suits it."""
         if not self._sentences:
             return []
@@ -60,10 +62,10 @@ class Sentences:
         near = []
         for number in numbers[:COMPARED].tolist():
             best = scores[:, number].argmax()
-            comparison = Comparison(limitations[best], self._sentences[number])
+            comparison = WordOverlap(limitations[best], self._sentences[number])
             promise = float(scores[best, number]) + ORDER_WEIGHT * comparison.order
-            near.append(Candidate(comparison, self._paragraphs[number], promise))
-        distinct: list[Candidate] = []
+            near.append(CandidateSentence(comparison, self._paragraphs[number], promise))
+        distinct: list[CandidateSentence] = []
         for candidate in sorted(near, key=lambda candidate: -candidate.promise):
             if not any(_repeats(candidate, earlier) for earlier in distinct):
                 distinct.append(candidate)
@@ -80,7 +82,7 @@ class Sentences:
         return shares / (total or 1)
 
 
-def _repeats(candidate: Candidate, earlier: Candidate) -> bool:
+def _repeats(candidate: CandidateSentence, earlier: CandidateSentence) -> bool:
     """A patent says much in its abstract, its summary and its claims alike."""
     comparison, earlier_comparison = candidate.comparison, earlier.comparison
     words, earlier_words = set(comparison.sentence.stems), set(earlier_comparison.sentence.stems)

@@ -8,7 +8,7 @@ import pandas as pd
 from phrasematch.search.charts.candidates import Sentences
 from phrasematch.search.charts.judges import Judges
 from phrasematch.search.charts.passages import ANSWERED, NONE, STATUSES, Passage, read_passages
-from phrasematch.search.charts.wording import Comparison, Limitation, joined
+from phrasematch.search.charts.wording import Limitation, WordOverlap, joined
 from phrasematch.search.language.claims import Element
 from phrasematch.search.language.matches import Sentence
 from phrasematch.search.language.terms import content_words, document_terms
@@ -45,7 +45,7 @@ def quoted(element: str, paragraph: Paragraph, position: int) -> dict[str, Any]:
     """As a passage of a cell, a paragraph that the user chose. No model reads it."""
     [terms] = document_terms([paragraph.text])
     sentence = Sentence(paragraph.section, paragraph.text, terms)
-    return _shown(Comparison(Limitation.of(element), sentence), paragraph, position)
+    return _shown(WordOverlap(Limitation.of(element), sentence), paragraph, position)
 
 
 def _limitations(element: Element) -> list[Limitation]:
@@ -63,7 +63,7 @@ def _cell(
         texts = dict.fromkeys(["field", "citation", "sentence", "matches"], "")
         lacking = {"missing": ", ".join(terms), "conflict": "", "marks": [], "passages": []}
         return {"score": 0.0, "status": NONE} | texts | lacking
-    shown = []
+    shown: list[dict[str, Any]] = []
     for passage in passages:
         comparison, position = passage.candidate.comparison, passage.candidate.paragraph
         shown.append(
@@ -84,7 +84,7 @@ def _cell(
     }
 
 
-def _shown(comparison: Comparison, paragraph: Paragraph, position: int) -> dict[str, Any]:
+def _shown(comparison: WordOverlap, paragraph: Paragraph, position: int) -> dict[str, Any]:
     return {
         "text": comparison.sentence.text,
         "field": paragraph.section,

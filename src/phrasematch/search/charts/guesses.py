@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
-from phrasematch.search.charts.candidates import Candidate
+from phrasematch.search.charts.candidates import CandidateSentence
 from phrasematch.search.charts.judges import LIKELY, SURE, Judges
-from phrasematch.search.charts.wording import Comparison
-from phrasematch.search.language.conflicts import Difference, differences
+from phrasematch.search.charts.wording import WordOverlap
+from phrasematch.search.language.conflicts import Mismatch, differences
 from phrasematch.search.language.matches import stems
 from phrasematch.search.language.terms import Term
 
@@ -36,7 +36,9 @@ class Rival(NamedTuple):
         return self.term, self.wording.wording
 
 
-def with_guesses(candidates: Sequence[Candidate], judges: Judges, context: str) -> list[Candidate]:
+def with_guesses(
+    candidates: Sequence[CandidateSentence], judges: Judges, context: str
+) -> list[CandidateSentence]:
     """The pairs that would answer most of the element are judged."""
     rivals = [_rivals(candidate.comparison, judges, GUESS_COSINE) for candidate in candidates]
     gains: dict[Pair, float] = {}
@@ -55,11 +57,11 @@ def with_guesses(candidates: Sequence[Candidate], judges: Judges, context: str) 
         guesses = {term: wording for wording, term in terms.items()}
         comparison = replace(candidate.comparison, guesses=guesses)
         promise = candidate.promise + comparison.coverage - candidate.comparison.coverage
-        guessed.append(Candidate(comparison, candidate.paragraph, promise))
+        guessed.append(CandidateSentence(comparison, candidate.paragraph, promise))
     return guessed
 
 
-def contradicted_terms(comparison: Comparison, judges: Judges) -> list[Difference]:
+def contradicted_terms(comparison: WordOverlap, judges: Judges) -> list[Mismatch]:
     """Of a whole sentence, the model also says `contradiction` when it is about something else."""
     near = _rivals(comparison, judges, CONFLICT_COSINE)
     # A leaf spring stands in the place of a coil spring. An inlet does not in that of a pump.
@@ -69,11 +71,11 @@ def contradicted_terms(comparison: Comparison, judges: Judges) -> list[Differenc
     for (_, term, wording), inference in zip(rivals, inferences, strict=True):
         if inference.contradiction >= SURE:
             found = comparison.sentence.text[wording.start : wording.end]
-            contradicted.append(Difference(term, found))
+            contradicted.append(Mismatch(term, found))
     return contradicted
 
 
-def _rivals(comparison: Comparison, judges: Judges, least_cosine: float) -> list[Rival]:
+def _rivals(comparison: WordOverlap, judges: Judges, least_cosine: float) -> list[Rival]:
     """A wording that the element has too stands for itself."""
     terms, known = comparison.lacking_terms, comparison.limitation.weights.keys()
     wordings = [term for term in comparison.sentence.terms if set(stems(term.wording)) - known]

@@ -44,14 +44,14 @@ VERDICTS = {
 }
 
 
-class Run(NamedTuple):
+class TextRun(NamedTuple):
     text: str
     kind: Literal["plain", "same", "guess"]
 
 
 @dataclass(frozen=True)
-class Passage:
-    runs: list[Run]
+class Quotation:
+    runs: list[TextRun]
     citation: str
     decision: str
     """As it is shown, or empty."""
@@ -86,14 +86,14 @@ class Cell:
     label: str
     element: str
     verdict: Verdict
-    passages: list[Passage]
+    passages: list[Quotation]
     findings: list[str]
     """What is lacking, what disagrees and what was guessed, each as a line."""
     comment: str
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Self:
-        passages = [Passage.of(passage) for passage in row["passages"]]
+        passages = [Quotation.of(passage) for passage in row["passages"]]
         kept = [passage for passage in passages if not passage.is_rejected]
         if any(passage.decision for passage in kept):
             verdict = VERDICTS["accepted"]
@@ -202,7 +202,7 @@ def writable(value: object) -> str:
     return _UNWRITABLE.sub(" ", value) if isinstance(value, str) else ""
 
 
-def _runs(text: str, marks: list[list[int]], guesses: list[list[int]]) -> list[Run]:
+def _runs(text: str, marks: list[list[int]], guesses: list[list[int]]) -> list[TextRun]:
     kinds: list[Any] = ["plain"] * len(text)
     for kind, spans in (("same", marks), ("guess", guesses)):
         for start, end in spans:
@@ -211,7 +211,7 @@ def _runs(text: str, marks: list[list[int]], guesses: list[list[int]]) -> list[R
     start = 0
     for kind, letters in groupby(kinds):
         end = start + len(list(letters))
-        runs.append(Run(text[start:end], kind))
+        runs.append(TextRun(text[start:end], kind))
         start = end
     return runs
 

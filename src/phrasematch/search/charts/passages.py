@@ -6,10 +6,10 @@ The limits were chosen on the tuning halves of benchmarks/charts.py.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from phrasematch.search.charts.candidates import Candidate
+from phrasematch.search.charts.candidates import CandidateSentence
 from phrasematch.search.charts.guesses import contradicted_terms, with_guesses
 from phrasematch.search.charts.judges import LIKELY, SURE, Inference, Judges
-from phrasematch.search.charts.wording import Comparison
+from phrasematch.search.charts.wording import WordOverlap
 from phrasematch.search.language.conflicts import differences
 
 SAME, OTHER, PARTLY, CONFLICT, NONE = "same words", "other words", "partly", "conflict", "none"
@@ -33,7 +33,7 @@ UNCONNECTED = "the connection between these words"
 
 
 class Passage(NamedTuple):
-    candidate: Candidate
+    candidate: CandidateSentence
     status: str
     missing: list[str]
     conflict: str
@@ -48,7 +48,9 @@ class Passage(NamedTuple):
         return coverage * FULL_COVERAGE / (2 if self.status == CONFLICT else 1)
 
 
-def read_passages(candidates: Sequence[Candidate], judges: Judges, context: str) -> list[Passage]:
+def read_passages(
+    candidates: Sequence[CandidateSentence], judges: Judges, context: str
+) -> list[Passage]:
     """Up to three, the best first."""
     candidates = with_guesses(candidates, judges, context)
     chosen = sorted(candidates, key=lambda candidate: -candidate.promise)[:PASSAGES]
@@ -61,11 +63,11 @@ def read_passages(candidates: Sequence[Candidate], judges: Judges, context: str)
     return sorted((passage for passage in passages if passage.status != NONE), key=_rank)
 
 
-def _pair(candidate: Candidate) -> tuple[str, str]:
+def _pair(candidate: CandidateSentence) -> tuple[str, str]:
     return candidate.comparison.sentence.text, candidate.comparison.limitation.text
 
 
-def _is_worth_reading(comparison: Comparison) -> bool:
+def _is_worth_reading(comparison: WordOverlap) -> bool:
     """Reading takes most of a chart's time, and could not make an answer of the others."""
     return comparison.coverage >= READ_COVERAGE or len(comparison.lacking_terms) <= 1
 
@@ -77,7 +79,7 @@ def _rank(passage: Passage) -> tuple[bool, bool, float]:
     return passage.status != SAME, passage.status != OTHER, -merit
 
 
-def _judged(candidate: Candidate, inference: Inference, judges: Judges) -> Passage:
+def _judged(candidate: CandidateSentence, inference: Inference, judges: Judges) -> Passage:
     comparison, limitation = candidate.comparison, candidate.comparison.limitation
     details = differences(limitation.text, comparison.sentence.text)
     if not details and (status := _answer(comparison, inference)):
@@ -96,7 +98,7 @@ def _judged(candidate: Candidate, inference: Inference, judges: Judges) -> Passa
     return Passage(candidate, PARTLY if is_near else NONE, missing or [UNCONNECTED], "", inference)
 
 
-def _answer(comparison: Comparison, inference: Inference) -> str | None:
+def _answer(comparison: WordOverlap, inference: Inference) -> str | None:
     """The status of a passage that discloses all of the element."""
     missing = comparison.missing()
     is_full = comparison.coverage >= FULL_COVERAGE and not comparison.lacking_terms

@@ -12,7 +12,7 @@ from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
 from docx.shared import Inches, Pt, RGBColor
 
-from phrasematch.search.charts.layout import NOTHING, NOTICE, Cell, Chart, Passage, Reference
+from phrasematch.search.charts.layout import NOTHING, NOTICE, Cell, Chart, Quotation, Reference
 
 FONT = "Times New Roman"
 # They fit A4 as well as Letter, lying.
@@ -106,7 +106,7 @@ def _disclosure(target: Any, cell: Cell, number: str) -> None:
         comment.add_run(cell.comment)
 
 
-def _quotation(paragraph: Any, passage: Passage, number: str) -> None:
+def _quotation(paragraph: Any, passage: Quotation, number: str) -> None:
     paragraph.add_run("“")
     for text, kind in passage.runs:
         run = paragraph.add_run(text)

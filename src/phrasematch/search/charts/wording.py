@@ -64,7 +64,7 @@ class Limitation:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class WordOverlap:
     limitation: Limitation
     sentence: Sentence
     guesses: Mapping[str, Term] = field(default_factory=dict)

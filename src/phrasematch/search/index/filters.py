@@ -15,7 +15,16 @@ from phrasematch.errors import PhraseMatchError, quoted
 from phrasematch.search.index.postings import SCHEMAS, Numbers, Postings
 from phrasematch.search.language import queries, scanning
 from phrasematch.search.language.forms import word_forms
-from phrasematch.search.language.queries import And, Class, Dated, Near, Not, Number, Or, Phrase
+from phrasematch.search.language.queries import (
+    And,
+    Class,
+    Dated,
+    Near,
+    Not,
+    Number,
+    Or,
+    QueryPhrase,
+)
 from phrasematch.search.reading import cpc, dates
 from phrasematch.search.reading.documents import Document, Paragraph
 from phrasematch.search.reading.numbers import Finder
@@ -151,7 +160,7 @@ def _grouped(documents: Numbers, positions: Numbers) -> dict[int, list[int]]:
 
 def _is_exact(query: queries.Query) -> bool:
     """Whether tantivy's paragraphs need no reading."""
-    if not isinstance(query, Phrase):
+    if not isinstance(query, QueryPhrase):
         return False
     return len(query.words) == 1 or not any(map(_is_wild, query.words))
 
@@ -171,7 +180,7 @@ def _paragraph_query(query: queries.Query) -> tantivy.Query:
             return _joined(Occur.Should, map(_paragraph_query, parts))
         case Near(left, right, _, _):
             return _joined(Occur.Must, map(_paragraph_query, (left, right)))
-        case Phrase(words, sections):
+        case QueryPhrase(words, sections):
             clauses = [tantivy.Query.term_set_query(schema, "section", list(sections))]
             if len(words) > 1 and _is_exact(query):
                 patterns = list(map(queries.word_pattern, words))

@@ -29,7 +29,7 @@ DOCUMENT_COLUMNS = [*COLUMNS, *ABOUT[:4], *QUOTE_COLUMNS, *ABOUT[4:], "relatives
 
 
 @dataclass(frozen=True)
-class Search:
+class DocumentSearch:
     collection: Collection
     scorer: LazyScorer
     allowed: Numbers

@@ -15,7 +15,7 @@ from phrasematch.search.index.ranking import ranked
 from phrasematch.search.index.signals import Probe
 from phrasematch.search.language.boolean import boolean_queries
 from phrasematch.search.language.matches import Sentence, contains, plain
-from phrasematch.search.language.queries import Phrase, words
+from phrasematch.search.language.queries import QueryPhrase, words
 from phrasematch.search.language.terms import definitions
 from phrasematch.search.reading.documents import Document
 from phrasematch.search.scoring import QUERY_PROBABILITY, LazyScorer, judge
@@ -109,7 +109,7 @@ def _excerpts(collection: Collection, anchor: str, allowed: Numbers) -> dict[int
 
 def _places(collection: Collection, wording: str) -> dict[int, list[int]]:
     phrase = tuple(words(wording))
-    return collection.sieve.places(Phrase(phrase)) if phrase else {}
+    return collection.sieve.places(QueryPhrase(phrase)) if phrase else {}
 
 
 def _defines(document: Document, position: int, anchor: str) -> bool:

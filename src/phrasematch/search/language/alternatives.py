@@ -34,7 +34,7 @@ _AFTER_LAST = re.compile(
 )
 
 
-class Group(NamedTuple):
+class MarkushGroup(NamedTuple):
     start: int
     """Of the words that announce it."""
     end: int
@@ -53,7 +53,7 @@ def masked(text: str) -> str:
     return "".join(letters)
 
 
-def groups(text: str) -> Iterator[Group]:
+def groups(text: str) -> Iterator[MarkushGroup]:
     mask = masked(text)
     end = 0
     for opener in _OPENER.finditer(mask):
@@ -64,7 +64,7 @@ def groups(text: str) -> Iterator[Group]:
         members = tuple(text[start:stop] for start, stop in spans)
         if len(members) > 1 and _is_list(opener, members):
             end = spans[-1][1]
-            yield Group(opener.start(), end, members)
+            yield MarkushGroup(opener.start(), end, members)
 
 
 def _is_list(opener: re.Match[str], members: tuple[str, ...]) -> bool:

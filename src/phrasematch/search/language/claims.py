@@ -11,7 +11,7 @@ from string import ascii_lowercase
 from phrasematch.data.text import tidy
 from phrasematch.errors import PhraseMatchError, quoted
 from phrasematch.search.language.alternatives import groups, masked
-from phrasematch.search.language.listings import Listing, read_listing
+from phrasematch.search.language.listings import ClaimListing, read_listing
 from phrasematch.search.language.terms import content_words
 
 log = logging.getLogger(__name__)
@@ -175,7 +175,7 @@ def split_elements(claim: str, number: int) -> list[Element]:
     ]
 
 
-def _chosen(listing: Listing, number: int | None) -> int:
+def _chosen(listing: ClaimListing, number: int | None) -> int:
     if not listing.claims:
         cause = "every claim is cancelled." if listing.cancelled else "the claim is empty."
         raise PhraseMatchError(cause, "Give the text of a claim.")
@@ -194,7 +194,7 @@ def _reference(claim: str) -> re.Match[str] | None:
     return _REFERENCE.search(re.split(r"(?<=[a-z]{4})\. (?=[A-Z])", claim)[0])
 
 
-def _parent(reference: re.Match[str], lineage: list[int], listing: Listing) -> int | None:
+def _parent(reference: re.Match[str], lineage: list[int], listing: ClaimListing) -> int | None:
     """Of several, the first is taken, which gives the claim its broadest reading."""
     child = lineage[0]
     known = [number for number in listing.claims if number not in lineage]

@@ -50,14 +50,14 @@ _NEGATED = re.compile(
 )
 
 
-class Difference(NamedTuple):
+class Mismatch(NamedTuple):
     wanted: str
     """As the element has it."""
     found: str
     """What the passage has in its place. Empty if it is silent."""
 
 
-def differences(element: str, passage: str) -> list[Difference]:
+def differences(element: str, passage: str) -> list[Mismatch]:
     rules = (_amounts, _figures, _names, _negations, _opposites)
     return list(dict.fromkeys(found for rule in rules for found in rule(element, passage)))
 
@@ -66,15 +66,15 @@ def has_opposite(word: str) -> bool:
     return stem(word) in _opposite_stems()
 
 
-def _amounts(element: str, passage: str) -> Iterator[Difference]:
+def _amounts(element: str, passage: str) -> Iterator[Mismatch]:
     """A value within a range agrees with it, and so does a range that overlaps it."""
     for wanted in quantities(element):
         stated = [found for found in quantities(passage) if found.unit == wanted.unit]
         if not any(map(wanted.overlaps, stated)):
-            yield Difference(wanted.text, stated[0].text if stated else "")
+            yield Mismatch(wanted.text, stated[0].text if stated else "")
 
 
-def _figures(element: str, passage: str) -> Iterator[Difference]:
+def _figures(element: str, passage: str) -> Iterator[Mismatch]:
     """A number without a known unit, such as a ratio, must stand in the passage as it is."""
     for amount in quantities(element):
         element = element.replace(amount.text, " ")
@@ -82,19 +82,19 @@ def _figures(element: str, passage: str) -> Iterator[Difference]:
         element = pattern.sub(" ", element)
     for figure in _FIGURE.findall(element):
         if figure not in _FIGURE.findall(passage):
-            yield Difference(figure, "")
+            yield Mismatch(figure, "")
 
 
-def _names(element: str, passage: str) -> Iterator[Difference]:
+def _names(element: str, passage: str) -> Iterator[Mismatch]:
     for pattern in _MARKED_NAMES:
         for wanted in pattern.finditer(element):
             name = stems(wanted["name"])
             kin = [found for found in pattern.finditer(passage) if stems(found["name"]) == name]
             if all(found["mark"] != wanted["mark"] for found in kin):
-                yield Difference(wanted[0], kin[0][0] if kin else "")
+                yield Mismatch(wanted[0], kin[0][0] if kin else "")
 
 
-def _negations(element: str, passage: str) -> Iterator[Difference]:
+def _negations(element: str, passage: str) -> Iterator[Mismatch]:
     element_affirms, element_denies = _polarities(element)
     passage_affirms, passage_denies = _polarities(passage)
     for denial, denied in passage_denies.items():
@@ -102,13 +102,13 @@ def _negations(element: str, passage: str) -> Iterator[Difference]:
         # `no relief valve` leaves room for a check valve.
         if denied <= element_affirms.keys() and not (denied <= passage_affirms.keys() or is_shared):
             wanted = [word for key, word in element_affirms.items() if key in denied]
-            yield Difference(" ".join(wanted), denial)
+            yield Mismatch(" ".join(wanted), denial)
     for denial, denied in element_denies.items():
         if any(denied & others for others in passage_denies.values()):
             continue
         found = [word for key, word in passage_affirms.items() if key in denied]
         is_affirmed = len(found) == len(denied) and not denied <= element_affirms.keys()
-        yield Difference(denial, " ".join(found) if is_affirmed else "")
+        yield Mismatch(denial, " ".join(found) if is_affirmed else "")
 
 
 def _polarities(text: str) -> tuple[dict[str, str], dict[str, set[str]]]:
@@ -122,13 +122,13 @@ def _polarities(text: str) -> tuple[dict[str, str], dict[str, set[str]]]:
     return affirmed, denials
 
 
-def _opposites(element: str, passage: str) -> Iterator[Difference]:
+def _opposites(element: str, passage: str) -> Iterator[Mismatch]:
     wanted = {stem(word): word for word in WORD.findall(element)}
     stated = {stem(word): word for word in WORD.findall(re.sub(r"\bor more\b", "", passage))}
     for key, word in wanted.items():
         opposites = sorted(_opposite_stems().get(key, set()) & stated.keys() - wanted.keys())
         if opposites and key not in stated and f"or {word}" not in element:
-            yield Difference(word, stated[opposites[0]])
+            yield Mismatch(word, stated[opposites[0]])
 
 
 @cache

@@ -46,7 +46,7 @@ _LOOK_BACK = 60
 
 
 @dataclass
-class Listing:
+class ClaimListing:
     claims: dict[int, str] = field(default_factory=dict)
     """Each on one line, without its number, its status and its deleted text."""
     cancelled: set[int] = field(default_factory=set)
@@ -73,9 +73,9 @@ class Listing:
         self.leave_out("".join(notes), f"after claim {number}")
 
 
-def read_listing(text: str) -> Listing:
+def read_listing(text: str) -> ClaimListing:
     """A text with no numbers is claim 1."""
-    listing = Listing()
+    listing = ClaimListing()
     text, furniture = unprinted(text)
     for line in furniture:
         listing.leave_out(line, "as part of the page")

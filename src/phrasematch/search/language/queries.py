@@ -23,7 +23,7 @@ EARLIEST, LATEST = 1, 99_991_231
 
 
 @dataclass(frozen=True)
-class Phrase:
+class QueryPhrase:
     """Words in a row, within one paragraph. One word is a phrase too."""
 
     words: tuple[str, ...]
@@ -74,7 +74,7 @@ class Dated:
     last: int
 
 
-Query = Phrase | Near | And | Or | Not | Class | Number | Dated
+Query = QueryPhrase | Near | And | Or | Not | Class | Number | Dated
 
 # Ours, and those of Espacenet, Google Patents, Lens and the USPTO.
 _TEXT_FIELDS = {
@@ -264,10 +264,10 @@ class _Parser:
             raise self._error(f"{quoted(token)} has a part with no letter or digit", "Remove it.")
         fields = _SECTIONS_OF[field.name]
         if not slop:
-            return Phrase(found, fields)
+            return QueryPhrase(found, fields)
         if len(found) > DEPTH:
             raise self._error(f"~ follows more than {DEPTH} words", "Shorten the phrase.")
-        singles: list[Query] = [Phrase((word,), fields) for word in found]
+        singles: list[Query] = [QueryPhrase((word,), fields) for word in found]
         return reduce(lambda left, right: Near(left, right, int(slop[1:8])), singles)
 
     def _next(self) -> tuple[str, str]:
@@ -291,7 +291,7 @@ class _Parser:
 def _has_places(query: Query) -> bool:
     if isinstance(query, Or):
         return all(map(_has_places, query.parts))
-    return isinstance(query, Phrase | Near)
+    return isinstance(query, QueryPhrase | Near)
 
 
 def _distance(operator: str) -> int:

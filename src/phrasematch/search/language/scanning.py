@@ -14,8 +14,8 @@ from phrasematch.search.language.queries import (
     Not,
     Number,
     Or,
-    Phrase,
     Query,
+    QueryPhrase,
     word_pattern,
     words,
 )
@@ -58,7 +58,7 @@ def spans(query: Query, paragraph: Paragraph) -> list[Span]:
 def _places(query: Query, text: Sequence[str], section: str) -> set[Span]:
     """Counted in words."""
     match query:
-        case Phrase(wanted, fields) if section in fields:
+        case QueryPhrase(wanted, fields) if section in fields:
             starts: Sequence[int] = range(len(text) - len(wanted) + 1)
             for offset, pattern in enumerate(map(_compiled, wanted)):
                 starts = [start for start in starts if pattern.fullmatch(text[start + offset])]

@@ -45,14 +45,14 @@ _LIST_MARK = re.compile(r"\n|;;|; | \| ")
 
 
 @dataclass(frozen=True)
-class Export:
+class PatentExport:
     sheet: Sheet
     """Its first row is the header."""
     roles: dict[str, str]
     source: Source
 
 
-def find_export(source: Source) -> Export | None:
+def find_export(source: Source) -> PatentExport | None:
     """None unless a header names an id, and a text or else facts about publications."""
     stated, exports = source.reading.names, []
     for sheet in _sheets(source):
@@ -63,7 +63,7 @@ def find_export(source: Source) -> Export | None:
             roles = roles_of(header, stated)
             has_facts = (names_publications(roles) or "id" in stated) and len(roles) > 1
             if "id" in roles and (has_text(roles) or has_facts):
-                exports.append(Export(replace(sheet, rows=rows[position:]), roles, source))
+                exports.append(PatentExport(replace(sheet, rows=rows[position:]), roles, source))
                 break
     exports = [export for export in exports if has_text(export.roles)] or exports
     if len(exports) > 1:
@@ -74,7 +74,7 @@ def find_export(source: Source) -> Export | None:
     return exports[0] if exports else None
 
 
-def read_export(export: Export) -> list[Document]:
+def read_export(export: PatentExport) -> list[Document]:
     """Rows with one id are parts of one document: PatentsView has one for each claim or class."""
     wanted = {role: canonical(name) for role, name in export.roles.items()}
     table = select_columns(export.sheet, wanted, export.source.reading.numbered)
@@ -183,7 +183,7 @@ def _dates(table: Table) -> dict[str, list[str]]:
     return parsed
 
 
-def _kept_cells(export: Export, table: Table) -> dict[str, list[str]]:
+def _kept_cells(export: PatentExport, table: Table) -> dict[str, list[str]]:
     """Every column as it stands, but the long texts, which become paragraphs."""
     if export.source.reading.numbered:
         return {}
@@ -218,7 +218,7 @@ def _check_parts(table: Table, rows: list[int]) -> None:
 
 
 def _document(
-    export: Export, table: Table, rows: list[int], kept: dict[str, list[str]]
+    export: PatentExport, table: Table, rows: list[int], kept: dict[str, list[str]]
 ) -> Document:
     def cells(role: str) -> list[str]:
         return _distinct(table.columns[role], rows) if role in table.columns else []

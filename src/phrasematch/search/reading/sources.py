@@ -16,7 +16,7 @@ from phrasematch.data.text import canonical
 from phrasematch.errors import MissingColumnError, PhraseMatchError, quoted, quoted_list
 from phrasematch.search.reading.columns import names_publications
 from phrasematch.search.reading.documents import Document
-from phrasematch.search.reading.exports import SAMPLE, Export, find_export, read_export
+from phrasematch.search.reading.exports import SAMPLE, PatentExport, find_export, read_export
 from phrasematch.search.reading.joining import join
 from phrasematch.search.reading.numbers import looks_like_number, parse_number
 from phrasematch.search.reading.pdf import pdf_claims, read_pdf
@@ -48,7 +48,7 @@ def read_content(content: object, reading: Reading) -> tuple[pd.DataFrame | list
     if source.path and (source.path.is_dir() or source.path.suffix.lower() in DOCUMENT_SUFFIXES):
         return read_documents([source.path], reading), str(source)
     table = _phrases_or_export(source)
-    if isinstance(table, Export):
+    if isinstance(table, PatentExport):
         return _reviewed(read_export(table)), str(source)
     return table, str(source)
 
@@ -100,7 +100,7 @@ def read_text(path: Path) -> str:
     return whole.text("claims") if whole.first_claim and whole.section("description") else text
 
 
-def _phrases_or_export(source: Source) -> pd.DataFrame | Export:
+def _phrases_or_export(source: Source) -> pd.DataFrame | PatentExport:
     stated = source.reading.names.keys()
     if stated & set(DOCUMENT_ROLES):
         return _export(source)
@@ -129,13 +129,13 @@ def _phrases_or_export(source: Source) -> pd.DataFrame | Export:
     return phrases
 
 
-def _has_phrases(export: Export) -> bool:
+def _has_phrases(export: PatentExport) -> bool:
     header = set(map(canonical, export.sheet.rows[0][1]))
     has_text_column = "text" in header and not names_publications(export.roles)
     return has_text_column or not header.isdisjoint({"target", "phrase"})
 
 
-def _export(source: Source) -> Export:
+def _export(source: Source) -> PatentExport:
     if export := find_export(source):
         return export
     if source.reading.names:

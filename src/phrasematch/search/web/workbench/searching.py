@@ -44,7 +44,7 @@ class Filtering(BaseModel):
         return {name: text for name, text in filled.items() if text}
 
 
-class Searching(Filtering):
+class SearchForm(Filtering):
     by: Literal["terms", "claim", "query", "document"] = "terms"
     text: Text = ""
     top: Literal["20", "50", "200"] = "20"
@@ -67,7 +67,7 @@ class Searching(Filtering):
         return options | {"anchor": lines}
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "Searching":
+    def of(cls, options: dict[str, Any]) -> "SearchForm":
         """The form of a logged search."""
         fields = {name: options[name] for name in Filtering.model_fields if name in options}
         anchor = options.get("anchor")
@@ -102,13 +102,13 @@ class Marking(Filtering):
 @router.get("/search")
 def search_page(index: Project, entry: int | None = None) -> Response:
     """The address names a search by its entry, so that no claim gets into the browser's history."""
-    form = Searching() if entry is None else Searching.of(_logged(index, entry))
+    form = SearchForm() if entry is None else SearchForm.of(_logged(index, entry))
     earlier = index.review.searches().to_dict("records")[::-1]
     return page("search.html", index.name, form=form, entry=entry, earlier=earlier)
 
 
 @router.post("/search")
-def search(index: Project, form: Annotated[Searching, Form()]) -> Response:
+def search(index: Project, form: Annotated[SearchForm, Form()]) -> Response:
     with model_turn, Listener() as heard:
         results = index.review.search(**form.options())
     response = _results(index, results, heard.warnings)
@@ -117,7 +117,9 @@ def search(index: Project, form: Annotated[Searching, Form()]) -> Response:
 
 
 @router.post("/search/open")
-def search_and_go(request: Request, index: Project, form: Annotated[Searching, Form()]) -> Response:
+def search_and_go(
+    request: Request, index: Project, form: Annotated[SearchForm, Form()]
+) -> Response:
     with model_turn:
         results = index.review.search(**form.options())
     return go_to(request, _entry_address(index, results))
