@@ -3,10 +3,23 @@
 import logging
 import multiprocessing
 import sys
+import threading
 
 import pytest
 
 from phrasematch.runtime import processes
+
+
+class ForkedFromNewThread(multiprocessing.Process):
+    """A thread that has used OpenMP would wait in the child for helpers that were not copied."""
+
+    @staticmethod
+    def _Popen(process):
+        fork, children = multiprocessing.get_context("fork").Process._Popen, []
+        thread = threading.Thread(target=lambda: children.append(fork(process)))
+        thread.start()
+        thread.join()
+        return children[0]
 
 
 @pytest.fixture
@@ -27,7 +40,7 @@ def forked_workers(monkeypatch):
             logging.getLogger("phrasematch").handlers.clear()
             target(*args)
 
-        return multiprocessing.get_context("fork").Process(target=run)
+        return ForkedFromNewThread(target=run)
 
     monkeypatch.setattr(processes, "Pipe", pipe)
     monkeypatch.setattr(processes, "LokyProcess", process)

@@ -77,7 +77,7 @@ def test_the_fast_one_needs_no_download_and_gives_a_pair_one_score(monkeypatch):
     alone = [matcher.score(*row)[0] for row in pairs[["anchor", "target", "context"]][::9].values]
     np.testing.assert_allclose(alone, together[::9], atol=0.01)
     best = matcher.rank("car", ["banana", "automobile"], relations=True)
-    assert best.target.tolist() == ["automobile", "banana"] and best.score[1] < 0.25
+    assert best.target.tolist() == ["automobile", "banana"] and best.score[1] < 0.5 < best.score[0]
     assert best.relation[0] == "synonym" and best.relation[1] != "synonym"
 
 

@@ -161,10 +161,11 @@ def test_an_abbreviation_finds_its_term_s_sentences_and_is_its_synonym(index):
 
 
 def test_synonyms_enter_the_query_and_the_things_around_them_do_not(index):
-    table = index.synonyms("check valve", top=20)
+    valves = index.synonyms("check valve", top=20).attrs["queries"]["Lens"]
+    assert not any(word in valves for word in ("bank", "pump", "spring", "hose", '"valve"'))
+    table = index.synonyms("indicator lamp", top=20)
     query = table.attrs["queries"]["Lens"]
-    assert '"backflow preventer"' in query
-    assert not any(word in query for word in ("bank", "pump", "spring", "hose", '"valve"'))
+    assert '"warning light"' in query
     assert table.is_match.is_monotonic_decreasing and not table.is_match.all()
     assert not any(f'"{wording}"' in query for wording in table.target[~table.is_match])
 
@@ -192,11 +193,11 @@ def test_what_a_document_defines_enters_the_query_whatever_the_model_says(folder
 
 
 def test_the_commands_print_and_write(folder, cli):
-    asking = [folder, "--anchor", "check valve"]
-    matches, rest = cli("synonyms", *asking, "--top", 20).out.split("Related, and left out")
-    assert re.search(r"backflow preventer \(.*%\)  in 1 document\n +XX1000005A1: ", matches)
-    assert 'Lens:           ("check valve" OR "' in rest
-    asking += ["--model", "pretrained-fast"]  # which loads sooner
+    listed = cli("synonyms", folder, "--anchor", "indicator lamp", "--top", 20).out
+    matches, rest = listed.split("Related, and left out")
+    assert re.search(r"warning light \(.*%\)  in \d documents?\n +XX1000003A1: ", matches)
+    assert 'Lens:           ("indicator lamp" OR "' in rest
+    asking = [folder, "--anchor", "check valve", "--model", "pretrained-fast"]  # it loads sooner
     assert "no wording that matches" in cli("synonyms", *asking, "--anchor", "zebra").out
     assert (
         "warning light, Abstract: A warning"

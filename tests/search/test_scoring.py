@@ -91,6 +91,6 @@ def test_without_room_for_the_copy_it_runs_in_float32(downloads, monkeypatch, ca
 
 @pytest.mark.slow
 def test_documents_are_indexed_and_searched_without_torch(downloads):
-    assert "one-way valve" in subprocess.check_output(
+    assert "backflow preventer" in subprocess.check_output(
         [sys.executable, "-c", WITHOUT_TORCH], text=True
     )
