@@ -131,9 +131,20 @@ def start(spawn):
     return started
 
 
-def step(page, name):
-    page.get_by_role("navigation", name="Steps").get_by_role("link", name=name).click()
+def wait_for_answers(page):
     page.wait_for_load_state()
+    expect(page.locator(".htmx-request")).to_have_count(0)
+
+
+def click(element):
+    """Only on a page at rest, or the click may land on a part that is about to be replaced."""
+    wait_for_answers(element.page)
+    element.click()
+    wait_for_answers(element.page)
+
+
+def step(page, name):
+    click(page.get_by_role("navigation", name="Steps").get_by_role("link", name=name))
 
 
 def button(scope, name):
@@ -160,14 +171,16 @@ def test_the_whole_job_in_a_browser(downloads, browser, start):
     page.locator("input[type=file]").set_input_files(SAMPLE)
     expect(page.get_by_role("heading", name="10 documents")).to_be_visible()
 
-    page.get_by_role("link", name="Next: search them").click()
+    click(page.get_by_role("link", name="Next: search them"))
     page.get_by_label("What to search for").fill("warning light")
     page.keyboard.press("Enter")
     expect(page.locator(".result").first).to_contain_text(DOSING)
     expect(page.locator("#reader .place mark").first).to_contain_text("warning light")
     assert "warning" not in page.url
+    wait_for_answers(page)
     page.keyboard.press("r")
     expect(page.locator(".result").first).to_contain_text("Relevant")
+    wait_for_answers(page)
     page.keyboard.press("c")
     page.keyboard.type("the closest")
     expect(page.locator(".saved")).to_have_text("Saved")
@@ -176,12 +189,12 @@ def test_the_whole_job_in_a_browser(downloads, browser, start):
     page.get_by_label("Concept", exact=True).fill("check valve")
     page.keyboard.press("Enter")
     expect(page.get_by_text("The query finds 1 document here")).to_be_visible()
-    page.get_by_role("checkbox", name="one-way valve", exact=True).click()
+    click(page.get_by_role("checkbox", name="one-way valve", exact=True))
     expect(page.get_by_text("The query finds 3 documents here")).to_be_visible()
-    button(page, "Copy for Espacenet").click()
+    click(button(page, "Copy for Espacenet"))
     expect(page.get_by_text("Copied")).to_be_visible()
     assert 'ctxt="one-way valves"' in page.evaluate("navigator.clipboard.readText()")
-    button(page, "Show them").click()
+    click(button(page, "Show them"))
     expect(page.locator(".result")).to_have_count(3)
 
     step(page, "Screen")
@@ -194,28 +207,28 @@ def test_the_whole_job_in_a_browser(downloads, browser, start):
     for read, key in enumerate("rn", 2):
         page.keyboard.press(key)
         expect(page.locator(".figures")).to_contain_text(f"{read} read")
-        expect(page.locator(".htmx-settling")).to_have_count(0)
+        wait_for_answers(page)
     assert len(page.locator(".curve polyline").get_attribute("points").split()) == 4
 
     step(page, "Chart")
     claim = "1. A pump comprising: a rubber diaphragm that closes a chamber; and a warning light."
     page.locator("textarea").fill(claim)
-    button(page, "Chart it").click()
+    click(button(page, "Chart it"))
     expect(page.locator(".matrix thead th")).to_have_count(3)
-    page.get_by_role("button", name="1[a]").click()
-    button(page, "that").click()
-    page.get_by_role("button", name="1[b] that closes").click()
-    button(page, "Join with 1[c]").click()
+    click(page.get_by_role("button", name="1[a]"))
+    click(button(page, "that"))
+    click(page.get_by_role("button", name="1[b] that closes"))
+    click(button(page, "Join with 1[c]"))
     expect(page.get_by_role("button", name="chamber; and a warning light")).to_be_visible()
-    page.locator("#cell-1-1").click()
-    button(page, "Reject").first.click()
+    click(page.locator("#cell-1-1"))
+    click(button(page, "Reject").first)
     expect(page.locator(".passage.rejected")).to_be_visible()
-    page.locator("#cell-1-2").click()
+    click(page.locator("#cell-1-2"))
     expect(page.locator("#cell h2")).to_contain_text("1[a]")
-    button(page, "Accept").first.click()
+    click(button(page, "Accept").first)
     expect(page.locator("#cell-1-2")).to_contain_text("accepted")
-    page.get_by_text("Choose another passage").click()
-    button(page, "Cite").first.click()
+    click(page.get_by_text("Choose another passage"))
+    click(button(page, "Cite").first)
     expect(page.locator(".passage.chosen")).to_contain_text("Dosing pump that reports a leak")
     page.get_by_label("Comment").fill("Rubber is named outright.")
     expect(page.locator(".saved")).to_have_text("Saved")
