@@ -93,12 +93,13 @@ def kept_judges(args):
     version = file_checksum(PRETRAINED.model("full") / "fold.json")[:8]
     with (
         kept(args, "vectors-stock") as vectors,
+        kept(args, "relevances") as relevances,
         kept(args, "inferences") as inferences,
         kept(args, f"matches-{version}") as matches,
     ):
         scorer = lazy_scorer(None, True, validated({"threads": args.threads}))
         judges = Judges(remembering(Retriever.stock().whole, vectors), scorer, args.threads)
-        judges.inferences, judges.matches = inferences, matches
+        judges.relevances, judges.inferences, judges.matches = relevances, inferences, matches
         yield judges
 
 

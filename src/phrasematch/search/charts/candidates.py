@@ -1,4 +1,4 @@
-"""Finds the few sentences of a document that are worth a model's reading, by words and vectors."""
+"""Finds the few sentences of a document that are worth a close reading."""
 
 import math
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phrasematch.search.charts.judges import Embed, Vectors
+from phrasematch.search.charts.judges import Judges, Vectors
 from phrasematch.search.charts.wording import Limitation, WordOverlap
 from phrasematch.search.language.conflicts import differences
 from phrasematch.search.language.matches import Sentence, stems
@@ -16,9 +16,10 @@ from phrasematch.search.language.terms import document_terms
 from phrasematch.search.reading.documents import Paragraph
 
 COMPARED = 20
+RERANKED = 10
 CANDIDATES = 6
-# Beside the cosine and the share of the words, which count 1 each.
-ORDER_WEIGHT = 0.3
+# Beside the share of the words, which counts 1.
+COSINE_WEIGHT, ORDER_WEIGHT, RELEVANCE_WEIGHT = 0.25, 0.1, 0.1
 REPEATED_SHARE = 0.8
 
 
@@ -32,7 +33,7 @@ class CandidateSentence(NamedTuple):
 class Sentences:
     """Those of one document."""
 
-    def __init__(self, paragraphs: Sequence[Paragraph], embed: Embed) -> None:
+    def __init__(self, paragraphs: Sequence[Paragraph], judges: Judges) -> None:
         texts, self._paragraphs = [], []
         for position, paragraph in enumerate(paragraphs):
             for text in split_sentences(paragraph.text):
@@ -41,7 +42,7 @@ class Sentences:
         sections = [paragraphs[position].section for position in self._paragraphs]
         self._sentences = list(map(Sentence, sections, texts, document_terms(texts)))
         self._is_title = np.array(sections) == "title"
-        self._embed, self._vectors = embed, embed(texts) if texts else np.empty(0)
+        self._judges, self._vectors = judges, judges.embed(texts) if texts else np.empty(0)
         self._holders: dict[str, list[int]] = defaultdict(list)
         for number, sentence in enumerate(self._sentences):
             long_forms = [key for term in sentence.terms for key in stems(term.wording)]
@@ -54,22 +55,32 @@ class Sentences:
         """The best first, each with the alternative that suits it."""
         if not self._sentences:
             return []
-        cosines = self._embed([limitation.text for limitation in limitations]) @ self._vectors.T
-        scores = cosines + np.array([self._shared(limitation) for limitation in limitations])
+        texts = [limitation.text for limitation in limitations]
+        cosines = self._judges.embed(texts) @ self._vectors.T
+        shares = np.array([self._shared(limitation) for limitation in limitations])
+        scores = cosines + shares
         numbers = np.argsort(-scores.max(axis=0), kind="stable")
         if not with_title:
             numbers = numbers[~self._is_title[numbers]]
-        near = []
+        distinct: list[CandidateSentence] = []
         for number in numbers[:COMPARED].tolist():
             best = scores[:, number].argmax()
             comparison = WordOverlap(limitations[best], self._sentences[number])
-            promise = float(scores[best, number]) + ORDER_WEIGHT * comparison.order
-            near.append(CandidateSentence(comparison, self._paragraphs[number], promise))
-        distinct: list[CandidateSentence] = []
-        for candidate in sorted(near, key=lambda candidate: -candidate.promise):
+            promise = shares[best, number] + COSINE_WEIGHT * cosines[best, number]
+            promise += ORDER_WEIGHT * comparison.order
+            candidate = CandidateSentence(comparison, self._paragraphs[number], float(promise))
             if not any(_repeats(candidate, earlier) for earlier in distinct):
                 distinct.append(candidate)
-        return distinct[:CANDIDATES]
+        return self._reranked(distinct[:RERANKED])[:CANDIDATES]
+
+    def _reranked(self, candidates: list[CandidateSentence]) -> list[CandidateSentence]:
+        comparisons = [candidate.comparison for candidate in candidates]
+        pairs = [(found.limitation.text, found.sentence.text) for found in comparisons]
+        reranked = [
+            candidate._replace(promise=candidate.promise + RELEVANCE_WEIGHT * relevance)
+            for candidate, relevance in zip(candidates, self._judges.rate(pairs), strict=True)
+        ]
+        return sorted(reranked, key=lambda candidate: -candidate.promise)
 
     def _shared(self, limitation: Limitation) -> Vectors:
         """Each sentence's share of the words. One that most sentences have counts for less."""

@@ -32,7 +32,7 @@ def chart_cells(
     limitations = [_limitations(element) for element in elements]
     rows = []
     for document in documents:
-        sentences = Sentences(document.paragraphs, judges.embed)
+        sentences = Sentences(document.paragraphs, judges)
         for number, (element, wanted) in enumerate(zip(elements, limitations, strict=True), 1):
             candidates = sentences.candidates(wanted, with_title=element.is_preamble)
             passages = read_passages(candidates, judges, document.context)

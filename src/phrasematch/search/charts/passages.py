@@ -3,6 +3,7 @@
 The limits were chosen on the tuning halves of benchmarks/charts.py.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,8 +18,7 @@ STATUSES = (SAME, OTHER, PARTLY, CONFLICT, NONE)
 ANSWERED = (SAME, OTHER)
 
 PASSAGES = 3
-# The rest may be a light word, such as `providing`.
-FULL_COVERAGE = 0.85
+ANSWERED_SCORE = 0.85
 # With less, a sentence mostly shares one common word with the element.
 LEAST_COVERAGE = 0.2
 READ_COVERAGE = 0.4
@@ -26,8 +26,11 @@ READ_COVERAGE = 0.4
 CONFLICT_COVERAGE = 0.6
 # Where the model's word is the only evidence.
 CERTAIN = 0.98
-# Beside a candidate's promise.
-INFERENCE_WEIGHT = 0.5
+# It also needs so much of an element that has several terms, since it overlooks a part.
+INFERRED_COVERAGE = 0.65
+# Beside a candidate's promise, for the log odds of entailment against contradiction.
+INFERENCE_WEIGHT = 0.033
+LEAST_PROBABILITY = 1e-4
 NEUTRAL = Inference(0, 0)
 UNCONNECTED = "the connection between these words"
 
@@ -44,8 +47,8 @@ class Passage(NamedTuple):
         """The share of the element that it answers. Any answer scores above any other passage."""
         coverage = min(self.candidate.comparison.coverage, 1)
         if self.status in ANSWERED:
-            return max(coverage, FULL_COVERAGE)
-        return coverage * FULL_COVERAGE / (2 if self.status == CONFLICT else 1)
+            return max(coverage, ANSWERED_SCORE)
+        return coverage * ANSWERED_SCORE / (2 if self.status == CONFLICT else 1)
 
 
 def read_passages(
@@ -73,9 +76,9 @@ def _is_worth_reading(comparison: WordOverlap) -> bool:
 
 
 def _rank(passage: Passage) -> tuple[bool, bool, float]:
-    contradiction, entailment = passage.inference
-    agreement = -1 if passage.status == CONFLICT else entailment - contradiction
-    merit = passage.candidate.promise + INFERENCE_WEIGHT * agreement
+    contradiction, entailment = (1, 0) if passage.status == CONFLICT else passage.inference
+    odds = (entailment + LEAST_PROBABILITY) / (contradiction + LEAST_PROBABILITY)
+    merit = passage.candidate.promise + INFERENCE_WEIGHT * math.log(odds)
     return passage.status != SAME, passage.status != OTHER, -merit
 
 
@@ -101,8 +104,7 @@ def _judged(candidate: CandidateSentence, inference: Inference, judges: Judges) 
 def _answer(comparison: WordOverlap, inference: Inference) -> str | None:
     """The status of a passage that discloses all of the element."""
     missing = comparison.missing()
-    is_full = comparison.coverage >= FULL_COVERAGE and not comparison.lacking_terms
-    if is_full and not (comparison.guesses and missing):
+    if not missing:
         # The model is often neutral on an element that stands there word for word.
         is_verbatim = comparison.order == 1 and not comparison.guesses
         is_plain = is_verbatim or comparison.limitation.is_one_term
@@ -110,5 +112,6 @@ def _answer(comparison: WordOverlap, inference: Inference) -> str | None:
             return OTHER if comparison.guesses else SAME
     # It overlooks a part of a long element, and takes one formula or gene for another.
     is_little = len(comparison.lacking_terms) + len(comparison.guesses) <= 1 and len(missing) <= 2
-    is_checkable = is_little and all(map(str.islower, missing))
+    is_covered = comparison.coverage >= INFERRED_COVERAGE or len(comparison.limitation.terms) == 1
+    is_checkable = is_little and is_covered and all(map(str.islower, missing))
     return OTHER if inference.entailment >= CERTAIN and is_checkable else None
