@@ -3,6 +3,7 @@ import tiny
 
 from phrasematch import PhraseMatchError
 from phrasematch.model.hub import pinned_folder
+from phrasematch.search.index import relevance
 from phrasematch.search.index.retriever import STOCK, STOCK_REVISION
 from phrasematch.store.catalogue import PRETRAINED
 from phrasematch.store.runs import read_fold_record
@@ -29,9 +30,10 @@ def indexed(trained, indexing, cli):
 
 @pytest.fixture(scope="session")
 def downloads(needs):
-    """The backbones of the real retriever and of `pretrained`, from the cache or the hub."""
+    """The real models that search downloads, from the cache or the hub."""
     try:
         pinned_folder(STOCK, STOCK_REVISION)
+        pinned_folder(relevance.NAME, relevance.REVISION)
         pinned_folder(**read_fold_record(PRETRAINED.model("full"))["base"])
     except PhraseMatchError:
         needs(False, "the Hugging Face hub, or its cache")

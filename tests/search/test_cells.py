@@ -134,6 +134,27 @@ def test_a_title_answers_only_a_preamble(chart):
     assert cells.status.tolist() == ["same words", "none"]
 
 
+def test_a_heading_answers_only_a_preamble(chart):
+    cells = chart("1. A pump comprising: a check valve.", "Testing the Pump and its Check Valve")
+    assert cells.status.tolist() == ["same words", "none"]
+
+
+def test_the_same_words_are_all_the_words_but_a_drafters_formulas(cell):
+    claim = "1. A method comprising: sorting one or more coins, based at least in part on weight."
+    assert cell(claim, "The coins are sorted based on their weight.").status == "same words"
+    assert cell(claim, "The coins are based on a standard weight.").status == "partly"
+
+
+def test_of_two_sentences_with_the_words_the_one_about_the_element_comes_first(cell):
+    listing = (
+        "The price list has a section on each pump, on how to check an order, on the valve of the "
+        "tyre, on the inlet of the harbour and on the weather, and a sensor is on page 4."
+    )
+    wanted = "A sensor 12 watches the valve 14 where the liquid enters."
+    claim = "1. A pump comprising: a sensor that monitors the valve at the inlet."
+    assert cell(claim, listing, wanted).sentence == wanted
+
+
 def test_any_member_of_a_markush_group_answers(cell):
     claim = (
         "1. A pump comprising: a seal of a material selected from the group consisting of "

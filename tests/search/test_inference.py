@@ -5,6 +5,8 @@ import pytest
 from huggingface_hub import constants
 
 from phrasematch.exporting.inference import InferenceModel, base_folder
+from phrasematch.model.hub import pinned_folder
+from phrasematch.search.index import relevance
 
 pytestmark = pytest.mark.sweep
 
@@ -36,3 +38,17 @@ def test_a_damaged_or_unwritable_cache_changes_no_answer(downloads, tmp_path, mo
     np.testing.assert_array_equal(InferenceModel.load(1).predict(PAIRS[:2]), expected)
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(graph / "below a file"))
     np.testing.assert_array_equal(InferenceModel.load(1).predict(PAIRS[:2]), expected)
+
+
+def test_the_relevance_model_agrees_with_transformers(downloads):
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    pairs = [
+        ("a check valve at the inlet", "A check valve sits at the intake."),
+        ("a check valve at the inlet", "The weather was fine."),
+        ("an indicator lamp", "It has a warning light."),
+    ]
+    folder = pinned_folder(relevance.NAME, relevance.REVISION)
+    batch = AutoTokenizer.from_pretrained(folder)(pairs, padding=True, return_tensors="pt")
+    logits = AutoModelForSequenceClassification.from_pretrained(folder)(**batch).logits[:, 0]
+    assert relevance.RelevanceModel(1).predict(pairs) == pytest.approx(logits.tolist(), abs=0.6)

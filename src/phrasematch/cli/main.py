@@ -1,5 +1,7 @@
 """The entry point: it runs a command, and turns what goes wrong into a short message."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -37,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = arguments.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a phrase's letters
+    atexit.register(gc.freeze)  # or leaving spends a tenth of a second on garbage
     try:
         # Before the slow imports, so that a bad value is answered at once.
         settings = [name for name in Config.model_fields if arguments.get(name) is not None]

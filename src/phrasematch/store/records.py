@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -64,11 +65,16 @@ def file_checksums(folder: Path, record_name: str) -> dict[str, str]:
 
 
 def check_files(folder: Path, record: Mapping[str, Any]) -> None:
-    for name, expected in dict(record.get("files", {})).items():
-        file = folder / Path(name).name
+    expected = {
+        folder / Path(name).name: value for name, value in dict(record.get("files", {})).items()
+    }
+    for file in expected:
         if not file.is_file():
             raise PhraseMatchError(f"{file} is missing. {REMEDY}")
-        if file_checksum(file) != expected:
+    with ThreadPoolExecutor() as pool:
+        checksums = dict(zip(expected, pool.map(file_checksum, expected), strict=True))
+    for file, checksum in checksums.items():
+        if checksum != expected[file]:
             raise PhraseMatchError(f"{file} was cut short or edited after it was saved. {REMEDY}")
 
 

@@ -1,6 +1,7 @@
 """Finds the few sentences of a document that are worth a close reading."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,6 +22,7 @@ CANDIDATES = 6
 # Beside the share of the words, which counts 1.
 COSINE_WEIGHT, ORDER_WEIGHT, RELEVANCE_WEIGHT = 0.25, 0.1, 0.1
 REPEATED_SHARE = 0.8
+_LONG_WORD = re.compile(r"(?<![\w-])[A-Za-z]{5,}")
 
 
 class CandidateSentence(NamedTuple):
@@ -41,7 +43,7 @@ class Sentences:
                 self._paragraphs.append(position)
         sections = [paragraphs[position].section for position in self._paragraphs]
         self._sentences = list(map(Sentence, sections, texts, document_terms(texts)))
-        self._is_title = np.array(sections) == "title"
+        self._is_title = np.array([_is_title(paragraphs[place]) for place in self._paragraphs])
         self._judges, self._vectors = judges, judges.embed(texts) if texts else np.empty(0)
         self._holders: dict[str, list[int]] = defaultdict(list)
         for number, sentence in enumerate(self._sentences):
@@ -91,6 +93,14 @@ class Sentences:
             shares[holders] += weight * rarity
             total += weight * rarity
         return shares / (total or 1)
+
+
+def _is_title(paragraph: Paragraph) -> bool:
+    """The document's, or a heading within it, whose long words all have capitals."""
+    words = _LONG_WORD.findall(paragraph.text)
+    is_open = not paragraph.text.rstrip().endswith((".", ";", ":", ","))
+    is_heading = is_open and bool(words) and all(word[0].isupper() for word in words)
+    return paragraph.section == "title" or (paragraph.section == "description" and is_heading)
 
 
 def _repeats(candidate: CandidateSentence, earlier: CandidateSentence) -> bool:

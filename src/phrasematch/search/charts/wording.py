@@ -22,6 +22,10 @@ _REFERS_BACK = re.compile(
     re.IGNORECASE,
 )
 _ABBREVIATION = re.compile(r" \((?:[A-Z][a-z]?){2,}\)(?<!\(II\))(?<!\(III\))(?<!\(IV\))(?<!\(VI\))")
+# Drafters' phrases, whose words a disclosure need not have.
+_FORMULAS = re.compile(
+    r"\b(?:or more|at least in part|set (?:forth|of)|(?:combinations?|mixtures?) thereof)\b"
+)
 # What is left of `, the method comprising:`.
 _REPEATED_SUBJECT = re.compile(r", (?:the|said) \w+(?: \w+)?$")
 
@@ -41,7 +45,8 @@ class Limitation:
     def of(cls, element: str) -> "Limitation":
         text = _REPEATED_SUBJECT.sub("", _ABBREVIATION.sub("", element)) or element
         [terms] = document_terms([text])
-        counted = content_words(text) + list(filter(has_opposite, WORD.findall(text)))
+        bare = _FORMULAS.sub(" ", text)
+        counted = content_words(bare) + list(filter(has_opposite, WORD.findall(bare)))
         referring, introduced = set[str](), set[str]()
         for term in terms:
             counted += [word for word in WORD.findall(term.wording) if not word.isdigit()]

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow
 
 from phrasematch.errors import PhraseMatchError, quoted, suggestion
 from phrasematch.search.index import migrations, vector_cache
@@ -42,6 +43,7 @@ class Collection:
             self.vectors, is_embedded = np.vstack([*parts, lacking]), np.arange(count) < embedded
             self.postings = Postings.open(stored.folder, count)
             cache_file = stored.folder / vector_cache.FILE
+        pyarrow.default_memory_pool().release_unused()  # what unpacking the table took
         self.is_indexed = is_embedded
         """False also for a document that a later row corrects."""
         self.is_indexed[is_embedded] = ~self.table["id"][is_embedded].duplicated(keep="last")

@@ -14,7 +14,13 @@ from phrasematch.search.index.signals import Candidate, Probe, Values, centred, 
 from phrasematch.search.reading.documents import Document
 
 # From `benchmarks/documents.py fit citations`.
-SHORT_WEIGHTS = {"meaning": 0.355, "same words": 0.045, "same pairs": 0.142, "like words": 0.458}
+SHORT_WEIGHTS = {
+    "meaning": 0.068,
+    "meaning of the lead": 0.293,
+    "same words": 0.039,
+    "same pairs": 0.064,
+    "like words": 0.536,
+}
 LONG_WEIGHTS = {
     "meaning": 0.076,
     "bm25": 0.065,

@@ -1,4 +1,4 @@
-"""A cross-encoder that reads a question with a passage, and says how well that answers. No torch."""
+"""A cross-encoder, which says how well a passage answers a question. No torch."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -21,6 +21,8 @@ SHORT_WORDS = 20
 # Synonyms have about this cosine. Were the same word worth more, one that happens to be shared
 # would outweigh several that are reworded.
 LIKE_WORD = 0.65
+# A text's first words name its subject, as a short probe does.
+LEAD_WORDS = 40
 # About this many of the best candidates speak for the text.
 FEEDBACK_DOCUMENTS = 3
 # By this power of its cosine a candidate lends its classes, so only a very near one does.
@@ -55,8 +57,10 @@ class Candidate:
 
     texts: list[str]
     stems: list[list[str]]
+    nearer_text: str
+    """Whichever is nearer to the probe."""
     vector: Vectors
-    """Of whichever is nearer to the probe."""
+    """Of that text."""
     classes: tuple[str, ...]
     bm25: float
 
@@ -68,13 +72,15 @@ class Candidate:
             collection.document(number),
             collection.vectors[number].astype(np.float32),
         )
-        texts = [opening_text(document)]
+        nearer_text = opening_text(document)
+        texts = [nearer_text]
         if paragraph >= 0:
             texts.append(document.paragraphs[paragraph].text)
             if vector.any():  # else it is in another language
                 [other] = collection.embed_gists(texts[1:])
-                vector = other if other @ probe.vector > vector @ probe.vector else vector
-        return cls(texts, list(map(stems, texts)), vector, document.classes, bm25)
+                if other @ probe.vector > vector @ probe.vector:
+                    nearer_text, vector = texts[1], other
+        return cls(texts, list(map(stems, texts)), nearer_text, vector, document.classes, bm25)
 
 
 def signals(
@@ -101,11 +107,20 @@ def _short_signals(
     same_words = np.array([max(map(word_share, candidate.stems)) for candidate in candidates])
     return {
         "meaning": np.array([candidate.vector @ probe.vector for candidate in candidates]),
+        "meaning of the lead": _lead_cosines(collection, probe, candidates),
         # Cubed, since a shared word says little unless most are shared.
         "same words": same_words**3,
         "same pairs": np.array([max(map(pair_share, candidate.stems)) for candidate in candidates]),
         "like words": _like_words(collection, probe, candidates, has_all=same_words == 1),
     }
+
+
+def _lead_cosines(collection: Collection, probe: Probe, candidates: Sequence[Candidate]) -> Values:
+    """Of the texts as they are written. A gist has lost how its words belong together."""
+    leads = [" ".join(candidate.nearer_text.split()[:LEAD_WORDS]) for candidate in candidates]
+    vectors = collection.embed([probe.text, *leads])
+    is_english = [candidate.vector.any() for candidate in candidates]
+    return np.where(is_english, vectors[1:] @ vectors[0], 0)
 
 
 def _like_words(

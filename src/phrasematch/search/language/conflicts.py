@@ -37,6 +37,8 @@ _MARKED_NAMES = [
     re.compile(r"\b(?P<name>SEQ ID) NOS?\b[.: ]*(?P<mark>\d+)", re.IGNORECASE),
     re.compile(r"\b(?P<name>[Vv]itamin|[Tt]ype|[Hh]epatitis) (?P<mark>[A-Z]\d*|I+|\d)\b"),
 ]
+# A formula's variable, as in `Y is aryl`, or a sequence of residues.
+_SYMBOL = re.compile(r"\b[A-Z]\d{0,2}(?= (?:is|represents)\b)|\b[A-Z]{8,}\b")
 _FIGURE = re.compile(r"(?<![\w(,.:-])\d+(?:[.:]\d+)*(?![\w)-]|[,.:]\d)")
 _JOINT = "and|or|but|of|to|in|on|at|by|for|with|from|that|which|is|are|an?|the"
 _NEGATED = re.compile(
@@ -58,7 +60,7 @@ class Mismatch(NamedTuple):
 
 
 def differences(element: str, passage: str) -> list[Mismatch]:
-    rules = (_amounts, _figures, _names, _negations, _opposites)
+    rules = (_amounts, _figures, _names, _symbols, _negations, _opposites)
     return list(dict.fromkeys(found for rule in rules for found in rule(element, passage)))
 
 
@@ -92,6 +94,14 @@ def _names(element: str, passage: str) -> Iterator[Mismatch]:
             kin = [found for found in pattern.finditer(passage) if stems(found["name"]) == name]
             if all(found["mark"] != wanted["mark"] for found in kin):
                 yield Mismatch(wanted[0], kin[0][0] if kin else "")
+
+
+def _symbols(element: str, passage: str) -> Iterator[Mismatch]:
+    if element.isupper():
+        return
+    for symbol in _SYMBOL.findall(element):
+        if not re.search(rf"\b{symbol}\b", passage):
+            yield Mismatch(symbol, "")
 
 
 def _negations(element: str, passage: str) -> Iterator[Mismatch]:
