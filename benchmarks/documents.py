@@ -30,6 +30,7 @@ LABELS = Path(__file__).resolve().with_name("labels")
 # A document below this rank counts as not found, for every method.
 TOP = 30
 FOLDS = 5
+FITTED_TITLES = 600
 
 
 @cache
@@ -197,7 +198,13 @@ def ordered(pool, weights):
 
 def fit(args):
     """Prints the weights of a short text's signals, for ranking.py."""
-    short = [pools(task, ranking.SHORT_WEIGHTS) for task in title_tasks(args.data, 0)]
+    plain, reworded = title_tasks(args.data, 0)
+    table = patents(args.data)
+    listed = pd.read_csv(LABELS / "rewordings.tsv", sep="\t", dtype=str).patent_number
+    others = table[~table.number.isin(listed)].sample(FITTED_TITLES, random_state=0)
+    queries = others.assign(text=others.title, wanted=[[row] for row in others.index], source=-1)
+    tasks = [plain._replace(queries=queries), reworded]
+    short = [pools(task, ranking.SHORT_WEIGHTS) for task in tasks]
     print(dict(zip(ranking.SHORT_WEIGHTS, fitted(short, 1.5).round(3).tolist(), strict=True)))
 
 

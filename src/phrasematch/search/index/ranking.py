@@ -15,11 +15,11 @@ from phrasematch.search.reading.documents import Document
 
 # From `benchmarks/documents.py fit citations`.
 SHORT_WEIGHTS = {
-    "meaning": 0.068,
-    "meaning of the lead": 0.293,
-    "same words": 0.039,
-    "same pairs": 0.064,
-    "like words": 0.536,
+    "meaning": 0.193,
+    "meaning of the lead": 0.206,
+    "same words": 0.066,
+    "same pairs": 0.068,
+    "like words": 0.467,
 }
 LONG_WEIGHTS = {
     "meaning": 0.076,
@@ -32,7 +32,8 @@ LONG_WEIGHTS = {
 }
 # BM25's weight beside the cosine, in the first stage.
 SHORT_BM25, LONG_BM25 = 0.15, 0.8
-POOL = 60
+# A short text's signals take longer, and gain nothing from more candidates.
+SHORT_POOL, LONG_POOL = 40, 60
 # So many of the pool are the best by BM25 alone, whose words may stand deep in a description.
 BY_BM25 = 10
 # A text of up to this many stems is also looked for as a phrase.
@@ -63,7 +64,7 @@ def ranked(
     best = np.argsort(-scores, kind="stable")
     # The rest keep the first stage's order, under the lowest score of the pool.
     rest = order[len(best) : count]
-    rest_scores = scores.min() * POOL / (POOL + 1 + np.arange(len(rest)))
+    rest_scores = scores.min() * len(best) / (len(best) + 1 + np.arange(len(rest)))
     numbers = [*order[best].tolist(), *rest.tolist()][:count]
     return dict(zip(numbers, [*scores[best].tolist(), *rest_scores.tolist()], strict=False))
 
@@ -82,7 +83,8 @@ def shortlist(
     wording = joined([bm25 for bm25, _ in hits], axis=0)[order]
     is_pooled = np.zeros(len(order), bool)
     is_pooled[np.argsort(-wording, kind="stable")[:BY_BM25]] = True
-    is_pooled[np.flatnonzero(~is_pooled)[: POOL - BY_BM25]] = True
+    size = SHORT_POOL if all(probe.is_short for probe in probes) else LONG_POOL
+    is_pooled[np.flatnonzero(~is_pooled)[: size - BY_BM25]] = True
     pool, pool_signals = order[is_pooled], []
     for probe, (bm25, paragraphs) in zip(probes, hits, strict=True):
         candidates = [
