@@ -92,6 +92,11 @@ def test_a_sentence_about_something_else_is_no_conflict(chart):
     assert chart("1. A pump comprising: a lamp.", text).status.tolist() == ["none", "none"]
 
 
+def test_one_shared_verb_is_not_a_part_of_an_element(cell):
+    claim = "1. A method comprising: capturing a digital image with a camera."
+    assert cell(claim, "The network labels the captured speech.").status == "none"
+
+
 def test_a_paraphrase_answers_in_other_words(cell):
     found = cell(CONFLICTS, "The enzyme cleaves both strands of the target DNA.")
     assert found.status == "other words"

@@ -97,7 +97,11 @@ def _judged(candidate: CandidateSentence, inference: Inference, judges: Judges) 
         reason = "; ".join(f"{found}, not {wanted}" for wanted, found in conflicts)
         return Passage(candidate, CONFLICT, missing, reason, inference)
 
-    is_near = comparison.coverage >= LEAST_COVERAGE or inference.entailment >= LIKELY
+    # `the captured speech` has nothing of `capturing an image`.
+    shared_words = sum(map(bool, comparison.credits.values()))
+    has_substance = bool(comparison.quoted) or shared_words > 1
+    is_near = has_substance and comparison.coverage >= LEAST_COVERAGE
+    is_near |= inference.entailment >= LIKELY
     return Passage(candidate, PARTLY if is_near else NONE, missing or [UNCONNECTED], "", inference)
 
 
