@@ -43,7 +43,7 @@ MEMBERS = {
 # These have no clean timing in runs/. They come after cpu-best's third fold. The last number is
 # their layers times their epochs, against cpu-best's.
 LARGE = {
-    "best": ({"config": "best"}, 1024, 10, 1.75, 1.5),
+    "nli-deberta-v3-large": ({"config": "nli-deberta-v3-large"}, 1024, 10, 1.75, 1.5),
     "deberta-v3-large": ({"config": "deberta-v3-large"}, 1024, 10, 1.75, 1.5),
 }
 # These ran on a faster machine than the rest, so their time is scaled from a member of like width.

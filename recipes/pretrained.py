@@ -329,7 +329,12 @@ def main() -> None:
     add("--wordnet", type=Path, default="/usr/share/wordnet", help="WordNet 3.0's folder.")
     add("--thesaurus", type=Path, default="thesaurus.csv", help="The NASA Thesaurus.")
     add("--fold", type=int, default=0, help="train-judge: the fold that it holds out.")
-    add("--runs", nargs="+", default=["cpu-best", "best"], help="see-groups: the teachers.")
+    add(
+        "--runs",
+        nargs="+",
+        default=["cpu-best", "nli-deberta-v3-large"],
+        help="see-groups: the teachers.",
+    )
     add("--output", type=Path, default=PRETRAINED.folder.parent, help="pack. Default: the package.")
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")

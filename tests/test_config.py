@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from phrasematch import PhraseMatchError, config
+from phrasematch import PhraseMatchError, config, list_presets
 from phrasematch.config import Config, preset_names, read_settings
 from phrasematch.model import hub
 from phrasematch.training.defaults import preset_for_backbone, preset_for_memory, resolve
@@ -19,7 +19,9 @@ def test_a_preset_names_its_run_and_is_found_by_its_backbone(preset):
     assert resolve(None, {"backbone": settings.backbone})[:2] == (settings, name)
 
 
-@pytest.mark.parametrize(("size", "other"), [("small", "cpu-best"), ("large", "best")])
+@pytest.mark.parametrize(
+    ("size", "other"), [("small", "cpu-best"), ("large", "nli-deberta-v3-large")]
+)
 def test_a_deberta_that_does_not_download_names_a_preset_that_does(size, other, monkeypatch):
     def refuse(name):
         raise PhraseMatchError("the hub did not give it.")
@@ -27,6 +29,11 @@ def test_a_deberta_that_does_not_download_names_a_preset_that_does(size, other, 
     monkeypatch.setattr(hub, "_download", refuse)
     with pytest.raises(PhraseMatchError, match=f"`--config {other}`"):
         hub.backbone_folder(read_settings(f"deberta-v3-{size}")["backbone"])
+
+
+def test_best_has_the_settings_of_the_preset_with_the_highest_score():
+    others = list_presets().query("name != 'best'")
+    assert read_settings("best") == read_settings(others.name[others.pearson.idxmax()])
 
 
 def test_a_cpu_gets_minilm():

@@ -111,7 +111,7 @@ def names(steps):
 
 # No T4 was timed. These seconds for a probe make a large fold take from 5 minutes to 2 hours.
 SPEEDS = (0.004, 0.015, 0.04, 0.09)
-STRONG = {"cpu-best", "best", "deberta-v3-large"}
+STRONG = {"cpu-best", "nli-deberta-v3-large", "deberta-v3-large"}
 RUNS = [
     pytest.param(probe, seed, marks=[] if (probe, seed) == (0.04, 0) else [pytest.mark.sweep])
     for probe in SPEEDS

@@ -93,9 +93,9 @@ def test_a_download_that_cannot_be_written_is_not_blamed_on_the_hub(hub):
 @pytest.mark.parametrize(
     ("presets", "other"),
     [
-        ("deberta-v3-large electra-large bert-for-patents roberta-large", "best"),
+        ("deberta-v3-large electra-large bert-for-patents roberta-large", "nli-deberta-v3-large"),
         ("deberta-v3-base deberta-v3-small electra-base roberta-base minilm-l6", "cpu-best"),
-        ("best", "deberta-v3-large"),
+        ("nli-deberta-v3-large", "deberta-v3-large"),
         ("cpu-best", "deberta-v3-base"),
     ],
 )

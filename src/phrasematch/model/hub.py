@@ -146,7 +146,8 @@ def _stand_in(backbone: str) -> str | None:
     if backbone not in backbones.values():
         return None
     is_large = "large" in backbone or "bert-for-patents" in backbone
-    choices = ("best", "deberta-v3-large") if is_large else ("cpu-best", "deberta-v3-base")
+    large, base = ("nli-deberta-v3-large", "deberta-v3-large"), ("cpu-best", "deberta-v3-base")
+    choices = large if is_large else base
     return next(name for name in choices if backbones[name] != backbone)
 
 

@@ -96,7 +96,11 @@ def preset(name: str, today: Mapping[str, Any], version: int) -> dict[str, Any]:
 
 def presets_found_by_backbone(names: list[str], version: int) -> list[str]:
     """Up to config format 4, the backbones of two presets did not bring those presets' settings."""
-    return names if version > 4 else [name for name in names if name not in ("best", "cpu-best")]
+    return (
+        names
+        if version > 4
+        else [name for name in names if name not in ("nli-deberta-v3-large", "cpu-best")]
+    )
 
 
 def first_folds(pairs: pd.DataFrame, count: int) -> list[int]:

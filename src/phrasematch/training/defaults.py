@@ -32,8 +32,10 @@ NEIGHBOURS_ACCUMULATION = 8
 FEW_PAIRS = 1000
 CORRECTING_RATES = {"learning_rate": 2e-5, "head_learning_rate": 2e-5}
 
-# A run that reaches one of these by its backbone is called after the backbone.
-RANKED_PRESETS = ("best", "cpu-best")
+# A run that reaches this by its backbone is called after the backbone.
+RANKED_PRESET = "cpu-best"
+# It repeats another preset, which is the one that their backbone brings.
+WINNER = "best"
 
 # By a GPU's least gigabytes: the peak measured on a CPU, and a margin.
 GPU_PRESETS = {14: "deberta-v3-large", 4.5: "deberta-v3-base"}
@@ -61,7 +63,7 @@ def resolve(source: ConfigSource | None, flags: Mapping[str, Any]) -> tuple[Conf
         name = Path(file).stem
     elif config.start_from:
         name = f"{start_run(config.start_from).name}-continued"
-    elif config.backbone == validated(base).backbone and (source or preset not in RANKED_PRESETS):
+    elif config.backbone == validated(base).backbone and (source or preset != RANKED_PRESET):
         name = preset
     else:
         place = Path(config.backbone).expanduser().resolve()
@@ -112,7 +114,8 @@ def for_corrections(config: Config, pairs: int, stated: Mapping[str, Any]) -> Co
 
 def _preset_naming(backbone: str, version: int) -> str | None:
     """The preset that trains this very backbone, for a config of this format."""
-    for name in migrations.presets_found_by_backbone(preset_names(), version):
+    names = [name for name in preset_names() if name != WINNER]
+    for name in migrations.presets_found_by_backbone(names, version):
         settings = read_settings(name)
         named = settings.get("backbone", "")
         # The hub knows RoBERTa by both names.
