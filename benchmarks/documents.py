@@ -6,7 +6,6 @@ The files in labels/ are model-labelled. benchmarks/engine.py has the times.
 import argparse
 import os
 import re
-import sys
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,12 +18,10 @@ from scipy.special import expit
 from tables import record
 
 from phrasematch import Index
-from phrasematch.data.text import digest
 from phrasematch.search.index import ranking
 from phrasematch.search.index.retriever import Retriever
 from phrasematch.search.index.signals import Probe
-from phrasematch.search.language.sentences import split_sentences
-from phrasematch.search.language.terms import document_terms, stem
+from phrasematch.search.language.terms import stem
 
 LABELS = Path(__file__).resolve().with_name("labels")
 # A document below this rank counts as not found, for every method.
@@ -298,32 +295,8 @@ def titles(args):
     record("documents-titles", rows)
 
 
-def drawn_terms(args):
-    """200 of the distinct terms, each with the first patent and sentence that have it."""
-    firsts = {}
-    for patent in patents(args.data).itertuples():
-        sentences = split_sentences(patent.title) + split_sentences(patent.abstract)
-        for sentence, sentence_terms in zip(sentences, document_terms(sentences), strict=True):
-            for term in sentence_terms:
-                firsts.setdefault(term.wording.lower(), (patent.number, sentence))
-    # By a hash, so that a small change to the extraction leaves most of the draw as it is.
-    return {term: firsts[term] for term in sorted(firsts, key=digest)[:200]}
-
-
-def terms(args):
-    labels = pd.read_csv(LABELS / "terms.tsv", sep="\t", dtype=str, keep_default_na=False)
-    whole = dict(zip(labels.term, labels.whole == "yes", strict=True))
-    drawn = drawn_terms(args)
-    if unlabelled := [term for term in drawn if term not in whole]:
-        for term in unlabelled:
-            print(drawn[term][0], term, drawn[term][1], sep="\t")
-        sys.exit("The extraction has changed. Label the terms above in labels/terms.tsv.")
-    share = f"{np.mean([whole[term] for term in drawn]):.1%}"
-    record("documents-terms", [{"Terms drawn": len(drawn), "Whole technical terms": share}])
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (fit, citations, titles, terms)}
+    parts = {part.__name__: part for part in (fit, citations, titles)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for folder in ("data", "work"):

@@ -32,6 +32,16 @@ def write_weightless_graphs(scorer: Scorer, folder: Path) -> None:
     onnx.save(_part(model, rest, model.graph.output), folder / GRAPH)
 
 
+def save_exported(program: Any, file: Path) -> None:
+    """What `torch.onnx.export` gave, without its stack traces, which have this machine's paths."""
+    model = program.model_proto
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        part.ClearField("metadata_props")
+    graph.ClearField("value_info")
+    onnx.save(model, file)
+
+
 def _take_out(graph: Any, weights: dict[str, Any]) -> set[str]:
     """The nodes then name those weights as the network does. Returns these names."""
     taken = set()
@@ -39,13 +49,13 @@ def _take_out(graph: Any, weights: dict[str, Any]) -> set[str]:
         values = onnx.numpy_helper.to_array(tensor)
         if values.size < LEAST_SIZE:
             continue
-        same = [name for name, own in weights.items() if np.array_equal(own, values)]
-        turned = [name for name, own in weights.items() if np.array_equal(own.T, values)]
+        same = [name for name, weight in weights.items() if np.array_equal(weight, values)]
+        turned = [name for name, weight in weights.items() if np.array_equal(weight.T, values)]
         if not same + turned:
             continue
         taken.add(name := (same + turned)[0])
         for node in (node for node in graph.node if tensor.name in node.input):
-            node.input[:] = [name if one == tensor.name else one for one in node.input]
+            node.input[:] = [name if read == tensor.name else read for read in node.input]
             if not same:  # the exporter has transposed it, which would take a copy at every load
                 assert node.op_type == "MatMul"
                 node.op_type, node.domain = "FusedMatMul", "com.microsoft"
@@ -57,7 +67,7 @@ def _take_out(graph: Any, weights: dict[str, Any]) -> set[str]:
 def _part(model: Any, nodes: list[Any], outputs: Any) -> Any:
     needed = _read_by(nodes) - {name for node in nodes for name in node.output}
     tensors = [tensor for tensor in model.graph.initializer if tensor.name in needed]
-    typed = {one.name: one for one in model.graph.input}
+    typed = {node.name: node for node in model.graph.input}
     names = sorted(needed - {tensor.name for tensor in tensors})
     inputs = [typed.get(name) or _floats(name) for name in names]
     graph = helper.make_graph(nodes, "scores", inputs, list(outputs), tensors)

@@ -4,8 +4,8 @@ This is DeBERTa for one sequence, without the work that transformers repeats at 
 projections of positions, distances that do not occur, and the last layer for all but one token.
 """
 
-import onnx
 import torch
+from graphs import save_exported
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -79,13 +79,7 @@ def main() -> None:
         optimize=False,  # it would join each product with its bias, which cannot then be rounded
         verbose=False,
     )
-    assert program is not None
-    model = program.model_proto
-    graph = model.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
-        part.ClearField("metadata_props")  # stack traces, with the paths of this machine
-    graph.ClearField("value_info")
-    onnx.save(model, WEIGHTLESS_GRAPH)
+    save_exported(program, WEIGHTLESS_GRAPH)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 So the graph is small, serves the stock retriever and the tuned one, and outlives new weights.
 """
 
-import onnx
 import torch
+from graphs import save_exported
 from torch import Tensor, nn
 from transformers import AutoModel
 
@@ -38,13 +38,7 @@ def main() -> None:
         output_names=["vectors"],
         verbose=False,
     )
-    assert program is not None
-    model = program.model_proto
-    graph = model.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
-        part.ClearField("metadata_props")  # stack traces, with the paths of this machine
-    graph.ClearField("value_info")
-    onnx.save(model, GRAPH)
+    save_exported(program, GRAPH)
 
 
 if __name__ == "__main__":
