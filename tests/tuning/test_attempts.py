@@ -2,13 +2,12 @@ import optuna
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from optuna.pruners import SuccessiveHalvingPruner
 from optuna.samplers import RandomSampler
 from optuna.trial import TrialState
 
 from phrasematch.tuning.attempts import HalvingPruner, latest_attempts, queue_retries
 
-STEPS = (1, 3, 9, 18, 27)
+STEPS = (2, 9, 18, 27, 36)
 CURVES = st.lists(st.tuples(*[st.integers(0, 5)] * len(STEPS)), max_size=10)
 
 
@@ -32,6 +31,10 @@ def last_steps(pruner, curves, interrupted=()):
 
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 @given(CURVES, st.sets(st.integers(0, 9)))
-def test_it_prunes_as_optuna_prunes_a_search_that_was_never_interrupted(curves, interrupted):
-    theirs = SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
-    assert last_steps(HalvingPruner(), curves, interrupted) == last_steps(theirs, curves)
+def test_it_prunes_as_in_a_search_that_was_never_interrupted(curves, interrupted):
+    assert last_steps(HalvingPruner(), curves, interrupted) == last_steps(HalvingPruner(), curves)
+
+
+def test_the_better_half_goes_on_at_each_rung():
+    curves = [(5, 5, 5, 5, 5), (1, 9, 9, 9, 9), (2, 9, 9, 9, 9), (3, 4, 9, 9, 9), (4, 6, 6, 0, 6)]
+    assert last_steps(HalvingPruner(), curves) == [36, 2, 2, 9, 36]

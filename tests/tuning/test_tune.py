@@ -73,7 +73,7 @@ def test_the_pruners_steps_rise_through_the_folds_whatever_the_batches(cli, tuni
     cli(*tuning, 4, "--fold", "0,2", "--space", "space.toml", "--no-pruning")
     trials = optuna.load_study(study_name="tiny", storage=f"sqlite:///{STUDY}/study.db").trials
     for trial in trials:
-        assert sorted(trial.intermediate_values) == [1, 3, 9, 18]
+        assert sorted(trial.intermediate_values) == [2, 9, 18]
         first, second = trial.user_attrs["folds"]["scores"]
         assert trial.intermediate_values[9] == first
         assert trial.value == pytest.approx((first + second) / 2)

@@ -8,9 +8,11 @@ from optuna.pruners import BasePruner
 from optuna.storages import RDBStorage, RetryHeartbeatStaleTrialCallback, fail_stale_trials
 from optuna.trial import FrozenTrial, TrialState
 
-# A trial goes on past step 1, 3, 9 and so on if it is in the best third of those that got there.
-REDUCTION = 3
-RUNGS = tuple(REDUCTION**rung for rung in range(6))
+from phrasematch.store.studies import FOLD_STEPS
+
+# A trial goes on past these steps if it is in the better half of those that got there. Until the
+# first, a warm-up may last, and scores say little of the end: see benchmarks/tuning.py.
+RUNGS = (2, *(FOLD_STEPS * folds for folds in (1, 2, 4, 8)))
 
 
 def latest_attempts(study: Study) -> list[FrozenTrial]:
@@ -53,5 +55,5 @@ class HalvingPruner(BasePruner):
             return False
         curves = [rival.intermediate_values for rival in latest_attempts(study)]
         scores = sorted((curve[step] for curve in curves if step in curve), reverse=True)
-        promoted = scores[: max(len(scores) // REDUCTION, 1)]
+        promoted = scores[: max(len(scores) // 2, 1)]
         return trial.intermediate_values[step] < promoted[-1]
