@@ -66,7 +66,7 @@ class Sentences:
             numbers = numbers[~self._is_title[numbers]]
         distinct: list[CandidateSentence] = []
         for number in numbers[:COMPARED].tolist():
-            best = scores[:, number].argmax()
+            best = int(scores[:, number].argmax())
             comparison = WordOverlap(limitations[best], self._sentences[number])
             promise = shares[best, number] + COSINE_WEIGHT * cosines[best, number]
             promise += ORDER_WEIGHT * comparison.order
