@@ -33,7 +33,7 @@ PRUNERS = {
 }
 ORDERS = 100
 TRIALS = 40
-FRESH_FOLDS = [1, 2, 3]
+FRESH_FOLDS = [1, 2, 3, 4]
 
 
 def inputs(args):
