@@ -12,6 +12,7 @@ from phrasematch.search.charts.guesses import contradicted_terms, with_guesses
 from phrasematch.search.charts.judges import LIKELY, SURE, Inference, Judges
 from phrasematch.search.charts.wording import WordOverlap
 from phrasematch.search.language.conflicts import differences
+from phrasematch.search.language.matches import stems
 
 SAME, OTHER, PARTLY, CONFLICT, NONE = "same words", "other words", "partly", "conflict", "none"
 STATUSES = (SAME, OTHER, PARTLY, CONFLICT, NONE)
@@ -98,8 +99,8 @@ def _judged(candidate: CandidateSentence, inference: Inference, judges: Judges) 
         return Passage(candidate, CONFLICT, missing, reason, inference)
 
     # `the captured speech` has nothing of `capturing an image`.
-    shared_words = sum(map(bool, comparison.credits.values()))
-    has_substance = bool(comparison.quoted) or shared_words > 1
+    shared = {key for key, credit in comparison.credits.items() if credit}
+    has_substance = len(shared) > 1 or any(shared & set(stems(term)) for term in limitation.terms)
     is_near = has_substance and comparison.coverage >= LEAST_COVERAGE
     is_near |= inference.entailment >= LIKELY
     return Passage(candidate, PARTLY if is_near else NONE, missing or [UNCONNECTED], "", inference)
