@@ -3,7 +3,6 @@
 The files in labels/ are model-labelled. benchmarks/engine.py has the times.
 """
 
-import argparse
 import os
 import re
 from functools import cache
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import bm25s
 import numpy as np
 import pandas as pd
+from command_line import parser_for, run_parts
 from scipy.optimize import minimize
 from scipy.special import expit
 from tables import record
@@ -296,15 +296,8 @@ def titles(args):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (fit, citations, titles)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=parts)
-    for folder in ("data", "work"):
-        parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
+    parts = (fit, citations, titles)
+    parser = parser_for(parts, __doc__)
     parser.add_argument("--model")
     parser.add_argument("--taught", nargs="*", default=[], type=os.path.abspath, help="More pairs.")
-    arguments = parser.parse_args()
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    os.chdir(arguments.work)
-    for part in arguments.parts:
-        parts[part](arguments)
+    run_parts(parts, parser.parse_args())

@@ -3,7 +3,6 @@
 `prepare` builds the indexes that `command` and `large` search, and is not timed.
 """
 
-import argparse
 import json
 import lzma
 import os
@@ -19,6 +18,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from command_line import absolute, parser_for, run_parts
 from tables import record
 
 from phrasematch import Index
@@ -185,20 +185,11 @@ def large(args):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (prepare, speed, command, large)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=parts)
-    for folder in ("data", "work"):
-        parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
-    parser.add_argument(
-        "--released", type=lambda text: Path(text).resolve(), help="A checkout of 8263a51."
-    )
+    parts = (prepare, speed, command, large)
+    parser = parser_for(parts, __doc__)
+    parser.add_argument("--released", type=absolute, help="A checkout of 8263a51.")
     parser.add_argument("--abstracts", type=int, default=3000)
     parser.add_argument("--full-texts", type=int, default=200)
     parser.add_argument("--peer-texts", type=int, default=256, help="Its time is scaled up.")
     parser.add_argument("--repeats", type=int, default=1)
-    arguments = parser.parse_args()
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    os.chdir(arguments.work)
-    for part in arguments.parts:
-        parts[part](arguments)
+    run_parts(parts, parser.parse_args())

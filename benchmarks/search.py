@@ -3,7 +3,6 @@
 Keep the machine idle for `command`.
 """
 
-import argparse
 import os
 import random
 import subprocess
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from command_line import parser_for, run_parts
 from sklearn.metrics import ndcg_score
 from tables import RESULTS, record
 
@@ -146,14 +146,7 @@ def seconds_a_query(name, model):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (quality, corrections, command)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=parts)
-    for folder in ("data", "work"):
-        parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
+    parts = (quality, corrections, command)
+    parser = parser_for(parts, __doc__)
     parser.add_argument("--baseline", type=Path, help="For `command`: where 0ccf0c8 is installed.")
-    arguments = parser.parse_args()
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    os.chdir(arguments.work)
-    for part in arguments.parts:
-        parts[part](arguments)
+    run_parts(parts, parser.parse_args())

@@ -4,14 +4,13 @@
 `pruners` replays those. `search` runs `tune`, and then both searches' winners on other folds.
 """
 
-import argparse
-import os
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import optuna
 import pandas as pd
+from command_line import parser_for, run_parts
 from optuna.pruners import HyperbandPruner, MedianPruner, SuccessiveHalvingPruner
 from scipy import stats
 from tables import record
@@ -139,14 +138,7 @@ def search(args):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (curves, pruners, search)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=parts)
-    for folder in ("data", "work"):
-        parser.add_argument(f"--{folder}", type=lambda text: Path(text).resolve(), required=True)
+    parts = (curves, pruners, search)
+    parser = parser_for(parts, __doc__)
     parser.add_argument("--random-trials", type=int, default=21)
-    arguments = parser.parse_args()
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    os.chdir(arguments.work)
-    for part in arguments.parts:
-        parts[part](arguments)
+    run_parts(parts, parser.parse_args())
