@@ -43,7 +43,7 @@ class Sentences:
                 self._paragraphs.append(position)
         sections = [paragraphs[position].section for position in self._paragraphs]
         self._sentences = list(map(Sentence, sections, texts, document_terms(texts)))
-        self._is_title = np.array([_is_title(paragraphs[place]) for place in self._paragraphs])
+        self._is_title = np.array(list(map(_is_title, paragraphs)))[self._paragraphs]
         self._judges, self._vectors = judges, judges.embed(texts) if texts else np.empty(0)
         self._holders: dict[str, list[int]] = defaultdict(list)
         for number, sentence in enumerate(self._sentences):

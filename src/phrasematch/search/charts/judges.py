@@ -1,8 +1,8 @@
 """What a chart asks of its four models. Each question is put once, and the answer is kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Vectors = NDArray[np.float32]
 Embed = Callable[[list[str]], Vectors]
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 # Of the inference model's probabilities.
 LIKELY, SURE = 0.5, 0.9
 
@@ -49,23 +51,31 @@ class Judges:
 
     def rate(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         """For each element and sentence, a logit of how well that answers."""
-        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self.relevances]:
-            answers = self._relevance_model.predict(new).tolist()
-            self.relevances.update(zip(new, answers, strict=True))
-        return [self.relevances[pair] for pair in pairs]
+        return _remembered(
+            self.relevances, pairs, lambda new: self._relevance_model.predict(new).tolist()
+        )
 
     def infer(self, pairs: Sequence[tuple[str, str]]) -> list[Inference]:
         """For each premise and hypothesis."""
-        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self.inferences]:
-            answers = map(Inference._make, self._inference_model.predict(new).tolist())
-            self.inferences.update(zip(new, answers, strict=True))
-        return [self.inferences[pair] for pair in pairs]
+        return _remembered(self.inferences, pairs, self._inferred)
 
     def match(self, pairs: Sequence[tuple[str, str]], context: str) -> list[bool]:
         """For each term and wording, whether that is the same thing, a synonym or a kind of it."""
         keys = [(term, wording, context) for term, wording in pairs]
-        if new := [key for key in dict.fromkeys(keys) if key not in self.matches]:
-            table = pd.DataFrame(new, columns=["anchor", "target", "context"])
-            answers = judge(self._scorer(), table)["is_match"].tolist()
-            self.matches.update(zip(new, answers, strict=True))
-        return [self.matches[key] for key in keys]
+        return _remembered(self.matches, keys, self._matched)
+
+    def _inferred(self, pairs: list[tuple[str, str]]) -> Iterable[Inference]:
+        return map(Inference._make, self._inference_model.predict(pairs).tolist())
+
+    def _matched(self, keys: list[tuple[str, str, str]]) -> list[bool]:
+        table = pd.DataFrame(keys, columns=["anchor", "target", "context"])
+        return judge(self._scorer(), table)["is_match"].tolist()
+
+
+def _remembered(
+    known: dict[Key, Value], keys: Sequence[Key], ask: Callable[[list[Key]], Iterable[Value]]
+) -> list[Value]:
+    """`ask` gets the new ones together, and is not called if there are none."""
+    if new := [key for key in dict.fromkeys(keys) if key not in known]:
+        known.update(zip(new, ask(new), strict=True))
+    return [known[key] for key in keys]
