@@ -128,6 +128,8 @@ class Config(BaseModel):
     """Adversarial weight perturbation, as a share of each matrix's norm. MiniLM: 0.002. 0: off."""
     awp_start: float = Field(default=0.25, ge=0, lt=1)
     """Share of the steps that pass before AWP begins."""
+    awp_every: int = Field(default=1, ge=1)
+    """AWP acts in one of this many steps, and that much more strongly. 4 keeps most of its gain."""
     fgm: float = Field(default=0.0, ge=0)
     """Norm of the adversarial change to each sequence's embeddings, such as 0.2. 0: off."""
     ema: float = Field(default=0.0, ge=0, lt=1)

@@ -136,6 +136,19 @@ def test_awp_waits_for_its_start(gradients):
     assert not gradients(step=6, awp=0.1, awp_start=0.6).allclose(gradients())
 
 
+def test_awp_in_some_steps_adds_up_to_awp_in_all(gradients):
+    clean, in_all = gradients(), gradients(awp=0.1)
+    assert gradients(step=5, awp=0.1, awp_every=4).equal(clean)
+    in_some = gradients(step=4, awp=0.1, awp_every=4)
+    torch.testing.assert_close(in_some - clean, 4 * (in_all - clean))
+    assert not in_all.allclose(clean)
+
+
+def test_awp_in_some_steps_does_not_magnify_the_noise_of_dropout(gradients):
+    slight = {"step": 4, "awp": 1e-12, "dropout": 0.5}
+    torch.testing.assert_close(gradients(awp_every=4, **slight), gradients(awp_every=2, **slight))
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_the_optimizer_sees_gradients_clipped_to_the_norm(precision, scorer):
     trainer = trainer_of(*scorer(clip=0.01), Hardware(CPU.device, precision))

@@ -60,7 +60,8 @@ def _sized(member: Member, config: Config) -> Member:
 
     passes = 1.0
     if config.member == "network":
-        attacks = bool(config.fgm) + bool(config.awp) * (1 - config.awp_start)
+        with_awp = bool(config.awp) * (1 - config.awp_start) / config.awp_every
+        attacks = bool(config.fgm) + with_awp
         passes = config.epochs * (1 + attacks) * LAYOUT_TOKENS[config.layout]
     return replace(
         member,

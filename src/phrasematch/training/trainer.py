@@ -138,14 +138,16 @@ class Trainer:
         size = sum(map(objective.size, batches))
 
         # The gradient is the mean of the clean pass's and each adversary's.
-        with_awp, with_fgm = config.awp > 0 and progress >= config.awp_start, config.fgm > 0
+        with_awp, with_fgm = self._awp_is_due(progress), config.fgm > 0
         passes = 1 + with_awp + with_fgm
+        if with_awp:
+            self._repeat_dropout()
         loss = self._backward(collated, size, passes)
         attacked = [objective.attacked(batch) for batch in collated if with_fgm]
         if with_awp:
             world.sum_gradients(weights, mean=True)  # as a mean, the last sum counts it once
             with self.perturbed():
-                self._backward(collated, size, passes)
+                self._perturbed_backward(collated, size, passes)
         self._backward(attacked, size, passes)
         world.sum_gradients(weights)
 
@@ -168,7 +170,27 @@ class Trainer:
     def perturbed(self) -> AbstractContextManager[None]:
         return awp(self.weights.values(), self.config.awp)
 
-    def _backward(self, batches: list[Any], size: int, passes: int) -> torch.Tensor:
+    def _awp_is_due(self, progress: float) -> bool:
+        config = self.config
+        has_begun = config.awp > 0 and progress >= config.awp_start
+        return has_begun and self.state.step % config.awp_every == 0
+
+    def _repeat_dropout(self) -> None:
+        """Where the difference of two passes is magnified, it must come from AWP alone."""
+        if self.config.awp_every > 1:
+            torch.manual_seed(self.objective.seed("awp", self.state.step) ^ self.world.rank)
+
+    def _perturbed_backward(self, batches: list[Any], size: int, passes: int) -> None:
+        """Its difference from the clean pass also stands in for the steps that had no AWP."""
+        every = self.config.awp_every
+        if every > 1:
+            # clean + (clean + every * (perturbed - clean))
+            clean = [weight.grad for weight in self.weights.values() if weight.grad is not None]
+            torch._foreach_mul_(clean, 2 - every)
+        self._repeat_dropout()
+        self._backward(batches, size, passes / every)
+
+    def _backward(self, batches: list[Any], size: int, passes: float) -> torch.Tensor:
         """Adds to the gradients, and returns the loss."""
         total = torch.zeros((), device=self.hardware.device)
         share = torch.full_like(total, 1 / (size * passes))
