@@ -5,32 +5,42 @@ interval over folds covers both noises. Repeat the command to resume, or start i
 """
 
 import argparse
-import json
 import os
-import shlex
-import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+from command_line import absolute
 from filelock import FileLock, Timeout
-from scipy import stats
+from paired import BASES, SMALLEST, gain_cells, link_inputs, name_of, outcome, seconds_of, training
 from tables import record
 
-from phrasematch import read_oof
-from phrasematch.cli.main import main
 from phrasematch.data.contexts import describe, read_titles
-from phrasematch.data.text import digest
 
-SMALLEST = "sentence-transformers/paraphrase-MiniLM-L3-v2"
-BASES = {
-    "L3": f"--config minilm-l6 --awp 0 --epochs 2 --backbone {SMALLEST}",
-    "L1": f"--config minilm-l6 --awp 0 --epochs 2 --backbone {SMALLEST} --head-layer 1",
-    "L6": "--config minilm-l6 --awp 0 --epochs 2",
-    "L6, long": "--config minilm-l6 --awp 0",
-    "GPT-2": "--backbone distilbert/distilgpt2 --head-layer 2 --awp 0 --epochs 1",
-}
-PRETRAINING_ABSTRACTS = 3000
+PRETRAINED, PRETRAINING_ABSTRACTS = "pretrained-on-abstracts", 3000
+
+
+def on_its_base(method, fold):
+    return outcome(training(f"{BASES[method.base]} {method.flags}"), fold)
+
+
+def with_its_own_settings(method, fold):
+    return outcome(training(f"{method.flags} --awp 0"), fold)
+
+
+def after_pretraining(method, fold):
+    text = "--input abstracts.txt --epochs 1"
+    seconds = seconds_of(f"pretrain --backbone {SMALLEST} {text} --output {PRETRAINED}")
+    trained = on_its_base(method, fold)
+    return trained._replace(seconds=trained.seconds + seconds)
+
+
+def distilled(method, fold):
+    teacher = training(BASES["L3"])
+    outcome(teacher, fold)
+    flags = f"--layers 1 --epochs 2 --awp 0 --made-pairs 0.5 {method.flags}"
+    return outcome(f"distill {name_of(teacher, fold)} --input train.csv {flags}", fold)
 
 
 class Method(NamedTuple):
@@ -38,6 +48,7 @@ class Method(NamedTuple):
     base: str = "L3"
     adds: bool = True
     """Whether the flags add the method, or take it away."""
+    run: Callable = on_its_base
 
 
 METHODS = {
@@ -65,109 +76,60 @@ METHODS = {
     "A slanted triangle": Method("--schedule slanted-triangular"),
     "LoRA": Method("--lora-rank 16"),
     "A prefix mask": Method("--prefix-mask", "GPT-2"),
-    "Pretraining": Method("--backbone pretrained-on-abstracts"),
-    "Word vectors": Method("--backbone vectors.txt"),
-    "Distilling": Method("--student pruned", "L1"),
-    "Module replacing": Method("--student theseus", "L1"),
+    "Pretraining": Method(f"--backbone {PRETRAINED}", run=after_pretraining),
+    "Word vectors": Method("--backbone vectors.txt", run=with_its_own_settings),
+    "Distilling": Method("--student pruned", "L1", run=distilled),
+    "Module replacing": Method("--student theseus", "L1", run=distilled),
+    "AWP, on few rows": Method("--awp 0.002", "Few"),
+    "AWP in a quarter of the steps": Method("--awp 0.004 --awp-every 4", "Few"),
+    "FGM, on few rows": Method("--fgm 1", "Few"),
+    "LayerDrop, on few rows": Method("--layer-drop 0.1", "Few"),
+    "Masked words, on few rows": Method("--mlm-weight 0.02", "Few"),
 }
-
-
-class Outcome(NamedTuple):
-    pearson: float
-    seconds: float
-    """Of the processor, for the whole command, so that other work does not count."""
-
-
-def seconds_of(command):
-    """A command runs once, in whichever process comes first."""
-    name = digest(command)
-    with FileLock(f".{name}.lock", timeout=0):
-        file = Path(f"{name}.json")
-        if not file.exists():
-            start = time.process_time()
-            if code := main([*shlex.split(command), "--threads", "1"]):
-                raise SystemExit(code)
-            file.write_text(json.dumps({"command": command, "time": time.process_time() - start}))
-        return json.loads(file.read_text())["time"]
-
-
-def name_of(command, fold):
-    return f"run-{digest(command, fold)}"
-
-
-def outcome(command, fold):
-    name = name_of(command, fold)
-    seconds = seconds_of(f"{command} --name {name} --fold {fold} --seed {fold}")
-    rows = read_oof(name)
-    return Outcome(rows.score.corr(rows.prediction), seconds)
-
-
-def training(flags):
-    return f"train --input train.csv --folds-file folds.csv --no-checkpoints {flags}"
-
-
-def with_method(method, fold):
-    if method.flags.startswith("--student"):
-        teacher = training(BASES["L3"])
-        outcome(teacher, fold)
-        flags = f"--layers 1 --epochs 2 --awp 0 --made-pairs 0.5 {method.flags}"
-        return outcome(f"distill {name_of(teacher, fold)} --input train.csv {flags}", fold)
-    if method.flags.endswith("vectors.txt"):  # with the settings that suit them
-        return outcome(training(f"{method.flags} --awp 0"), fold)
-    seconds = 0
-    if method.flags.endswith("on-abstracts"):
-        folder = method.flags.split()[-1]
-        text = "--input abstracts.txt --epochs 1"
-        seconds = seconds_of(f"pretrain --backbone {SMALLEST} {text} --output {folder}")
-    trained = outcome(training(f"{BASES[method.base]} {method.flags}"), fold)
-    return trained._replace(seconds=trained.seconds + seconds)
 
 
 def row(name, folds):
     method = METHODS[name]
     base = pd.DataFrame(outcome(training(BASES[method.base]), fold) for fold in folds)
-    changed = pd.DataFrame(with_method(method, fold) for fold in folds)
+    changed = pd.DataFrame(method.run(method, fold) for fold in folds)
     without, having = (base, changed) if method.adds else (changed, base)
-    gains = having.pearson - without.pearson
-    low, high = stats.ttest_1samp(gains, 0).confidence_interval()
     return {
         "Method": name,
         "Changed by": f"`{method.flags}`",
         "On": method.base,
-        "Gain": f"{gains.mean():+.4f}",
-        "95% interval": f"{low:+.4f} to {high:+.4f}",
-        "Folds won": f"{(gains > 0).sum()} of {len(gains)}",
+        **gain_cells(having.pearson - without.pearson),
         "Time": f"{having.seconds.sum() / without.seconds.sum():.2f}",
     }
 
 
 def write_inputs(data):
-    links = {"train.csv": "train.csv", "folds.csv": "folds.csv", "rated.csv": "train_rated.csv"}
-    for name, target in links.items():
-        Path(name).symlink_to(data / target)
+    rows = link_inputs(data)
     abstracts = pd.read_csv(data / "abstracts.csv.xz").abstract
     drawn = abstracts.sample(PRETRAINING_ABSTRACTS, random_state=0)
     Path("abstracts.txt").write_text("\n".join(" ".join(text.split()) for text in drawn), "utf-8")
     # Every row gets all of its anchor's contexts, in words, so that an anchor is one group.
-    rows = pd.read_csv(data / "train.csv", dtype=str, keep_default_na=False)
     words = rows.context.map(describe(rows.context, read_titles()))
     joined = words.groupby(rows.anchor).transform(lambda titles: "; ".join(sorted(set(titles))))
-    rows.assign(context=joined).to_csv("joined.csv", index=False)
+    rows.assign(context=joined).drop(columns="fold").to_csv("joined.csv", index=False)
+    for fold in rows.fold.unique():
+        few = rows[rows.fold.isin([fold, (fold + 1) % rows.fold.nunique()])]
+        few.drop(columns="fold").to_csv(f"few-{fold}.csv", index=False)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--folds", nargs="+", type=int, default=range(3))
-    parser.add_argument("--data", type=Path, required=True, help="holds train.csv and folds.csv")
+    parser.add_argument(
+        "--data", type=absolute, required=True, help="holds train.csv and folds.csv"
+    )
     parser.add_argument("--work", type=Path, required=True, help="may hold vectors.txt")
     arguments = parser.parse_args()
-    data = arguments.data.resolve()
     arguments.work.mkdir(parents=True, exist_ok=True)
     os.chdir(arguments.work)
     with FileLock(".inputs.lock"):
-        if not Path("joined.csv").exists():
-            write_inputs(data)
+        if not Path("few-0.csv").exists():
+            write_inputs(arguments.data)
     for method_name in arguments.methods:
         try:
             record("ablation", [row(method_name, arguments.folds)])
