@@ -166,3 +166,23 @@ def test_a_parameter_after_the_layers_has_the_top_layer_s_rate(scorer):
     model.network.backbone.extra = torch.nn.Linear(1, 1)
     objective = trainer_of(model, config).objective
     assert objective.peak_rate("backbone.extra.weight") == config.learning_rate
+
+
+def test_fgm_raises_the_loss_far_more_than_noise_of_its_size(scorer):
+    objective = trainer_of(*scorer(**PACKED, dropout=0, fgm=0.01)).objective
+    objective.begin_step(0)
+    batch = objective.collate(objective.epochs[0][0])
+    clean = objective.loss(batch)
+    clean.backward()
+    noise = fgm(torch.randn_like(batch.perturbation), batch.batch.inputs.mask, size=0.01)
+    attacked, noisy = objective.attacked(batch), batch._replace(perturbation=noise)
+    assert objective.loss(attacked) - clean > 3 * abs(objective.loss(noisy) - clean)
+
+
+def test_layer_drop_skips_its_share_of_the_layers(scorer):
+    objective, skipped = trainer_of(*scorer(**PACKED, layer_drop=0.25)).objective, []
+    for seed in range(200):
+        torch.manual_seed(seed)
+        objective.begin_step(0)
+        skipped += [not blocks for blocks in objective.route.blocks]
+    assert sum(skipped) / len(skipped) == pytest.approx(0.25, abs=0.06)
