@@ -56,7 +56,7 @@ def test_a_team_shares_out_every_sequence_once(lengths, size):
     ("launcher", "flags"),
     [
         # Batches of one sequence leave a process empty; with accumulation, the shares differ.
-        ("torchrun", "--batch-tokens 48 --awp 0.01 --fgm 0.01 --ema 0.9 --keep best"),
+        ("torchrun", "--batch-tokens 48 --awp 0.01 --awp-every 3 --fgm 0.01 --ema 0.9 --keep best"),
         pytest.param(
             "accelerate",
             "--batch-tokens 128 --accumulation 3 --loss bce --no-freeze-embeddings",

@@ -17,7 +17,7 @@ pytestmark = [
 CHECKPOINT = Path("models/run/fold0.checkpoint")
 EVERYTHING = shlex.split(
     "--epochs 3 --batch-tokens 48 --accumulation 2 --attention-dropout 0.1 --awp 0.01 --fgm 0.05 "
-    "--ema 0.9 --keep best --no-freeze-embeddings"
+    "--awp-every 3 --ema 0.9 --keep best --no-freeze-embeddings"
 )
 
 
