@@ -82,7 +82,8 @@ METHODS = {
     "Module replacing": Method("--student theseus", "L1", run=distilled),
     "AWP, on few rows": Method("--awp 0.002", "Few"),
     "AWP in a quarter of the steps": Method("--awp 0.004 --awp-every 4", "Few"),
-    "FGM, on few rows": Method("--fgm 1", "Few"),
+    "FGM, on few rows": Method("--fgm 0.2", "Few"),
+    "FGM, too large": Method("--fgm 1", "Few"),
     "LayerDrop, on few rows": Method("--layer-drop 0.1", "Few"),
     "Masked words, on few rows": Method("--mlm-weight 0.02", "Few"),
 }

@@ -28,6 +28,8 @@ from phrasematch.store.runs import FULL, Run
 MPNET = "sentence-transformers/all-mpnet-base-v2"
 BASE_PLAIN = RECIPES["base-plain"]
 BASE_SHORT = {**BASE_PLAIN, "epochs": 1, "learning_rate": 1.2e-4, "dropout": 0.0}
+BASE_QUICK = {"config": "best", "awp": 0.0, "small_groups": 0.03}
+BASE_QUICK |= {"learning_rate": 1e-4, "dropout": 0.0}
 # Settings, the backbone's width, and the gigabytes of a fold in memory and on disk.
 MEMBERS = {
     "lexical": ({"config": "lexical"}, 0, 1, 0.002),
@@ -37,19 +39,26 @@ MEMBERS = {
     "minilm-l6": ({"config": "minilm-l6"}, 384, 1.5, 0.1),
     "base-shallow": ({**BASE_SHORT, "head_layer": 8}, 768, 3, 0.65),
     "base-short": (BASE_SHORT, 768, 3.5, 0.75),
+    "base-quick": ({**BASE_QUICK, "epochs": 3}, 768, 3.5, 0.75),
+    "base-nine-layers": ({**BASE_QUICK, "epochs": 4, "head_layer": 9}, 768, 3, 0.65),
     "base-plain": (BASE_PLAIN, 768, 3.5, 0.75),
     "cpu-best": ({"config": "cpu-best"}, 768, 4, 0.75),
 }
-# These have no clean timing in runs/. They come after cpu-best's third fold. The last number is
-# their layers times their epochs, against cpu-best's.
+# These have no clean timing in runs/. They follow cpu-best's fit on all rows. The last number is
+# their layers times their passes over the rows, against cpu-best's.
 LARGE = {
-    "nli-deberta-v3-large": ({"config": "nli-deberta-v3-large"}, 1024, 10, 1.75, 1.5),
-    "deberta-v3-large": ({"config": "deberta-v3-large"}, 1024, 10, 1.75, 1.5),
+    "nli-deberta-v3-large": ({"config": "nli-deberta-v3-large"}, 1024, 10, 1.75, 2.8),
+    "deberta-v3-large": ({"config": "deberta-v3-large"}, 1024, 10, 1.75, 2.8),
 }
 # These ran on a faster machine than the rest, so their time is scaled from a member of like width.
-TIMED_LIKE = {"base-shallow": "base-short", "cpu-best": "base-plain"}
+TIMED_LIKE = {
+    "base-shallow": "base-short",
+    **dict.fromkeys(["base-quick", "base-nine-layers", "cpu-best"], "base-plain"),
+}
 # It is also trained with another seed, and without one more fold.
 VARIED = "minilm-short"
+# They differ in little but chance, which moves this backbone less than MiniLM.
+BASE_TWINS = "cpu-best", "best"
 PLACES, SEEDS, LEAST_GAIN = [0, FULL, 1, 2, 3, 4], [0, 1], 1e-5
 Entry = namedtuple("Entry", ["name", "seed", "place"])
 
@@ -90,14 +99,17 @@ class Blends:
         def read(name):
             return pd.read_csv(RUNS / name / "fold0.csv.xz", index_col="id").prediction
 
-        names = [*MEMBERS, f"{VARIED}-seed1", f"{VARIED}-less"]
+        names = [*MEMBERS, f"{VARIED}-seed1", f"{VARIED}-less", "best"]
         table = pd.DataFrame({name: read(name) for name in names}).dropna()
         labels = pd.read_csv(data / "train.csv", index_col="id").score.loc[table.index]
         self.table, self.labels = (table - table.mean()) / table.std(), labels - labels.mean()
         # The share of a network's variance that is its own, and that a mean of several divides.
-        seed_share = 1 - table[VARIED].corr(table[f"{VARIED}-seed1"])
-        kinds = {name: about(name)["settings"]["member"] for name in MEMBERS}
-        self.noise = {name: seed_share if kind == "network" else 0 for name, kind in kinds.items()}
+        twins = {384: (VARIED, f"{VARIED}-seed1"), 768: BASE_TWINS}
+        self.noise = dict.fromkeys(MEMBERS, 0.0)
+        for name, (_, width, _, _) in MEMBERS.items():
+            if about(name)["settings"]["member"] == "network":
+                first, second = twins[width]
+                self.noise[name] = 1 - table[first].corr(table[second])
         # From three folds to four, carried on to five.
         gain = labels.corr(table[VARIED]) - labels.corr(table[f"{VARIED}-less"])
         self.of_all_rows = max(gain, 0) * math.log(5 / 4) / math.log(4 / 3)
@@ -111,7 +123,10 @@ class Blends:
         weights = pd.Series(nnls(columns, self.labels)[0], counts.index)
         blend = columns @ weights
         averaged = (weights**2 * pd.Series(self.noise)[counts.index] * (1 - 1 / counts)).sum()
-        on_all_rows = (steps.place == FULL).groupby(steps.name).mean() @ weights / weights.sum()
+        # What one fold's model lacks is its own error too, so a mean with other folds divides it.
+        alike = steps[steps.place != FULL].groupby(["name", "place"], sort=False).size()
+        lacking = (alike**2).groupby("name").sum() / counts**2
+        on_all_rows = 1 - lacking @ weights / weights.sum()
         pearson = blend.cov(self.labels) / self.labels.std() / math.sqrt(blend.var() - averaged)
         return pearson + self.of_all_rows * on_all_rows
 
@@ -129,19 +144,26 @@ def greedy(blends, names):
     steps, left = {}, list(starmap(Entry, product(names, SEEDS, PLACES)))
     while True:
         now = blends.pearson(list(steps))
-        # A run begins with fold 0. Of equal steps, the first in `left` is taken.
-        ready = [step for step in left if step.place == 0 or step._replace(place=0) in steps]
-        gains = {step: blends.pearson([*steps, step]) - now for step in ready}
-        rates = {
-            step: round(gain / minutes(step.name, step.place), 9)
-            for step, gain in gains.items()
-            if gain >= LEAST_GAIN
-        }
+        rates = {}
+        for move in moves(steps, left):
+            if (gain := blends.pearson([*steps, *move]) - now) >= LEAST_GAIN:
+                rates[move] = round(gain / sum(minutes(step.name, step.place) for step in move), 9)
         if not rates:
             return steps
-        best = max(rates, key=rates.get)
-        steps[best] = rates[best], now + gains[best]
-        left.remove(best)
+        best = max(rates, key=rates.get)  # of equals, the first
+        for step in best:
+            steps[step] = rates[best], blends.pearson([*steps, step])
+            left.remove(step)
+
+
+def moves(taken, left):
+    """A run begins with fold 0, which may pay only together with the fit on all rows."""
+    for step in left:
+        if step.place == 0:
+            yield (step,)
+            yield step, step._replace(place=FULL)
+        elif step._replace(place=0) in taken:
+            yield (step,)
 
 
 def order(args):
@@ -161,7 +183,7 @@ def order(args):
     rest = [step for count in range(1, len(names)) for step in greedy(blends, names[:-count])]
     steps = list(dict.fromkeys([*first, *rest]))
     (RESULTS / "portfolio.csv").unlink(missing_ok=True)
-    record("portfolio", rows[:12])
+    record("portfolio", rows[:16])
 
     def entry(settings, width, memory, disk, probes):
         return {
@@ -177,7 +199,7 @@ def order(args):
         member["pearson"] = round(blends.labels.corr(blends.table[name]), 3)
     base = members["cpu-best"]["probes"]
     members |= {name: entry(*sizes, round(times * base)) for name, (*sizes, times) in LARGE.items()}
-    end = steps.index(("cpu-best", 0, 2)) + 1
+    end = steps.index(("cpu-best", 0, FULL)) + 1
     steps[end:end] = [(name, 0, place) for place in PLACES for name in LARGE]
     members = ",\n".join(
         f"  {json.dumps(name)}: {json.dumps(member)}" for name, member in members.items()

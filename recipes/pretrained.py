@@ -332,7 +332,7 @@ def main() -> None:
     add(
         "--runs",
         nargs="+",
-        default=["cpu-best", "nli-deberta-v3-large"],
+        default=["best", "nli-deberta-v3-large"],
         help="see-groups: the teachers.",
     )
     add("--output", type=Path, default=PRETRAINED.folder.parent, help="pack. Default: the package.")

@@ -31,9 +31,8 @@ def test_a_deberta_that_does_not_download_names_a_preset_that_does(size, other, 
         hub.backbone_folder(read_settings(f"deberta-v3-{size}")["backbone"])
 
 
-def test_best_has_the_settings_of_the_preset_with_the_highest_score():
-    others = list_presets().query("name != 'best'")
-    assert read_settings("best") == read_settings(others.name[others.pearson.idxmax()])
+def test_best_is_the_preset_with_the_highest_score():
+    assert list_presets().set_index("name").pearson.idxmax() == "best"
 
 
 def test_a_cpu_gets_minilm():

@@ -147,10 +147,10 @@ def test_the_winner_of_the_trial_gets_the_time_in_this_command_and_the_next(
     world.follow(HOUR)
     assert ("base-short-original" in names(world.finished)) == (original is not None)
     world.follow(HOUR)
-    strong = {name for name in names(world.finished) if name.startswith(("cpu-best", "base-plain"))}
+    strong = {name for name in names(world.finished) if name.startswith(("cpu-best", "base-quick"))}
     assert {name.replace("-seed1", "") for name in strong} == {
         f"cpu-best{suffix}",
-        f"base-plain{suffix}",
+        f"base-quick{suffix}",
     }
 
 
@@ -162,7 +162,7 @@ def test_a_first_member_that_overruns_into_the_time_for_stacking_is_still_stacke
 
 
 def test_a_short_limit_is_not_spent_on_the_trial(monkeypatch):
-    world = World(monkeypatch, 0.2, 500, on_kaggle=False, original=0.01)
+    world = World(monkeypatch, 0.35, 500, on_kaggle=False, original=0.01)
     world.follow(HOUR)
-    assert "base-plain" in names(world.finished)
+    assert "base-quick" in names(world.finished)
     assert not any("original" in name for name in names(world.finished))

@@ -34,7 +34,7 @@ CORRECTING_RATES = {"learning_rate": 2e-5, "head_learning_rate": 2e-5}
 
 # A run that reaches this by its backbone is called after the backbone.
 RANKED_PRESET = "cpu-best"
-# It repeats another preset, which is the one that their backbone brings.
+# It shares its backbone with another preset, which is the one that the backbone brings.
 WINNER = "best"
 
 # By a GPU's least gigabytes: the peak measured on a CPU, and a margin.
