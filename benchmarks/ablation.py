@@ -80,7 +80,6 @@ METHODS = {
     "Word vectors": Method("--backbone vectors.txt", run=with_its_own_settings),
     "Distilling": Method("--student pruned", "L1", run=distilled),
     "Module replacing": Method("--student theseus", "L1", run=distilled),
-    "AWP, on few rows": Method("--awp 0.002", "Few"),
     "AWP in a quarter of the steps": Method("--awp 0.004 --awp-every 4", "Few"),
     "FGM, on few rows": Method("--fgm 0.2", "Few"),
     "FGM, too large": Method("--fgm 1", "Few"),

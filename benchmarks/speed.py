@@ -1,8 +1,7 @@
-"""Training and scoring speed of this code, of a baseline commit and of CrossEncoder, in one run.
+"""Training and scoring speed of this code and of CrossEncoder, in one run.
 
 With no --config it needs no download and no data: the backbones have DeBERTa-v3-large's and
 RoBERTa-large's shapes with random weights, and the pairs are made up in train.csv's proportions.
-Install the baseline beside this code first: pip install --no-deps --target DIR ITS_CLONE
 
 Each contender is a process, and they take turns, because a shared machine's speed drifts by more
 than one timing can bear. Keep the machine idle.
@@ -10,7 +9,6 @@ than one timing can bear. Keep the machine idle.
 
 import argparse
 import json
-import os
 import random
 import subprocess
 import sys
@@ -23,7 +21,7 @@ from tables import record
 
 from phrasematch.data.contexts import read_titles
 
-CONTENDERS = ["baseline", "eager", "compiled", "peer"]
+CONTENDERS = ["eager", "compiled", "peer"]
 RECORDED = {
     "epoch, s": "Seconds an epoch",
     "real tokens, %": "Real tokens, %",
@@ -86,10 +84,8 @@ def measure(preset, backbone, table, arguments):
     given = [table, preset, backbone, arguments.device, arguments.precision, str(arguments.seconds)]
     processes = {}
     for name in arguments.only:
-        paths = [str(arguments.baseline)] * (name == "baseline") + sys.path
         processes[name] = subprocess.Popen(
             [*stage, name, *given],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -108,17 +104,15 @@ def measure(preset, backbone, table, arguments):
     for process in processes.values():
         process.communicate()
     result = pd.DataFrame(found).groupby("name", sort=False).median()
-    for rival in result.index.intersection(["baseline", "peer"]):
-        result[f"epoch against {rival}"] = result["epoch, s"][rival] / result["epoch, s"]
-        result[f"scoring against {rival}"] = (
-            result["pairs a second"] / result["pairs a second"][rival]
-        )
+    if "peer" in result.index:
+        peer = result.loc["peer"]
+        result["epoch against peer"] = peer["epoch, s"] / result["epoch, s"]
+        result["scoring against peer"] = result["pairs a second"] / peer["pairs a second"]
     return result.rename(index={"peer": "CrossEncoder"})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--baseline", type=Path, required=True, help="where it is installed")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--precision", default="bf16")
     parser.add_argument("--config", nargs="+", help="presets, on their real weights and on --data")
@@ -129,8 +123,6 @@ def main():
     parser.add_argument("--seconds", type=float, default=1.5, help="of training in each turn")
     parser.add_argument("--layers", type=int, default=LARGE["num_hidden_layers"], help="to try it")
     arguments = parser.parse_args()
-    if not (arguments.baseline / "phrasematch").is_dir():
-        parser.error(f"nothing is installed in {arguments.baseline}")
     if arguments.data:
         pairs = pd.read_csv(arguments.data / "train.csv", dtype=str, keep_default_na=False)
         titles = pd.read_csv(arguments.data / "cpc_titles.csv").set_index("code").title

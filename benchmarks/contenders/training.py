@@ -29,13 +29,9 @@ SCORED = {"cpu": 1 / 40, "cuda": 1 / 8}
 
 
 class Own:
-    """This code, or the baseline's if that comes first on the path."""
-
     def __init__(self, pairs, config, machine):
         self.config, self.machine, self.scorer = config, machine, Scorer.pretrained(config)
-        # 0ccf0c8 has other names for this and for `predict`.
-        tokenizer = getattr(self.scorer, "tokenizer", None) or self.scorer.tokeniser
-        split = Split.of(pairs, read_titles(), "full", tokenizer)
+        split = Split.of(pairs, read_titles(), "full", self.scorer.tokenizer)
         self.scorer.network.word_embeddings.requires_grad_(not config.freeze_embeddings)
         self.layers = self.scorer.network.layers
         objective = FineTuning(self.scorer, split, config, machine)
@@ -48,11 +44,7 @@ class Own:
 
     def score(self, pairs):
         """As `predict` does: in float32, with the preset's orders."""
-        grouping, orders = group_pairs(pairs, read_titles()), self.config.orders
-        if hasattr(self.scorer, "predict"):
-            self.scorer.predict(grouping, orders)
-        else:
-            self.scorer.score_rows(grouping, hardware.Hardware(self.machine.device), orders)
+        self.scorer.predict(group_pairs(pairs, read_titles()), self.config.orders)
 
 
 class Peer:
