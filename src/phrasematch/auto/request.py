@@ -37,6 +37,9 @@ from phrasematch.training.job import Job
 
 log = logging.getLogger(__name__)
 
+# How far another seed moves the Pearson of a fold.
+SEED_NOISE = 0.009
+
 # The data is read under these settings, which take every kind of row.
 ANY_NETWORK = "minilm-l6"
 
@@ -132,15 +135,24 @@ def prepare(request: Request, deadline: float) -> Scheduler:
         options = {**data.options, "device": whole.device.type, "threads": machine.threads}
         tasks = Tasks(name, options, data.network_options, test, submissions)
         schedulers.append(Scheduler(steps, tasks, Estimates(machine, words), deadline, on_kaggle))
-    scheduler = max(schedulers, key=_promise)  # of equals, the first
+    scheduler = most_promising(schedulers)
     _check_continues(stack, scheduler, data, requested)
     log.info("%s: %s.\n%s", name, scheduler.estimates.machine, job.describe_data())
     return scheduler
 
 
-def _promise(scheduler: Scheduler) -> tuple[bool, float]:
-    members = [*scheduler.members(), *(step.member for step in scheduler.plan().steps)]
-    return any(member.is_requested for member in members), strength(members)
+def most_promising(schedulers: list[Scheduler]) -> Scheduler:
+    """The first, which has the most workers, unless another fits a clearly stronger member.
+
+    One worker stakes the limit on one step, and leaves almost nothing if that overruns.
+    """
+
+    def promise(scheduler: Scheduler) -> tuple[bool, float]:
+        members = [*scheduler.members(), *(step.member for step in scheduler.plan().steps)]
+        head_start = SEED_NOISE if scheduler is schedulers[0] else 0.0
+        return any(member.is_requested for member in members), strength(members) + head_start
+
+    return max(schedulers, key=promise)
 
 
 def _competition_folder() -> Path:

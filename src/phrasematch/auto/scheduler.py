@@ -274,11 +274,10 @@ class Scheduler:
             if not ready:
                 return
             step = min(ready, key=self.estimates.step)
-            try:
-                self._download(step.member)
-            except PhraseMatchError as error:
-                self._pass_over(step, NO_BACKBONE, str(error))
-            else:
+            contest = current.contest
+            # The copy's trial would be wasted without its rival.
+            rivals = [contest.original] if contest and step == contest.copy else []
+            if all(map(self._has_backbone, [*rivals, step])):
                 self._start(step, ready[step], self._has_room_for_checkpoint(step, current))
 
     def _start(self, step: Step, place: int, checkpoints: bool) -> None:
@@ -295,15 +294,20 @@ class Scheduler:
         # A kernel never resumes.
         return not self.on_kaggle and needed <= self._free_gigabytes()
 
-    def _download(self, member: Member) -> None:
-        config, started = member.config, time.monotonic()
+    def _has_backbone(self, step: Step) -> bool:
+        """Downloads it, or else passes the member over."""
+        config, started = step.member.config, time.monotonic()
         if config.member == "lexical" or config.start_from or is_cached(config.backbone):
-            return
+            return True
         log.info("Downloading %s. That does not count towards the limit.", config.backbone)
         try:
             backbone_folder(config.backbone)
+        except PhraseMatchError as error:
+            self._pass_over(step, NO_BACKBONE, str(error))
+            return False
         finally:
             self.deadline += time.monotonic() - started
+        return True
 
     def _first_stack_is_coming(self) -> bool:
         """From the first step's worker, unless another member has overtaken it."""
