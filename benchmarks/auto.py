@@ -93,10 +93,10 @@ pearson = validation.score.corr(pd.read_csv(args.work / file).score)
 row = {"Program": name, "Limit": f"{args.minutes} min", "Took": f"{seconds / 60:.1f} min"}
 row["Planned"] = planned
 if args.after:
-    first = read("auto").set_index(["Program", "Limit"]).loc[name, f"{args.after} min"]
+    runs = read("auto")
+    first = runs[(runs.Program == name) & (runs.Limit.map(minutes) == args.after)].iloc[-1]
     row["Limit"] = f"{args.minutes - args.after} min"
     for column in ("Limit", "Took", "Planned"):
-        earlier = args.after if column == "Limit" else first[column].removesuffix(" min")
-        row[column] = f"{earlier} + {row[column]}"
+        row[column] = f"{first[column].removesuffix(' min')} + {row[column]}"
 record("auto", [{**row, "`validation.csv`": f"{pearson:.4f}"}], keys=2)
 draw()
