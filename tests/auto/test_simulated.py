@@ -9,6 +9,7 @@ import pytest
 from phrasematch import PhraseMatchError
 from phrasematch.auto import contest, scheduler, timing
 from phrasematch.auto.planning import portfolio
+from phrasematch.auto.request import most_promising
 from phrasematch.auto.tasks import Tasks
 from phrasematch.auto.timing import Estimates, Machine, WordCounts
 
@@ -145,7 +146,8 @@ def test_the_winner_of_the_trial_gets_the_time_in_this_command_and_the_next(
 ):
     world = World(monkeypatch, 0.04, 500, on_kaggle=False, original=original)
     world.follow(HOUR)
-    assert ("base-short-original" in names(world.finished)) == (original is not None)
+    for trial in ("base-short", "base-short-original"):
+        assert (trial in names(world.finished)) == (original is not None)
     world.follow(HOUR)
     strong = {name for name in names(world.finished) if name.startswith(("cpu-best", "base-quick"))}
     assert {name.replace("-seed1", "") for name in strong} == {
@@ -166,3 +168,21 @@ def test_a_short_limit_is_not_spent_on_the_trial(monkeypatch):
     world.follow(HOUR)
     assert "base-quick" in names(world.finished)
     assert not any("original" in name for name in names(world.finished))
+
+
+@pytest.mark.parametrize(
+    ("beside_others", "alone", "workers"),
+    [("base-quick", "cpu-best", 2), ("base-shallow", "base-quick", 1)],
+)
+def test_one_worker_gets_all_cores_only_for_a_clearly_stronger_member(
+    beside_others, alone, workers, monkeypatch
+):
+    tasks, _ = World(monkeypatch, 0.04, 500, on_kaggle=False).parts
+
+    def scheduler_for(member, count):
+        steps = [step for step in portfolio(range(5)) if step.member.name == member]
+        machine = Machine(SimpleNamespace(precision="bf16"), 2 // count, 16, [{}] * count)
+        return scheduler.Scheduler(steps, tasks, Estimates(machine, WORDS), HOUR, on_kaggle=False)
+
+    chosen = most_promising([scheduler_for(beside_others, 2), scheduler_for(alone, 1)])
+    assert len(chosen.running) == workers
