@@ -69,8 +69,10 @@ def draw():
     for name, rows in read("auto").groupby("Program"):
         points = sorted(zip(rows.Took.map(minutes), rows.iloc[:, -1].map(float), strict=True))
         axes.plot(*zip(*points, strict=True), "o-", label=name.replace("`", ""))
+        # The two lines of `auto` are close, so their labels face away from each other.
+        shift = (0, 7) if "bf16" in name else (0, -15)
         for point in points:
-            axes.annotate(f"{point[1]:.3f}", point, (0, 7), textcoords="offset points", ha="center")
+            axes.annotate(f"{point[1]:.3f}", point, shift, textcoords="offset points", ha="center")
     axes.margins(0.15)
     axes.set(xlabel="Minutes on two CPU cores", ylabel="Pearson on unseen anchors", xlim=0)
     axes.legend(loc="lower right")
